@@ -1,0 +1,59 @@
+//! How a store fails.
+
+use std::path::PathBuf;
+
+use arrow::error::ArrowError;
+
+use crate::{SegmentId, TableId};
+
+/// The result of a store's call.
+pub type StoreResult<T> = Result<T, StoreError>;
+
+/// Why a store's call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what the fields hold")]
+pub enum StoreError {
+    /// A file could not be read or written.
+    #[error("cannot use {}: {source}", path.display())]
+    Io { path: PathBuf, source: std::io::Error },
+    /// Stored bytes are not what was written.
+    #[error(
+        "{location} is damaged: {reason}; restore it, or remove the store and replay the source"
+    )]
+    Corrupt { location: String, reason: String },
+    /// Another writer has the store open.
+    #[error(
+        "{location} is in use by another writer; close that one, or give this one its own store"
+    )]
+    InUse { location: String },
+    /// The store holds another table's tail.
+    #[error(
+        "{location} holds the tail of table {found}, not {expected}; give each table its own store"
+    )]
+    WrongTable { location: String, expected: TableId, found: TableId },
+    /// A later release wrote the store.
+    #[error("{location} has format version {found}, which this release cannot read; upgrade it")]
+    NewerFormat { location: String, found: u32 },
+    /// The segment was never sealed, or is reclaimed.
+    #[error("the store holds no sealed segment {}", .0.get())]
+    UnknownSegment(SegmentId),
+    /// An Arrow kernel failed, or a batch is not laid out as a stored batch.
+    #[error(transparent)]
+    Arrow(#[from] ArrowError),
+    /// A failure of the store's own kind.
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl StoreError {
+    /// Wraps a failure of the store's own kind.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
+    /// For `map_err`: names the file that an I/O error is about.
+    pub fn io(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
+        move |source| Self::Io { path: path.into(), source }
+    }
+}

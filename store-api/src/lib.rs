@@ -1,0 +1,59 @@
+//! The contract between Freshlake and the stores that hold its *tail*: the rows that are
+//! written, and queryable, but not yet committed.
+//!
+//! A store plugin implements three traits. A [`StoreFactory`] opens one [`RealtimeStore`] per
+//! shard, and a store hands out immutable [`StoreView`]s. The fiddly parts of a read are done
+//! here, by [`ReadRequest`]:
+//!
+//! ```
+//! use std::sync::Arc;
+//! use freshlake_store_api::arrow::array::{ArrayRef, Int8Array, Int64Array, RecordBatch};
+//! use freshlake_store_api::{KIND_COLUMN, OFFSET_COLUMN, Offset, OffsetRange, ReadRequest};
+//!
+//! let stored = RecordBatch::try_from_iter([
+//!     (KIND_COLUMN, Arc::new(Int8Array::from(vec![0, 0, 3])) as ArrayRef),
+//!     (OFFSET_COLUMN, Arc::new(Int64Array::from(vec![10, 20, 30]))),
+//!     ("id", Arc::new(Int64Array::from(vec![7, 8, 7]))),
+//! ])?;
+//! let from_20 = OffsetRange::starting_at(Offset::new(20).unwrap());
+//! assert_eq!(ReadRequest::new(from_20).apply(&stored)?.num_rows(), 2);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod batch;
+mod error;
+mod ids;
+mod keys;
+mod offset;
+mod order;
+mod predicate;
+mod request;
+mod statistics;
+mod store;
+mod value;
+
+pub use arrow;
+pub use async_trait::async_trait;
+pub use futures;
+
+pub use batch::{KIND_COLUMN, OFFSET_COLUMN, RowKind, StoredBatch};
+pub use error::{StoreError, StoreResult};
+pub use ids::{Bucket, SegmentId, ShardId, TableId, TailId};
+pub use offset::{Offset, OffsetRange};
+pub use order::RowOrder;
+pub use predicate::{Comparison, Predicate};
+pub use request::ReadRequest;
+pub use statistics::{BatchStatistics, ColumnStatistics, Statistics};
+pub use store::{
+    BatchStream, Footprint, RealtimeStore, SealedSegment, ShardSpec, StoreFactory, StoreView,
+    StoredShard, Usage,
+};
+pub use value::Value;
+
+/// What only Freshlake's own crates need. None of it is stable.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::batch::{SYSTEM_COLUMNS, batch_bytes, kinds, offsets};
+    pub use crate::keys::{Key, Keys, is_key_type};
+    pub use crate::order::{Gather, sort_by_key};
+}
