@@ -1,0 +1,289 @@
+//! A table's schema and settings at one version.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use freshlake_store_api::internal::{Keys, is_key_type};
+use freshlake_store_api::{KIND_COLUMN, OFFSET_COLUMN, RowOrder, TableId};
+
+use crate::error::{invalid_argument, invalid_definition};
+use crate::limits::{self, MAX_BUCKETS};
+use crate::log::action::{Metadata, Protocol};
+use crate::properties::{self as property, Properties};
+use crate::schema::{delta, type_name};
+use crate::{Error, Mode, Result, Routing, features};
+
+const FORMAT_VERSION: u32 = 1;
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// A table's schema and settings, as of some version.
+#[derive(Debug)]
+pub struct TableConfig {
+    id: TableId,
+    schema: SchemaRef,
+    mode: Mode,
+    key: Vec<String>,
+    buckets: u32,
+    routing: Routing,
+    #[doc(hidden)]
+    pub internal: Layout,
+}
+
+/// What the engine derives from a table's metadata.
+#[derive(Debug)]
+pub struct Layout {
+    pub protocol: Protocol,
+    pub metadata: Metadata,
+    /// The keys of the columns' Delta metadata, where invariants and the like are declared.
+    pub column_metadata_keys: Vec<String>,
+    /// The table's columns, then the offset column if it keeps one.
+    pub full_schema: SchemaRef,
+    /// What stores hold. The table's columns are all nullable there, for key-only deletes.
+    pub stored_schema: SchemaRef,
+    /// The key's columns in key order, and their positions among the table's columns.
+    pub key_schema: SchemaRef,
+    pub key_columns: Vec<usize>,
+    pub partition_fields: Vec<FieldRef>,
+    pub target_file_bytes: u64,
+    pub row_group_rows: u32,
+    pub page_rows: u32,
+    pub bloom_filter_columns: Vec<String>,
+    pub checkpoint_interval: u64,
+    pub log_retention: Duration,
+    pub file_retention: Duration,
+}
+
+impl TableConfig {
+    /// The table's id.
+    pub fn id(&self) -> &TableId {
+        &self.id
+    }
+
+    /// The columns, without a deduplicate table's `_REALTIME_OFFSET`.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The mode. A Delta table made elsewhere is an append table.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// The key's columns. Empty in an append table.
+    pub fn key(&self) -> &[String] {
+        &self.key
+    }
+
+    /// The partition columns.
+    pub fn partition_by(&self) -> &[String] {
+        &self.internal.metadata.partition_columns
+    }
+
+    /// The buckets in each partition.
+    pub fn buckets(&self) -> u32 {
+        self.buckets
+    }
+
+    /// Who chooses a row's bucket.
+    pub fn routing(&self) -> Routing {
+        self.routing
+    }
+
+    /// Every table property.
+    pub fn properties(&self) -> &BTreeMap<String, String> {
+        &self.internal.metadata.configuration
+    }
+
+    pub(crate) fn parse(protocol: Protocol, metadata: Metadata) -> Result<Self> {
+        let properties = &metadata.configuration;
+        features::check_readable(&protocol, properties)?;
+        let found = property::count(properties, property::FORMAT_VERSION, FORMAT_VERSION)?;
+        if found > FORMAT_VERSION {
+            return Err(Error::NewerFormat {
+                what: format!("the table (`{}`)", property::FORMAT_VERSION),
+                found,
+            });
+        }
+        let mode = properties.get(property::MODE).map_or(Ok(Mode::Append), |mode| mode.parse())?;
+        let key = property::names(properties, property::KEY)?;
+        let buckets = property::count(properties, property::BUCKETS, 1)?;
+        limits::check("the number of buckets", buckets as usize, MAX_BUCKETS as usize)?;
+        let (id, routing) = (TableId::new(metadata.id.as_str()), routing(properties)?);
+
+        let parsed = delta::parse(&metadata.schema_string)?;
+        let (offset, columns): (Vec<_>, Vec<_>) = parsed
+            .fields
+            .iter()
+            .cloned()
+            .partition(|field| mode == Mode::Deduplicate && field.name() == OFFSET_COLUMN);
+        let schema = Arc::new(Schema::new(columns.clone()));
+        let key_columns = positions(&schema, &key, "key")?;
+        let partition_columns = positions(&schema, &metadata.partition_columns, "partition")?;
+        let system = [
+            Field::new(KIND_COLUMN, DataType::Int8, false),
+            Field::new(OFFSET_COLUMN, DataType::Int64, false),
+        ];
+        let stored = system
+            .into_iter()
+            .chain(columns.iter().map(|field| field.as_ref().clone().with_nullable(true)));
+        let internal = Layout {
+            column_metadata_keys: parsed.metadata_keys,
+            stored_schema: Arc::new(Schema::new(stored.collect::<Vec<_>>())),
+            key_schema: Arc::new(schema.project(&key_columns)?),
+            key_columns,
+            partition_fields: partition_columns
+                .iter()
+                .map(|&column| columns[column].clone())
+                .collect(),
+            full_schema: Arc::new(Schema::new([columns, offset].concat())),
+            target_file_bytes: property::count(properties, property::TARGET_FILE_BYTES, 64 << 20)?,
+            row_group_rows: property::count(properties, property::ROW_GROUP_ROWS, 128 << 10)?,
+            page_rows: property::count(properties, property::PAGE_ROWS, 4096)?,
+            bloom_filter_columns: property::names(properties, property::BLOOM_FILTER_COLUMNS)?,
+            checkpoint_interval: property::count(properties, property::CHECKPOINT_INTERVAL, 100)?,
+            log_retention: property::interval(properties, property::LOG_RETENTION, 30 * DAY)?,
+            file_retention: property::interval(properties, property::FILE_RETENTION, 7 * DAY)?,
+            protocol,
+            metadata,
+        };
+        let config = Self { id, schema, mode, key, buckets, routing, internal };
+        config.check_key()?;
+        Ok(config)
+    }
+
+    fn check_key(&self) -> Result<()> {
+        match (self.mode, self.key.is_empty()) {
+            (Mode::Append, true) => return Ok(()),
+            (Mode::Append, false) => {
+                return Err(invalid_definition(
+                    "key",
+                    "an append table has none; use the primary-key or deduplicate mode",
+                ));
+            }
+            (mode, true) => {
+                return Err(invalid_definition("key", format!("a {mode} table needs one")));
+            }
+            _ => {}
+        }
+        if let Some(field) =
+            self.internal.key_schema.fields().iter().find(|field| !is_key_type(field.data_type()))
+        {
+            return Err(invalid_definition(
+                field.name(),
+                format!(
+                    "a {} cannot be part of a key; use a scalar column that is not a float",
+                    type_name(field)
+                ),
+            ));
+        }
+        match self.partition_by().iter().find(|column| !self.key.contains(column)) {
+            Some(column) => Err(invalid_definition(
+                column,
+                format!("a key could move between partitions; add `{column}` to the key"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The rules for tables that we create, beyond those for tables that we open.
+    pub(crate) fn check_new(&self) -> Result<()> {
+        let layout = &self.internal;
+        if self.schema.fields().len() <= layout.partition_fields.len() {
+            return Err(invalid_definition(
+                "schema",
+                "a table needs at least one column that is not a partition column",
+            ));
+        }
+        if let Some(field) = layout
+            .partition_fields
+            .iter()
+            .find(|f| !is_key_type(f.data_type()) || *f.data_type() == DataType::Binary)
+        {
+            return Err(invalid_definition(
+                field.name(),
+                format!("a {} cannot name a partition", type_name(field)),
+            ));
+        }
+        let filtered =
+            positions(&self.schema, &layout.bloom_filter_columns, property::BLOOM_FILTER_COLUMNS)?;
+        if let Some(field) = filtered
+            .iter()
+            .map(|&column| self.schema.field(column))
+            .find(|f| !crate::parquet::bloom::supports(f.data_type()))
+        {
+            return Err(invalid_definition(
+                field.name(),
+                "bloom filters are for integer, date, timestamp, string and binary columns",
+            ));
+        }
+        match (
+            self.mode,
+            property::flag(self.properties(), property::DELETION_VECTORS)?,
+            property::flag(self.properties(), property::APPEND_ONLY)?,
+        ) {
+            (Mode::Append, ..) | (_, true, false) => Ok(()),
+            (_, false, _) => Err(invalid_definition(
+                property::DELETION_VECTORS,
+                "a keyed table needs deletion vectors",
+            )),
+            (_, _, true) => {
+                Err(invalid_definition(property::APPEND_ONLY, "a keyed table replaces rows"))
+            }
+        }
+    }
+}
+
+impl Layout {
+    pub fn is_keyed(&self) -> bool {
+        !self.key_columns.is_empty()
+    }
+
+    /// The keys of a batch that has the key's columns, wherever they stand.
+    pub fn keys_of(&self, batch: &RecordBatch) -> Result<Keys> {
+        let column = |field: &FieldRef| {
+            batch.column_by_name(field.name()).ok_or_else(|| {
+                invalid_argument(format!("key column `{}` is missing", field.name()))
+            })
+        };
+        Ok(Keys::encode(self.key_schema.fields().iter().map(column).collect::<Result<Vec<_>>>()?)?)
+    }
+}
+
+pub fn row_order(config: &TableConfig) -> RowOrder {
+    if config.mode == Mode::PrimaryKey {
+        RowOrder::ByKey(config.internal.key_columns.clone())
+    } else {
+        RowOrder::ByOffset
+    }
+}
+
+fn routing(properties: &Properties) -> Result<Routing> {
+    match properties.get(property::ROUTING).map(String::as_str) {
+        None | Some("hash") => Ok(Routing::Hash),
+        Some("caller") => Ok(Routing::Caller),
+        Some(_) => Err(invalid_definition(property::ROUTING, "it must be hash or caller")),
+    }
+}
+
+fn positions(schema: &Schema, names: &[String], role: &str) -> Result<Vec<usize>> {
+    let position = |(index, name): (usize, &String)| match schema.fields().find(name) {
+        _ if names[..index].contains(name) => {
+            Err(invalid_definition(name, format!("it is named twice as a {role} column")))
+        }
+        Some((position, _)) => Ok(position),
+        None => Err(invalid_definition(
+            name,
+            format!("this {role} column is not in the schema, which has {}", column_names(schema)),
+        )),
+    };
+    names.iter().enumerate().map(position).collect()
+}
+
+pub fn column_names(schema: &Schema) -> String {
+    let names: Vec<_> =
+        schema.fields().iter().take(40).map(|field| field.name().as_str()).collect();
+    names.join(", ") + if schema.fields().len() > names.len() { ", ..." } else { "" }
+}

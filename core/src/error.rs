@@ -1,0 +1,227 @@
+//! Every way in which Freshlake fails, sorted by what the caller does next.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use arrow::error::ArrowError;
+use freshlake_store_api::{Offset, ShardId, StoreError};
+
+use crate::Version;
+
+/// The result of a Freshlake call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong. [`Error::kind`] says what to do about it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what the fields hold")]
+pub enum Error {
+    /// The location holds no Delta log.
+    #[error("there is no table at {location}; check the path, or create the table")]
+    NotATable { location: String },
+    /// The location already holds a table.
+    #[error("there is already a table at {location}; open it, or choose another place")]
+    AlreadyExists { location: String },
+    /// The path or URL cannot be used.
+    #[error("cannot use {location}: {reason}")]
+    InvalidLocation { location: String, reason: String },
+    /// A column, property or option is not allowed. `name` is the one at fault.
+    #[error("invalid `{name}`: {reason}")]
+    InvalidDefinition { name: String, reason: String },
+    /// A batch does not fit the table's schema.
+    #[error("column `{column}` {reason}")]
+    SchemaMismatch { column: String, reason: String },
+    /// A row, counted from 0 in its batch, cannot be stored.
+    #[error("row {row}: {problem}")]
+    InvalidRow { row: usize, problem: RowProblem },
+    /// The arguments of a call do not fit each other or the table.
+    #[error("{reason}")]
+    InvalidArgument { reason: String },
+    /// An expression does not parse, does not fit the schema, or fails on some row.
+    #[error("invalid expression: {reason}")]
+    InvalidExpression { reason: String },
+    /// A documented limit is passed.
+    #[error("{what} is over the limit of {limit}")]
+    LimitExceeded { what: &'static str, limit: usize },
+    /// The table uses a Delta feature that Freshlake lacks, or forbids the operation.
+    #[error("cannot {action} this table because of `{feature}`: {reason}")]
+    Unsupported { action: &'static str, feature: String, reason: &'static str },
+    /// A later release wrote the data.
+    #[error("{what} has format version {found}, which this release cannot read; upgrade Freshlake")]
+    NewerFormat { what: String, found: u32 },
+    /// The version is not yet committed, or its history is cleaned up.
+    #[error("version {version} is not available: {reason}")]
+    VersionUnavailable { version: Version, reason: String },
+    /// The table was deleted, or deleted and created again, under this handle.
+    #[error("the table at {location} was deleted or replaced; open it again")]
+    TableReplaced { location: String },
+    /// Another writer moved one of this writer's watermarks.
+    #[error(
+        "this writer is fenced: another moved the watermark of {shard} from {expected} to {found}; its uncommitted rows are not in the table, so open a new writer and replay them"
+    )]
+    Fenced { shard: ShardId, expected: Offset, found: Offset },
+    /// A reopened tail holds rows below a watermark that another tail moved.
+    #[error(
+        "the store holds rows of {shard} from offset {first}, but another store moved that watermark to {watermark}, so they may be different rows; if offsets identify rows, set `skip_replayed`, otherwise remove the store and replay its source"
+    )]
+    StaleTail { shard: ShardId, first: Offset, watermark: Offset },
+    /// An earlier failure, or `close`, ended the writer.
+    #[error(
+        "the writer takes no more calls, because {cause}; open a new one and replay from the last committed position"
+    )]
+    WriterStopped { cause: String },
+    /// The writer's memory budget stayed full.
+    #[error(
+        "the writer's memory budget of {budget_bytes} bytes stayed full; commit what it holds, then write the batch again"
+    )]
+    BudgetFull { budget_bytes: u64 },
+    /// A commit lacks an earlier prepared value of the same writer.
+    #[error(
+        "prepared value {number} of writer {writer} is missing; pass every uncommitted value, in order"
+    )]
+    MissingPrepared { writer: String, number: u64 },
+    /// A file that the log or a prepared value names is gone.
+    #[error(
+        "{path} is missing; if a prepared value names it, prepare again, otherwise it was vacuumed or must be restored"
+    )]
+    MissingFile { path: String },
+    /// A store's commit readers did not yield as many rows as it sealed.
+    #[error(
+        "the store of {shard} sealed {sealed} rows but returned {returned}; nothing was published, and the store needs mending"
+    )]
+    RowCountMismatch { shard: ShardId, sealed: u64, returned: u64 },
+    /// A store returned a batch in another layout than it was given.
+    #[error("the store of {shard} returned a batch of the wrong schema: {reason}")]
+    StoreSchema { shard: ShardId, reason: String },
+    /// Storage did not say whether a commit landed. It may still land.
+    #[error(
+        "it is unknown whether version {version} was committed ({cause}); committing the same prepared values again is safe"
+    )]
+    CommitUnknown { version: Version, cause: String },
+    /// A concurrent commit rules this one out. Nothing was changed.
+    #[error("conflict with version {winner}: {reason}; plan the operation again")]
+    Conflict { winner: Version, reason: String },
+    /// Stored bytes are not what was written.
+    #[error("{path} is damaged: {reason}")]
+    Corrupt { path: String, reason: String },
+    /// The object store failed.
+    #[error(transparent)]
+    Storage(#[from] object_store::Error),
+    /// The tail's store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// A writer's background work failed. Its rows are kept, and the work is tried again.
+    #[error("background work failed, and this call did nothing: {0}")]
+    Background(Arc<Error>),
+    /// An Arrow kernel failed.
+    #[error(transparent)]
+    Arrow(#[from] ArrowError),
+    /// A task panicked or its runtime shut down.
+    #[error("a task ended early: {reason}")]
+    Aborted { reason: String },
+}
+
+/// Why a row cannot be stored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what the fields hold")]
+pub enum RowProblem {
+    /// A key column is null.
+    #[error("key column `{column}` is null; every row needs its whole key")]
+    NullKey { column: String },
+    /// A column that is declared not null is null.
+    #[error("column `{column}` is null, but is declared not null")]
+    Null { column: String },
+    /// The value cannot name a partition.
+    #[error("the value of partition column `{column}` {reason}")]
+    Partition { column: String, reason: &'static str },
+    /// An update or a delete was sent to an append table.
+    #[error("an append table takes only inserts; updates and deletes need a table with a key")]
+    NotAnInsert,
+    /// The offset is negative or `i64::MAX`.
+    #[error("offset {offset} is not between 0 and 2^63 - 2")]
+    InvalidOffset { offset: i64 },
+    /// The offset is below its shard's next one.
+    #[error(
+        "offset {offset} is below {next}, the next one of {shard}; offsets must rise, or set `skip_replayed` to drop such rows"
+    )]
+    BackwardOffset { shard: ShardId, offset: i64, next: Offset },
+    /// The caller's bucket is not one of the table's.
+    #[error("bucket {bucket} is not below the table's {buckets} buckets")]
+    NoSuchBucket { bucket: u32, buckets: u32 },
+    /// The row is over the size limit.
+    #[error("the row is larger than the limit of {limit_bytes} bytes")]
+    TooLarge { limit_bytes: usize },
+}
+
+/// What a caller does about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Mend the input. The call changed nothing.
+    Input,
+    /// Make the call again.
+    Retry,
+    /// Open the table or the writer again, and replay from the last committed position.
+    Reopen,
+    /// Stored data, or a store plugin, needs mending.
+    Corrupt,
+    /// This release cannot do it.
+    Unsupported,
+}
+
+impl Error {
+    /// What to do about it.
+    pub fn kind(&self) -> ErrorKind {
+        use Error::*;
+        match self {
+            NotATable { .. }
+            | AlreadyExists { .. }
+            | InvalidLocation { .. }
+            | InvalidDefinition { .. }
+            | SchemaMismatch { .. }
+            | InvalidRow { .. }
+            | InvalidArgument { .. }
+            | InvalidExpression { .. }
+            | LimitExceeded { .. }
+            | VersionUnavailable { .. }
+            | MissingPrepared { .. }
+            | Arrow(_) => ErrorKind::Input,
+            BudgetFull { .. }
+            | CommitUnknown { .. }
+            | Conflict { .. }
+            | Storage(_)
+            | Aborted { .. } => ErrorKind::Retry,
+            MissingFile { .. }
+            | RowCountMismatch { .. }
+            | StoreSchema { .. }
+            | Corrupt { .. }
+            | Store(StoreError::Corrupt { .. }) => ErrorKind::Corrupt,
+            Unsupported { .. } | NewerFormat { .. } | Store(StoreError::NewerFormat { .. }) => {
+                ErrorKind::Unsupported
+            }
+            TableReplaced { .. }
+            | Fenced { .. }
+            | StaleTail { .. }
+            | WriterStopped { .. }
+            | Store(_) => ErrorKind::Reopen,
+            Background(cause) => cause.kind(),
+        }
+    }
+}
+
+pub fn corrupt(path: impl Display, reason: impl Display) -> Error {
+    Error::Corrupt { path: path.to_string(), reason: reason.to_string() }
+}
+
+pub fn invalid_argument(reason: impl Display) -> Error {
+    Error::InvalidArgument { reason: reason.to_string() }
+}
+
+pub fn invalid_definition(name: impl Display, reason: impl Display) -> Error {
+    Error::InvalidDefinition { name: name.to_string(), reason: reason.to_string() }
+}
+
+pub fn invalid_expression(reason: impl Display) -> Error {
+    Error::InvalidExpression { reason: reason.to_string() }
+}

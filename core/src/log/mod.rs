@@ -1,0 +1,7 @@
+//! The Delta log: its actions, its files, and replaying them.
+
+pub mod action;
+pub mod checkpoint;
+pub mod commit;
+pub mod listing;
+pub mod replay;

@@ -1,0 +1,9 @@
+//! Data files: writing them, and reading just the rows and columns that are wanted.
+
+pub mod bloom;
+pub mod footer;
+pub mod prune;
+pub mod read;
+pub mod rolling;
+pub mod rows;
+mod write;

@@ -1,0 +1,206 @@
+//! Encoding one data file in memory.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use arrow::row::{RowConverter, SortField};
+use bytes::Bytes;
+use freshlake_store_api::Value;
+use freshlake_store_api::internal::{Keys, batch_bytes};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::errors::ParquetError;
+use parquet::file::properties::WriterProperties;
+use parquet::schema::types::ColumnPath;
+
+use super::footer::Footer;
+use super::prune::Zones;
+use crate::file_stats::StatsJson;
+use crate::index::sidecar::SortedKeys;
+use crate::schema::conform::{Source, conform_batch};
+use crate::{Error, Result, TableConfig};
+
+/// Bounds what a reader decodes at once, however well the rows compress.
+const MAX_ROW_GROUP_BYTES: usize = 64 << 20;
+/// Bounds the keys that are sorted in memory for one sidecar.
+const MAX_FILE_ROWS: usize = 4 << 20;
+/// Like other Delta writers, we keep the log small for wide tables.
+const MAX_STATISTICS_COLUMNS: usize = 32;
+const SAMPLE_ROWS: usize = 1024;
+
+pub struct FileEncoder {
+    config: Arc<TableConfig>,
+    /// The table's columns without the partition columns.
+    schema: SchemaRef,
+    writer: ArrowWriter<Vec<u8>>,
+    row_group_bytes: usize,
+    rows: usize,
+    keys: Keys,
+}
+
+pub struct EncodedFile {
+    pub bytes: Bytes,
+    pub footer: Footer,
+    pub stats: String,
+    pub keys: Option<SortedKeys>,
+}
+
+impl FileEncoder {
+    /// Encodings are chosen by looking at `sample`.
+    pub fn new(config: Arc<TableConfig>, sample: &RecordBatch) -> Result<Self> {
+        let layout = &config.internal;
+        let stored = layout
+            .full_schema
+            .fields()
+            .iter()
+            .filter(|field| !layout.partition_fields.contains(field));
+        let schema = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties(&config, sample))
+            .with_skip_arrow_metadata(true);
+        let writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)
+            .map_err(encoding_failed)?;
+        Ok(Self { config, schema, writer, row_group_bytes: 0, rows: 0, keys: Keys::default() })
+    }
+
+    /// Adds rows that have the table's columns by name.
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        if self.config.internal.is_keyed() {
+            self.keys.extend_from(&self.config.internal.keys_of(batch)?, 0..batch.num_rows());
+        }
+        let batch = conform_batch(batch, &self.schema, Source::Stored)?;
+        let groups = self.writer.flushed_row_groups().len();
+        self.writer.write(&batch).map_err(encoding_failed)?;
+        self.rows += batch.num_rows();
+        self.row_group_bytes = batch_bytes(&batch)
+            + if groups == self.writer.flushed_row_groups().len() {
+                self.row_group_bytes
+            } else {
+                0
+            };
+        if self.row_group_bytes >= MAX_ROW_GROUP_BYTES {
+            self.writer.flush().map_err(encoding_failed)?;
+            self.row_group_bytes = 0;
+        }
+        Ok(())
+    }
+
+    pub fn is_full(&self) -> bool {
+        let bytes = self.writer.bytes_written() + self.writer.in_progress_size();
+        bytes.max(self.keys.bytes() / 2) as u64 >= self.config.internal.target_file_bytes
+            || self.rows >= MAX_FILE_ROWS
+    }
+
+    /// About how much work [`finish`](Self::finish) has left.
+    pub fn pending_bytes(&self) -> usize {
+        self.row_group_bytes + self.keys.bytes()
+    }
+
+    pub fn finish(mut self) -> Result<EncodedFile> {
+        let footer = self.writer.finish().and_then(Footer::new).map_err(encoding_failed)?;
+        let stats = statistics(&footer, &self.schema, &self.config).map_err(encoding_failed)?;
+        let keys = self.config.internal.is_keyed().then(|| SortedKeys::sort(self.keys));
+        Ok(EncodedFile {
+            bytes: std::mem::take(self.writer.inner_mut()).into(),
+            footer,
+            stats,
+            keys,
+        })
+    }
+}
+
+fn encoding_failed(error: ParquetError) -> Error {
+    Error::Arrow(error.into())
+}
+
+fn properties(config: &TableConfig, sample: &RecordBatch) -> WriterProperties {
+    let layout = &config.internal;
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_max_row_group_row_count(Some(layout.row_group_rows as usize))
+        .set_data_page_row_count_limit(layout.page_rows as usize)
+        .set_write_batch_size(layout.page_rows.min(1024) as usize)
+        .set_dictionary_page_size_limit(256 << 10);
+    for (field, column) in sample
+        .schema_ref()
+        .fields()
+        .iter()
+        .zip(sample.columns())
+        .filter(|(field, _)| !field.data_type().is_nested())
+    {
+        let path = || ColumnPath::new(vec![field.name().clone()]);
+        // A lookup must decode a column's whole dictionary, so only short ones pay.
+        properties = properties.set_column_dictionary_enabled(path(), has_few_values(column));
+        if let Some(encoding) = encoding(field.data_type()) {
+            properties = properties.set_column_encoding(path(), encoding);
+        }
+        if layout.bloom_filter_columns.contains(field.name()) {
+            properties = properties
+                .set_column_bloom_filter_fpp(path(), 0.01)
+                .set_column_bloom_filter_max_ndv(path(), layout.row_group_rows.min(1 << 20).into());
+        }
+    }
+    properties.build()
+}
+
+fn encoding(data_type: &DataType) -> Option<Encoding> {
+    match data_type {
+        DataType::Int32 | DataType::Int64 | DataType::Date32 | DataType::Timestamp(..) => {
+            Some(Encoding::DELTA_BINARY_PACKED)
+        }
+        DataType::Utf8 | DataType::Binary => Some(Encoding::DELTA_LENGTH_BYTE_ARRAY),
+        _ => None,
+    }
+}
+
+fn has_few_values(column: &ArrayRef) -> bool {
+    let sample = column.slice(0, column.len().min(SAMPLE_ROWS));
+    let rows = RowConverter::new(vec![SortField::new(sample.data_type().clone())])
+        .and_then(|converter| converter.convert_columns(&[sample]));
+    rows.is_ok_and(|rows| rows.iter().collect::<HashSet<_>>().len() * 2 <= rows.num_rows())
+}
+
+fn statistics(
+    footer: &Footer,
+    schema: &Schema,
+    config: &TableConfig,
+) -> Result<String, ParquetError> {
+    let mut stats = StatsJson::new(footer.rows().into());
+    let is_noted = |(index, field): &(usize, &FieldRef)| {
+        *index < MAX_STATISTICS_COLUMNS || config.key().contains(field.name())
+    };
+    for (_, field) in schema.fields().iter().enumerate().filter(is_noted) {
+        let Some(leaf) = footer.leaf(field.name()) else { continue };
+        let converter =
+            StatisticsConverter::from_column_index(leaf, field, footer.arrow.parquet_schema())?;
+        let converter = converter.with_column_orders(
+            footer.parquet().file_metadata().column_orders().map(Vec::as_slice),
+        );
+        let zones = Zones::of_row_groups(&converter, footer.parquet().row_groups())?;
+        let groups = footer
+            .row_groups
+            .iter()
+            .enumerate()
+            .map(|(group, rows)| zones.get(group, rows.len()))
+            .filter(|group| group.may_have_values);
+        let bounds = groups.map(|group| group.min.zip(group.max)).collect::<Option<Vec<_>>>();
+        stats.insert(
+            field,
+            bounds.and_then(|bounds| bounds.into_iter().reduce(widest)),
+            zones.nulls.iter().sum(),
+        );
+    }
+    Ok(stats.to_json())
+}
+
+fn widest(a: (Value, Value), b: (Value, Value)) -> (Value, Value) {
+    (
+        if b.0.compare(&a.0) == Some(Ordering::Less) { b.0 } else { a.0 },
+        if b.1.compare(&a.1) == Some(Ordering::Greater) { b.1 } else { a.1 },
+    )
+}

@@ -1,0 +1,57 @@
+//! What a read did, counted.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $field:ident: $variant:ident,)*) => {
+        #[derive(Clone, Copy)]
+        pub enum Counter { $($variant,)* }
+
+        /// What a scan has read and ruled out so far.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+        #[non_exhaustive]
+        pub struct ScanStats { $($(#[$doc])* pub $field: u64,)* }
+
+        /// Clones count together.
+        #[derive(Clone, Default)]
+        pub struct Counters(Arc<[AtomicU64; [$(Counter::$variant),*].len()]>);
+
+        impl Counters {
+            pub fn stats(&self) -> ScanStats { ScanStats { $($field: self.0[Counter::$variant as usize].load(Ordering::Relaxed),)* } }
+        }
+    };
+}
+
+counters! {
+    /// Partitions ruled out by their values.
+    partitions_pruned: PartitionsPruned,
+    /// Files ruled out by their statistics.
+    files_pruned: FilesPruned,
+    /// Files opened. A large one counts once for each of its splits.
+    files_read: FilesRead,
+    /// Row groups ruled out by their statistics.
+    row_groups_pruned: RowGroupsPruned,
+    /// Row groups ruled out by a bloom filter.
+    row_groups_pruned_by_bloom: RowGroupsPrunedByBloom,
+    /// Row groups of which some page was read.
+    row_groups_read: RowGroupsRead,
+    /// Stretches of rows ruled out by the page index.
+    pages_pruned: PagesPruned,
+    /// Batches of the tail ruled out by their statistics.
+    tail_batches_pruned: TailBatchesPruned,
+    /// Batches read from the tail.
+    tail_batches_read: TailBatchesRead,
+    /// Rows decoded from files.
+    rows_decoded: RowsDecoded,
+    /// Bytes of pages and bloom filters fetched.
+    bytes_read: BytesRead,
+    /// Rows that passed the filter.
+    rows_matched: RowsMatched,
+}
+
+impl Counters {
+    pub fn add(&self, counter: Counter, count: usize) {
+        self.0[counter as usize].fetch_add(count as u64, Ordering::Relaxed);
+    }
+}

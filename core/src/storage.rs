@@ -1,0 +1,257 @@
+//! A table's folder in an object store. Paths here are relative to it and not URI-encoded.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use url::Url;
+
+use crate::error::corrupt;
+use crate::{Error, Result};
+
+/// An empty file that [`Storage::check_put_if_absent`] tries to overwrite.
+pub const PROBE: &str = "_freshlake/probe";
+
+#[derive(Clone, Debug)]
+pub struct Storage {
+    durable: Arc<dyn ObjectStore>,
+    /// The same store without fsync, for files that can be rebuilt.
+    relaxed: Arc<dyn ObjectStore>,
+    root: Path,
+    name: String,
+    url: Option<Url>,
+    is_probed: Arc<tokio::sync::OnceCell<()>>,
+}
+
+/// Tells a file from another that later takes its path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    e_tag: Option<String>,
+    size: u64,
+}
+
+impl Stamp {
+    fn of(meta: &ObjectMeta) -> Self {
+        Self { e_tag: meta.e_tag.clone(), size: meta.size }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn matches(&self, other: &Self) -> bool {
+        self.size == other.size
+            && self.e_tag.as_ref().zip(other.e_tag.as_ref()).is_none_or(|(a, b)| a == b)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub path: String,
+    pub size: u64,
+    pub modified_ms: i64,
+}
+
+impl Storage {
+    pub fn new(
+        durable: Arc<dyn ObjectStore>,
+        relaxed: Arc<dyn ObjectStore>,
+        root: Path,
+        name: String,
+        url: Option<Url>,
+    ) -> Self {
+        Self { durable, relaxed, root, name, url, is_probed: Arc::default() }
+    }
+
+    /// The location as the user gave it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The folder on this machine, if it is one.
+    pub fn local_folder(&self) -> Option<std::path::PathBuf> {
+        self.url.as_ref().filter(|url| url.scheme() == "file")?.to_file_path().ok()
+    }
+
+    /// The path, relative to the table, of what a log names. A file outside the table is refused.
+    pub fn relative<'a>(&self, path: &'a str) -> Result<std::borrow::Cow<'a, str>> {
+        if !path.starts_with('/')
+            && !path.split('/').next().is_some_and(|first| first.ends_with(':'))
+        {
+            return Ok(path.into());
+        }
+        let inside = || {
+            let (ours, root) = (self.url.as_ref()?, format!("/{}/", self.root).replace("//", "/"));
+            let after_scheme = path
+                .split_once(':')
+                .filter(|_| !path.starts_with('/'))
+                .map_or(path, |(_, rest)| rest);
+            let host = format!("//{}", ours.authority());
+            after_scheme.strip_prefix(&host).unwrap_or(after_scheme).strip_prefix(&root)
+        };
+        inside().map(Into::into).ok_or_else(|| Error::Unsupported {
+            action: "read",
+            feature: path.into(),
+            reason: "its log names a file outside its folder",
+        })
+    }
+
+    fn resolve(&self, path: &str) -> Result<Path> {
+        Path::parse(format!("{}/{}", self.root, self.relative(path)?))
+            .map_err(|error| corrupt("the log", error))
+    }
+
+    /// A whole file, or `None` if it is absent.
+    pub async fn try_get(&self, path: &str) -> Result<Option<(Bytes, Stamp)>> {
+        let Some(found) = optional(self.durable.get(&self.resolve(path)?).await)? else {
+            return Ok(None);
+        };
+        let stamp = Stamp::of(&found.meta);
+        Ok(optional(found.bytes().await)?.map(|bytes| (bytes, stamp)))
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Bytes> {
+        Ok(self.try_get(path).await?.ok_or_else(|| missing(path))?.0)
+    }
+
+    /// A range, cut at the end of the file.
+    pub async fn get_up_to(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
+        optional(self.durable.get_range(&self.resolve(path)?, range).await)?
+            .ok_or_else(|| missing(path))
+    }
+
+    /// Exactly these ranges.
+    pub async fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let is_whole = |parts: &[Bytes]| {
+            parts
+                .iter()
+                .zip(ranges)
+                .all(|(part, range)| part.len() as u64 == range.end - range.start)
+        };
+        let cut_short = || corrupt(path, "it is shorter than it was written");
+        match optional(self.durable.get_ranges(&self.resolve(path)?, ranges).await) {
+            Ok(Some(parts)) if is_whole(&parts) => Ok(parts),
+            Ok(Some(_)) => Err(cut_short()),
+            Ok(None) => Err(missing(path)),
+            // Each store words a range past the end in its own way.
+            Err(error) => match self.stamp(path).await {
+                Ok(Some(stamp)) if ranges.iter().any(|range| range.end > stamp.size) => {
+                    Err(cut_short())
+                }
+                _ => Err(error),
+            },
+        }
+    }
+
+    pub async fn stamp(&self, path: &str) -> Result<Option<Stamp>> {
+        Ok(optional(self.durable.head(&self.resolve(path)?).await)?.as_ref().map(Stamp::of))
+    }
+
+    pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
+        self.durable.put(&self.resolve(path)?, bytes.into()).await?;
+        Ok(())
+    }
+
+    /// Writes a file that a crash may lose or tear.
+    pub async fn put_relaxed(&self, path: &str, bytes: Bytes) -> Result<()> {
+        self.relaxed.put(&self.resolve(path)?, bytes.into()).await?;
+        Ok(())
+    }
+
+    /// Writes a file atomically, or returns `None` if it exists.
+    pub async fn put_if_absent(&self, path: &str, bytes: Bytes) -> Result<Option<Stamp>> {
+        let size = bytes.len() as u64;
+        match self
+            .durable
+            .put_opts(&self.resolve(path)?, bytes.into(), PutMode::Create.into())
+            .await
+        {
+            Ok(put) => Ok(Some(Stamp { e_tag: put.e_tag, size })),
+            Err(
+                object_store::Error::AlreadyExists { .. }
+                | object_store::Error::Precondition { .. },
+            ) => Ok(None),
+            Err(
+                object_store::Error::NotImplemented { .. }
+                | object_store::Error::NotSupported { .. },
+            ) => Err(lacks_put_if_absent()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Refuses a store that ignores the condition of a put, as some S3 look-alikes do.
+    pub async fn check_put_if_absent(&self) -> Result<()> {
+        let is_written =
+            async || Ok::<_, Error>(self.put_if_absent(PROBE, Bytes::new()).await?.is_some());
+        let probe = || async {
+            if self.local_folder().is_none() && is_written().await? && is_written().await? {
+                Err(lacks_put_if_absent())
+            } else {
+                Ok(())
+            }
+        };
+        self.is_probed.get_or_try_init(probe).await.copied()
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        optional(self.durable.delete(&self.resolve(path)?).await).map(drop)
+    }
+
+    /// Removes files that nothing names. What cannot be removed now is left for vacuum.
+    pub async fn discard(&self, paths: Vec<String>) {
+        for path in paths {
+            if let Err(error) = self.delete(&path).await {
+                tracing::debug!(path, %error, "an unused file is left for vacuum");
+            }
+        }
+    }
+
+    /// Every file under `folder` whose path sorts after `after`, in no order.
+    pub fn list(
+        &self,
+        folder: &str,
+        after: Option<&str>,
+    ) -> Result<BoxStream<'static, Result<Listed>>> {
+        let folder = self.resolve(folder)?;
+        let found = match after {
+            Some(after) => self.durable.list_with_offset(Some(&folder), &self.resolve(after)?),
+            None => self.durable.list(Some(&folder)),
+        };
+        let root_bytes = self.root.as_ref().len();
+        let listed = move |meta: ObjectMeta| Listed {
+            path: meta
+                .location
+                .as_ref()
+                .get(root_bytes..)
+                .unwrap_or_default()
+                .trim_start_matches('/')
+                .into(),
+            size: meta.size,
+            modified_ms: meta.last_modified.timestamp_millis(),
+        };
+        Ok(found.map_ok(listed).err_into().boxed())
+    }
+}
+
+fn lacks_put_if_absent() -> Error {
+    Error::Unsupported {
+        action: "write",
+        feature: "put-if-absent".into(),
+        reason: "its object store lacks it, so commits could overwrite each other",
+    }
+}
+
+fn optional<T>(result: object_store::Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
+
+fn missing(path: &str) -> Error {
+    Error::MissingFile { path: path.into() }
+}

@@ -1,0 +1,158 @@
+//! Batches on their way out of a store: the trust boundary.
+//!
+//! The engine checks their schema, and that commit readers yield as many rows as were sealed.
+//! Offsets, order and contents are the conformance kit's to check.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::{RecordBatch, new_null_array};
+use arrow::datatypes::{FieldRef, SchemaRef};
+use freshlake_store_api::internal::{Keys, SYSTEM_COLUMNS};
+use freshlake_store_api::{BatchStream, ReadRequest, ShardId, StoreView};
+use futures::{StreamExt, stream};
+
+use super::SealedRange;
+use crate::schema::conform::batch_of;
+use crate::tasks::Stream;
+use crate::{Error, Result, TableConfig};
+
+/// A view's readers, with batches of exactly the requested columns.
+pub fn read(
+    shard: &ShardId,
+    view: &dyn StoreView,
+    request: &ReadRequest,
+    config: &TableConfig,
+) -> Result<Vec<Stream<RecordBatch>>> {
+    let whole = &config.internal.stored_schema;
+    let schema = match request.columns() {
+        None => whole.clone(),
+        Some(columns) => Arc::new(
+            whole.project(
+                &(0..SYSTEM_COLUMNS)
+                    .chain(columns.iter().map(|column| column + SYSTEM_COLUMNS))
+                    .collect::<Vec<_>>(),
+            )?,
+        ),
+    };
+    Ok(view
+        .readers(request)?
+        .into_iter()
+        .map(|reader| agreed(reader, shard, &schema, config))
+        .collect())
+}
+
+/// Counts a segment's raw rows as they stream past, before any merge or mask.
+pub struct RawCount {
+    shard: ShardId,
+    sealed: u64,
+    returned: Arc<AtomicU64>,
+}
+
+impl RawCount {
+    /// Call it once every reader has ended.
+    pub fn settle(self) -> Result<()> {
+        let (Self { shard, sealed, .. }, returned) = (&self, self.returned.load(Ordering::Relaxed));
+        if returned == *sealed {
+            Ok(())
+        } else {
+            Err(Error::RowCountMismatch { shard: shard.clone(), sealed: *sealed, returned })
+        }
+    }
+}
+
+pub async fn commit_readers(
+    range: &SealedRange,
+    config: &TableConfig,
+) -> Result<(Vec<Stream<RecordBatch>>, RawCount)> {
+    let count = RawCount {
+        shard: range.shard.clone(),
+        sealed: range.segment.rows,
+        returned: Arc::default(),
+    };
+    let counted = |reader| {
+        let returned = count.returned.clone();
+        let tally = move |batch: &Result<RecordBatch>| {
+            _ = returned.fetch_add(
+                batch.as_ref().map_or(0, |batch| batch.num_rows() as u64),
+                Ordering::Relaxed,
+            )
+        };
+        agreed(reader, &range.shard, &config.internal.stored_schema, config).inspect(tally).boxed()
+    };
+    Ok((
+        range
+            .store
+            .create_commit_readers(range.segment.id)
+            .await?
+            .into_iter()
+            .map(counted)
+            .collect(),
+        count,
+    ))
+}
+
+pub fn concat(streams: Vec<Stream<RecordBatch>>) -> Stream<RecordBatch> {
+    stream::iter(streams).flatten().boxed()
+}
+
+fn agreed(
+    reader: BatchStream,
+    shard: &ShardId,
+    schema: &SchemaRef,
+    config: &TableConfig,
+) -> Stream<RecordBatch> {
+    let (shard, schema, table) = (shard.clone(), schema.clone(), config.schema().clone());
+    // Only a nullable column can have been added after a batch was written.
+    let may_lack = move |field: &FieldRef| {
+        table.field_with_name(field.name()).is_ok_and(|field| field.is_nullable())
+    };
+    reader
+        .map(move |batch| {
+            pad(batch?, &schema, &may_lack)
+                .map_err(|reason| Error::StoreSchema { shard: shard.clone(), reason })
+        })
+        .boxed()
+}
+
+/// Adds null columns for those that the table has gained since the batch was written.
+fn pad(
+    batch: RecordBatch,
+    schema: &SchemaRef,
+    may_lack: &impl Fn(&FieldRef) -> bool,
+) -> Result<RecordBatch, String> {
+    if batch.schema_ref() == schema {
+        return Ok(batch);
+    }
+    let (found, wanted) = (batch.schema_ref().fields(), schema.fields());
+    if let Some((found, wanted)) = found
+        .iter()
+        .zip(wanted)
+        .find(|(a, b)| a.name() != b.name() || a.data_type() != b.data_type())
+    {
+        return Err(format!(
+            "it has `{}` ({}) in place of `{}` ({})",
+            found.name(),
+            found.data_type(),
+            wanted.name(),
+            wanted.data_type()
+        ));
+    }
+    let added = wanted.get(found.len()..).filter(|added| added.iter().all(may_lack));
+    let added =
+        added.ok_or_else(|| format!("it has {} columns, not {}", found.len(), wanted.len()))?;
+    let nulls = added.iter().map(|field| new_null_array(field.data_type(), batch.num_rows()));
+    batch_of(
+        schema.clone(),
+        batch.columns().iter().cloned().chain(nulls).collect(),
+        batch.num_rows(),
+    )
+    .map_err(|error| error.to_string())
+}
+
+/// The keys in order, each once.
+pub fn distinct(keys: &Keys) -> Keys {
+    let mut rows = keys.sorted_rows();
+    rows.dedup_by(|a, b| keys.get(*a as usize) == keys.get(*b as usize));
+    keys.take(&rows)
+}
