@@ -1,0 +1,169 @@
+//! `freshlake ingest`.
+//!
+//! One thread reads and converts an input while the runtime writes the chunks before.
+
+mod feed;
+mod job;
+mod rejects;
+mod resume;
+mod shape;
+mod survey;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use freshlake::arrow::datatypes::Schema;
+use freshlake::{Error, Table, WriterOptions};
+
+use self::job::Job;
+use self::rejects::Rejects;
+use self::resume::Journal;
+use self::survey::Source;
+use crate::Stats;
+use crate::args::{TableArg, misuse};
+use crate::create::{self, TableFlags};
+use crate::input::{Format, Input, InputFlags};
+use crate::output::{self, counted};
+use crate::stores::Store;
+
+#[derive(Args)]
+pub struct IngestArgs {
+    #[command(flatten)]
+    table: TableArg,
+    /// The files to add, in order; `-` is stdin
+    #[arg(value_name = "FILE", required = true, value_hint = clap::ValueHint::FilePath)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    columns: ColumnFlags,
+    /// Write bad rows to this file, as JSON lines, and go on
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+    /// Where a known file now has other contents, add it as a new one
+    #[arg(long)]
+    replaced: bool,
+    /// Commit after this many rows [default: 1000000]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    commit_rows: Option<u64>,
+    /// Commit at least this often
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
+    commit_interval: Duration,
+    /// Where rows wait for their commit: memory
+    #[arg(long, default_value = "memory")]
+    store: Store,
+    #[command(flatten)]
+    input: InputFlags,
+    #[command(flatten)]
+    flags: TableFlags,
+}
+
+/// What the input's columns mean.
+#[derive(Args, Clone)]
+pub struct ColumnFlags {
+    /// A column of rising integers; rows that the table already has by it are skipped
+    #[arg(long, value_name = "COLUMN")]
+    offset_column: Option<String>,
+    /// A column that holds I, U or D for each row; it is not stored
+    #[arg(long, value_name = "COLUMN")]
+    op_column: Option<String>,
+    /// Add the input's new columns to the table
+    #[arg(long)]
+    evolve: bool,
+}
+
+#[derive(Default, serde::Serialize)]
+struct Totals {
+    rows: u64,
+    skipped: u64,
+    rejected: u64,
+}
+
+pub async fn run(args: IngestArgs) -> Result<Stats> {
+    let started = Instant::now();
+    if args.input.format == Some(Format::Debezium)
+        && (args.columns.op_column.is_some() || args.columns.offset_column.is_some())
+    {
+        return Err(misuse(
+            "Debezium events have their own operations and order, so --op-column and --offset-column do not apply",
+        ));
+    }
+    let mut sources = args
+        .files
+        .iter()
+        .map(|path| Input::new(path, &args.input).map(Source::new))
+        .collect::<Result<Vec<_>>>()?;
+    let rejects = Rejects::open(args.rejects.as_deref(), &args.files)?;
+    let table = open_table(&args, &mut sources).await?;
+
+    let store = args.store.open().await?;
+    let mut options =
+        WriterOptions::new().shared_store(store.clone()).commit_interval(args.commit_interval);
+    if args.columns.offset_column.is_some() {
+        options = options.skip_replayed();
+    }
+    if args.commit_rows.is_some() {
+        options = options.commit_rows(u64::MAX);
+    }
+    let writer = table.writer(options).await?;
+    let journal =
+        Journal::new((args.store != Store::Memory).then(|| store.tail_id()), args.replaced);
+
+    let mut job = Job::new(&args, &writer, journal, rejects);
+    let outcome = job.run(sources).await;
+    // Whatever ended the run, the rows before it are good.
+    let (closed, totals) = (writer.close().await, job.totals);
+    let version = match closed {
+        Ok(version) => version,
+        Err(error) => return Err(outcome.err().unwrap_or(error.into())),
+    };
+    let seconds = started.elapsed().as_secs_f64();
+    let rate = (totals.rows as f64 / seconds) as u64;
+    output::note(format_args!(
+        "{} written, {} skipped, {} rejected; version {version}; {seconds:.2} s, {}/s",
+        counted(totals.rows, "row"),
+        totals.skipped,
+        totals.rejected,
+        counted(rate, "row")
+    ));
+    outcome?;
+    let mut stats = serde_json::to_value(totals)?;
+    for (name, value) in [
+        ("version", version.get()),
+        ("commits", writer.metrics().commits),
+        ("rows_per_second", rate),
+    ] {
+        stats[name] = value.into();
+    }
+    Ok(stats)
+}
+
+async fn open_table(args: &IngestArgs, sources: &mut [Source]) -> Result<Table> {
+    let names = |schema: &Schema| {
+        schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>()
+    };
+    let table = match args.table.open().await {
+        Err(Error::NotATable { .. }) => {
+            let schema = match &args.flags.schema {
+                Some(schema) => schema.clone(),
+                // The main thread runs no other task, so it may block.
+                None => survey::infer_schema(sources, &args.flags.key, &args.columns)?,
+            };
+            if schema.fields().is_empty() {
+                bail!("the input has no rows to infer a schema from; give --schema");
+            }
+            shape::check_flags(&args.columns, &schema)?;
+            let table =
+                Table::open_or_create(&args.table.location, args.flags.definition(schema)).await?;
+            create::announce(&args.table.location, &table.config());
+            table
+        }
+        opened => opened?,
+    };
+    args.flags.check(&table.config())?;
+    shape::check_flags(&args.columns, table.config().schema())?;
+    sources
+        .iter_mut()
+        .for_each(|source| source.input.known_columns = names(table.config().schema()));
+    Ok(table)
+}

@@ -1,0 +1,162 @@
+//! Looking through an input before it is ingested. A file is read whole, a pipe as far as it has come.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use freshlake::arrow::datatypes::Schema;
+
+use super::ColumnFlags;
+use crate::args::misuse;
+use crate::input::infer::Inference;
+use crate::input::text::{Conventions, Evidence};
+use crate::input::{Chunk, Input, Reader, Syntax};
+
+pub struct Source {
+    pub input: Input,
+    opened: Option<Reader>,
+}
+
+impl Source {
+    pub fn new(input: Input) -> Self {
+        Self { input, opened: None }
+    }
+
+    /// The reader for the ingest itself.
+    pub fn reader(&mut self) -> Result<&mut Reader> {
+        let reader = self.opened.take().map_or_else(|| self.input.open(), Ok)?;
+        Ok(self.opened.insert(reader))
+    }
+
+    /// Starts a file again from its first row.
+    pub fn rewind(&mut self) {
+        self.opened = None;
+    }
+
+    /// Shows `visit` an empty chunk and then the others, until it returns false.
+    fn survey(&mut self, mut visit: impl FnMut(&Chunk) -> Result<bool>) -> Result<()> {
+        if self.input.bytes.is_none() {
+            let reader = self.reader()?;
+            visit(&reader.empty_chunk())?;
+            return reader.peek()?.map_or(Ok(true), visit).map(drop);
+        }
+        let mut reader = self.input.open()?;
+        let mut chunk = Some(reader.empty_chunk());
+        // What cannot be read is reported when the ingest gets there, after the rows before it.
+        while let Some(seen) = chunk
+            && visit(&seen)?
+        {
+            chunk = reader.next(usize::MAX).ok().flatten();
+        }
+        Ok(())
+    }
+
+    pub fn conventions(&mut self) -> Result<Conventions> {
+        let (flags, syntax) = (self.input.flags.clone(), self.reader()?.syntax());
+        let favours_point =
+            !matches!(syntax, Some(Syntax::Csv(dialect)) if dialect.delimiter != b',');
+        let has_base64 = matches!(syntax, Some(Syntax::Debezium));
+        let gather: Box<dyn FnOnce() -> Evidence + Send> = match self.input.bytes {
+            Some(_) => Box::new({
+                let mut again = Self::new(self.input.clone());
+                move || again.evidence()
+            }),
+            None => Box::new({
+                let evidence = self.evidence();
+                move || evidence
+            }),
+        };
+        Ok(Conventions {
+            decimal: flags.decimal,
+            date_order: flags.date_order,
+            favours_point,
+            has_base64,
+            evidence: LazyLock::new(gather),
+        })
+    }
+
+    /// With less evidence, more values are refused as ambiguous, so an error here loses nothing.
+    fn evidence(&mut self) -> Evidence {
+        let mut evidence = Evidence::default();
+        drop(self.survey(|chunk| {
+            let Chunk::Text(syntax, records) = chunk else { return Ok(false) };
+            let cells = syntax.cells(records, &[]);
+            cells
+                .columns
+                .values()
+                .flat_map(|column| &column.cells)
+                .filter_map(|cell| cell.text().ok()?)
+                .for_each(|text| evidence.note(&text));
+            Ok(true)
+        }));
+        evidence
+    }
+
+    /// Adds to `inference` what the input shows of the wanted columns.
+    pub fn infer(
+        &mut self,
+        inference: &mut Inference,
+        key: &[String],
+        conventions: &Conventions,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        self.survey(|chunk| observe(chunk, inference, key, conventions, &is_wanted))
+    }
+}
+
+/// Returns whether later chunks could show more.
+pub fn observe(
+    chunk: &Chunk,
+    inference: &mut Inference,
+    key: &[String],
+    conventions: &Conventions,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<bool> {
+    match chunk {
+        Chunk::Text(syntax, records) => {
+            inference.observe(&syntax.cells(records, key), is_wanted, conventions).map(|()| true)
+        }
+        Chunk::Columnar(batch) => {
+            batch
+                .schema_ref()
+                .fields()
+                .iter()
+                .filter(|field| is_wanted(field.name()))
+                .for_each(|field| inference.declare(field));
+            Ok(false)
+        }
+    }
+}
+
+pub fn infer_schema(
+    sources: &mut [Source],
+    key: &[String],
+    columns: &ColumnFlags,
+) -> Result<Schema> {
+    let mut inference = Inference::default();
+    for source in sources.iter_mut() {
+        if source.input.flags.no_header {
+            return Err(misuse("--no-header needs --schema, or a table that exists"));
+        }
+        source.input.known_columns = key.to_vec();
+        let conventions = source.conventions()?;
+        source
+            .infer(&mut inference, key, &conventions, |_| true)
+            .with_context(|| source.input.name())?;
+        columns.op_column.iter().for_each(|name| inference.remove(name));
+        inference.fields().with_context(|| source.input.name())?;
+        if source.input.bytes.is_some() {
+            source.rewind();
+        }
+    }
+    let fields = inference.fields()?;
+    let has = |name: &str| fields.iter().any(|field| field.name() == name);
+    if sources.iter().all(|source| source.input.flags.format.is_none())
+        && (["op", "after", "source"].into_iter().all(has)
+            || ["schema", "payload"].into_iter().all(has))
+    {
+        return Err(misuse(
+            "the rows look like Debezium events; give --format debezium to apply them, or --format jsonl to store them as they are",
+        ));
+    }
+    Ok(Schema::new(fields))
+}

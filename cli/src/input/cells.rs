@@ -1,0 +1,131 @@
+//! A chunk of text records, split into cells by column but not yet typed.
+
+use std::borrow::Cow;
+
+use freshlake::RowKind;
+use freshlake::arrow::datatypes::DataType;
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+
+#[derive(Clone, Debug, Default)]
+pub enum Cell<'a> {
+    #[default]
+    Null,
+    /// Text whose type is for its column to say.
+    Text(Cow<'a, str>),
+    /// Still as it was written, so that numbers keep every digit.
+    Json(&'a RawValue),
+}
+
+pub type Object<'a> = IndexMap<String, &'a RawValue>;
+
+impl<'a> Cell<'a> {
+    pub fn json(value: &'a RawValue) -> Self {
+        if value.get() == "null" { Self::Null } else { Self::Json(value) }
+    }
+
+    /// The text, a JSON string's contents, or any other JSON as it is written.
+    pub fn text(&self) -> Result<Option<Cow<'_, str>>, String> {
+        Ok(match self {
+            Self::Null => None,
+            Self::Text(text) => Some(Cow::Borrowed(text)),
+            Self::Json(value) => {
+                Some(match value.get().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+                    Some(escaped) if escaped.contains('\\') => Cow::Owned(
+                        serde_json::from_str(value.get())
+                            .map_err(|error| format!("the string is not valid: {error}"))?,
+                    ),
+                    plain => Cow::Borrowed(plain.unwrap_or(value.get())),
+                })
+            }
+        })
+    }
+
+    /// The JSON of a nested value, which in CSV is the cell's text.
+    pub fn source(&self) -> Option<&str> {
+        match self {
+            Self::Null => None,
+            Self::Text(text) => Some(text.trim()).filter(|text| !text.is_empty()),
+            Self::Json(value) => Some(value.get()),
+        }
+    }
+}
+
+/// Where a row comes from, and what it does.
+#[derive(Clone, Copy)]
+pub struct Row {
+    /// Its record's place in the chunk.
+    pub record: usize,
+    pub kind: RowKind,
+}
+
+/// Why a record cannot be stored.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub record: usize,
+    pub column: Option<String>,
+    pub cause: String,
+    /// Going on without the record would leave the table wrong, so `--rejects` does not take it.
+    pub is_fatal: bool,
+}
+
+impl Problem {
+    pub fn new(record: usize, column: Option<&str>, cause: impl Into<String>) -> Self {
+        Self { record, column: column.map(Into::into), cause: cause.into(), is_fatal: false }
+    }
+}
+
+#[derive(Default)]
+pub struct Column<'a> {
+    pub cells: Vec<Cell<'a>>,
+    /// The type that the input itself gives it.
+    pub declared: Option<DataType>,
+}
+
+#[derive(Default)]
+pub struct Cells<'a> {
+    pub columns: IndexMap<String, Column<'a>>,
+    pub rows: Vec<Row>,
+    pub problems: Vec<Problem>,
+}
+
+impl<'a> Cells<'a> {
+    /// Adds a row of named cells. Call [`finish`](Self::finish) after the last.
+    pub fn push(&mut self, row: Row, cells: impl IntoIterator<Item = (String, Cell<'a>)>) {
+        for (name, cell) in cells {
+            let column = &mut self.columns.entry(name).or_default().cells;
+            column.resize(self.rows.len(), Cell::Null);
+            column.push(cell);
+        }
+        self.rows.push(row);
+    }
+
+    /// Whether so many names have come that the chunk must not grow; then it has a fatal problem.
+    pub fn is_too_wide(&mut self, record: usize) -> bool {
+        let limit = freshlake::internal::limits::MAX_COLUMNS;
+        let problem = (self.columns.len() > limit).then(|| {
+            Problem::new(
+                record,
+                None,
+                format!("the number of columns is over the limit of {limit}"),
+            )
+        });
+        problem.map(|problem| self.problems.push(Problem { is_fatal: true, ..problem })).is_some()
+    }
+
+    pub fn finish(mut self) -> Self {
+        self.columns
+            .values_mut()
+            .for_each(|column| column.cells.resize(self.rows.len(), Cell::Null));
+        self
+    }
+}
+
+pub const NOT_UTF8: &str =
+    "the text is not UTF-8; name its encoding, as in --encoding windows-1252";
+
+/// Text for a message: quoted, and short.
+pub fn quoted(text: &str) -> String {
+    let start: String = text.chars().take(60).collect();
+    format!("`{start}{}`", if start.len() < text.len() { "..." } else { "" })
+}

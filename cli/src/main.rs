@@ -1,0 +1,77 @@
+//! The `freshlake` command.
+
+mod args;
+mod create;
+mod describe;
+mod ingest;
+mod input;
+mod output;
+mod query;
+mod signals;
+mod stores;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::args::{Cli, Command, Misuse};
+
+/// Counters for `--stats`.
+type Stats = serde_json::Value;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let finished =
+        tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+            let finished = runtime.block_on(run(cli.command));
+            // A thread may be waiting for input that will never come.
+            runtime.shutdown_background();
+            finished
+        });
+    match finished {
+        Ok(stats) => {
+            if cli.stats {
+                output::note(stats);
+            }
+            ExitCode::SUCCESS
+        }
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            output::note(format_args!("error: {}", explain(&error)));
+            ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })
+        }
+    }
+}
+
+async fn run(command: Command) -> anyhow::Result<Stats> {
+    match command {
+        Command::Create(args) => create::run(args).await,
+        Command::Ingest(args) => ingest::run(*args).await,
+        Command::Scan(args) => query::scan(args).await,
+        Command::Get(args) => query::get(args).await,
+        Command::Info(args) => describe::info(args).await,
+        Command::History(args) => describe::history(args).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "freshlake", &mut script);
+            output::print(String::from_utf8_lossy(&script).trim_end())
+                .map(|()| serde_json::json!({}))
+        }
+    }
+}
+
+/// The error and its causes, without those that a message already quotes.
+fn explain(error: &anyhow::Error) -> String {
+    error
+        .chain()
+        .map(ToString::to_string)
+        .reduce(|told, cause| if told.contains(&cause) { told } else { format!("{told}: {cause}") })
+        .unwrap_or_default()
+}

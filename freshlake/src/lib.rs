@@ -1,0 +1,42 @@
+//! Stream rows in, query them at once, and commit them exactly once as a Delta Lake table.
+//!
+//! A [`Table`] is an ordinary Delta table. A [`Writer`] holds its uncommitted rows, the *tail*, in
+//! a [store](store::RealtimeStore), and commits them in the background. A [`ReadView`] is one
+//! snapshot plus the tail.
+//!
+//! ```
+#![doc = include_str!("../examples/quickstart.rs")]
+//! ```
+
+mod table;
+mod writer;
+
+pub use {arrow, futures, object_store};
+
+pub use freshlake_committer::{CommitOutcome, Prepared};
+pub use freshlake_core::{
+    CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, Mode, ReadView, Result, Routing,
+    RowProblem, RowStream, Scan, ScanStats, Snapshot, Split, TableConfig, TableDefinition, Version,
+    WriteBatch, WriteReceipt, col, lit, parse_schema, type_name, variant_field,
+};
+pub use freshlake_store_api::{Bucket, OFFSET_COLUMN, Offset, RowKind, ShardId, TableId};
+pub use table::Table;
+pub use writer::{Writer, WriterMetrics, WriterOptions};
+
+/// Where a writer holds its tail: the contract, and the stores that come with Freshlake.
+pub mod store {
+    pub use freshlake_store_api::{
+        Footprint, RealtimeStore, StoreError, StoreFactory, TailId, Usage,
+    };
+    pub use freshlake_store_memory::MemoryStoreFactory;
+}
+
+/// What only Freshlake's own crates need. None of it is stable.
+#[doc(hidden)]
+pub mod internal {
+    pub use freshlake_core::internal::*;
+
+    pub fn lake_of(table: &crate::Table) -> &lake::Lake {
+        &table.lake
+    }
+}

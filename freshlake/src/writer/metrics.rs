@@ -1,0 +1,31 @@
+//! What a writer holds and has done.
+
+use std::time::Duration;
+
+use crate::store::Usage;
+
+/// A writer's usage now, and its totals since it was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WriterMetrics {
+    /// What the stores hold.
+    pub tail: Usage,
+    /// The memory of a deduplicate table's masks. It counts against the writer's budget.
+    pub mask_bytes: u64,
+    /// The memory of the table's key index, which has its own budget.
+    pub index_bytes: u64,
+    /// Rows taken.
+    pub rows_written: u64,
+    /// Rows dropped as replayed.
+    pub rows_skipped: u64,
+    /// Writes that had to wait for memory.
+    pub writes_delayed: u64,
+    /// Versions that this writer committed.
+    pub commits: u64,
+    /// Commits that failed.
+    pub failed_commits: u64,
+    /// The time spent preparing and committing.
+    pub commit_time: Duration,
+    /// The time that the last commit took, from its seal on.
+    pub last_commit_time: Duration,
+}

@@ -1,0 +1,230 @@
+//! An object store in memory that counts its calls, and fails those that it is told to.
+
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use freshlake::Location;
+use freshlake::futures::future::BoxFuture;
+use freshlake::futures::stream::BoxStream;
+use freshlake::futures::{FutureExt, StreamExt, TryStreamExt};
+use freshlake::object_store::memory::InMemory;
+use freshlake::object_store::path::Path;
+use freshlake::object_store::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// The call fails, and does nothing.
+    Before,
+    /// The call takes effect, and its reply is lost.
+    After,
+    /// The call fails, and takes effect at [`FaultyStore::land_late_calls`].
+    Late,
+    /// A put ignores its condition.
+    Overwrite,
+}
+
+/// Is given a call's verb and path.
+type Plan = Box<dyn FnMut(&str, &str) -> Option<Fault> + Send>;
+type Pause = Box<dyn FnMut(&str, &str) -> Option<BoxFuture<'static, ()>> + Send>;
+
+#[derive(Clone, Default)]
+pub struct FaultyStore {
+    pub inner: Arc<InMemory>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    plan: Option<Plan>,
+    pause: Option<Pause>,
+    calls: Vec<String>,
+    late: Vec<BoxFuture<'static, ()>>,
+    now_ms: Option<Arc<dyn Fn() -> i64 + Send + Sync>>,
+    written_at: std::collections::HashMap<Path, i64>,
+}
+
+impl FaultyStore {
+    pub fn location(&self) -> Location {
+        Location::in_store(Arc::new(self.clone()), "t")
+    }
+
+    /// The same files, with no faults.
+    pub fn healthy(&self) -> Location {
+        Location::in_store(self.inner.clone(), "t")
+    }
+
+    pub fn fail(&self, plan: impl FnMut(&str, &str) -> Option<Fault> + Send + 'static) {
+        self.state.lock().unwrap().plan = Some(Box::new(plan));
+    }
+
+    pub fn heal(&self) {
+        self.state.lock().unwrap().plan = None;
+    }
+
+    /// Runs what `pause` returns before a call takes effect.
+    pub fn pause(
+        &self,
+        pause: impl FnMut(&str, &str) -> Option<BoxFuture<'static, ()>> + Send + 'static,
+    ) {
+        self.state.lock().unwrap().pause = Some(Box::new(pause));
+    }
+
+    /// Dates files by this clock.
+    pub fn use_clock(&self, now_ms: impl Fn() -> i64 + Send + Sync + 'static) {
+        self.state.lock().unwrap().now_ms = Some(Arc::new(now_ms));
+    }
+
+    /// The calls since it was last asked, as `verb path`.
+    pub fn take_calls(&self) -> Vec<String> {
+        std::mem::take(&mut self.state.lock().unwrap().calls)
+    }
+
+    pub async fn land_late_calls(&self) {
+        let late = std::mem::take(&mut self.state.lock().unwrap().late);
+        for call in late {
+            call.await;
+        }
+    }
+
+    pub async fn read(&self, path: &str) -> Vec<u8> {
+        self.inner.get(&in_table(path)).await.unwrap().bytes().await.unwrap().into()
+    }
+
+    pub async fn write(&self, path: &str, bytes: impl Into<Vec<u8>>) {
+        self.inner.put(&in_table(path), bytes.into().into()).await.unwrap();
+    }
+
+    pub async fn remove(&self, path: &str) {
+        self.inner.delete(&in_table(path)).await.unwrap();
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        verb: &str,
+        path: &Path,
+        effect: impl FnOnce(bool) -> BoxFuture<'static, Result<T>>,
+    ) -> Result<T> {
+        let (fault, pause) = {
+            let state = &mut *self.state.lock().unwrap();
+            state.calls.push(format!("{verb} {path}"));
+            if let Some(now_ms) = state.now_ms.as_ref().filter(|_| verb == "put") {
+                state.written_at.insert(path.clone(), now_ms());
+            }
+            (
+                state.plan.as_mut().and_then(|plan| plan(verb, path.as_ref())),
+                state.pause.as_mut().and_then(|pause| pause(verb, path.as_ref())),
+            )
+        };
+        if let Some(pause) = pause {
+            pause.await;
+        }
+        let effect = effect(fault == Some(Fault::Overwrite));
+        match fault {
+            None | Some(Fault::Overwrite) => return effect.await,
+            Some(Fault::Before) => {}
+            Some(Fault::After) => drop(effect.await),
+            Some(Fault::Late) => self.state.lock().unwrap().late.push(effect.map(drop).boxed()),
+        }
+        Err(Error::Generic { store: "faulty", source: format!("{verb} {path} timed out").into() })
+    }
+}
+
+fn in_table(path: &str) -> Path {
+    Path::parse(format!("t/{path}")).unwrap()
+}
+
+impl std::fmt::Debug for FaultyStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("faulty")
+    }
+}
+
+impl std::fmt::Display for FaultyStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, f)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for FaultyStore {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
+        let (inner, owned) = (self.inner.clone(), path.clone());
+        self.call("put", path, |overwrites| {
+            async move {
+                inner
+                    .put_opts(
+                        &owned,
+                        payload,
+                        if overwrites { PutOptions::default() } else { options },
+                    )
+                    .await
+            }
+            .boxed()
+        })
+        .await
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        let (inner, owned) = (self.inner.clone(), path.clone());
+        self.call(if options.head { "head" } else { "get" }, path, |_| {
+            async move { inner.get_opts(&owned, options).await }.boxed()
+        })
+        .await
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        let store = self.clone();
+        let delete = move |path: Path| {
+            let (store, inner, owned) = (store.clone(), store.inner.clone(), path.clone());
+            async move {
+                store
+                    .call("delete", &path, |_| {
+                        async move { inner.delete(&owned).await.map(|()| owned) }.boxed()
+                    })
+                    .await
+            }
+        };
+        paths.and_then(delete).boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (store, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
+        let listed = async move {
+            store.call("list", &prefix, |_| async { Ok(()) }.boxed()).await?;
+            let listed = store.inner.list(Some(&prefix));
+            Ok::<_, Error>(listed.map_ok(move |mut file| {
+                let written_at =
+                    store.state.lock().unwrap().written_at.get(&file.location).copied();
+                file.last_modified = written_at.map_or(file.last_modified, |ms| {
+                    (std::time::UNIX_EPOCH + std::time::Duration::from_millis(ms as u64)).into()
+                });
+                file
+            }))
+        };
+        freshlake::futures::stream::once(listed).try_flatten().boxed()
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        self.inner.put_multipart_opts(path, options).await
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.inner.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.inner.copy_opts(from, to, options).await
+    }
+}

@@ -1,0 +1,54 @@
+//! The Python environments of the outside readers and of the benchmark's peers.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::process::{Run, command, root, target};
+
+pub struct Python(PathBuf);
+
+pub fn tests() -> Result<Python> {
+    Python::with("interop")
+}
+
+pub fn benchmarks() -> Result<Python> {
+    Python::with("bench")
+}
+
+impl Python {
+    /// The environment for a folder's `requirements.txt`, made again whenever that changes.
+    fn with(folder: &str) -> Result<Self> {
+        let (requirements, home) =
+            (root().join(folder).join("requirements.txt"), target().join(format!("venv-{folder}")));
+        let (wanted, stamp) = (std::fs::read_to_string(&requirements)?, home.join("installed.txt"));
+        let python = Self(home.join("bin/python"));
+        if std::fs::read_to_string(&stamp).ok().as_ref() != Some(&wanted) {
+            command("python3")
+                .args(["-m", "venv", "--clear"])
+                .arg(&home)
+                .run()
+                .context("Python 3.11 or later is needed, with its venv module")?;
+            python
+                .module("pip")
+                .args(["install", "--quiet", "--no-compile", "--requirement"])
+                .arg(&requirements)
+                .run()?;
+            std::fs::write(stamp, wanted)?;
+        }
+        Ok(python)
+    }
+
+    pub fn module(&self, name: &str) -> Command {
+        let mut python = self.script("-m");
+        python.arg(name);
+        python
+    }
+
+    pub fn script(&self, path: &str) -> Command {
+        let mut python = command(&self.0);
+        python.arg(path);
+        python
+    }
+}
