@@ -1,0 +1,98 @@
+"""Take one measurement in a process of its own.
+
+Nothing here imports Arrow: on Linux a child's peak memory starts from its parent's.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from results import Sample
+
+HERE = Path(__file__).resolve().parent
+TIMEOUT_S = 3600
+
+
+class Failure(Exception):
+    """A measurement gave no figures."""
+
+
+def output(*command: str | Path) -> str:
+    program = Path(command[0]).name
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=TIMEOUT_S,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Failure(str(error)) from error
+    if done.returncode != 0:
+        last_lines = (done.stderr.strip() or done.stdout.strip()).splitlines()[-10:]
+        raise Failure("\n".join([f"{program} exited with {done.returncode}", *last_lines]))
+    return done.stdout.strip()
+
+
+def figures(*command: str | Path) -> Sample:
+    """The JSON object on the last line that a command prints."""
+    line = output(*command).rpartition("\n")[2]
+    try:
+        sample = json.loads(line)
+    except ValueError:
+        sample = None
+    if not isinstance(sample, dict):
+        raise Failure(f"expected a JSON object, got {line!r}")
+    return sample
+
+
+@dataclass(frozen=True)
+class Bench:
+    """The measurements on the workload of one scale."""
+
+    bin_dir: Path
+    work_dir: Path
+    scale: float
+
+    def data(self) -> Path:
+        """The workload's folder, generated on first use."""
+        folder = self.work_dir / f"scale-{self.scale:g}"
+        if not (folder / "rows.json").exists():
+            print(f"generating the workload at scale {self.scale:g}", file=sys.stderr)
+            output(sys.executable, HERE / "workload.py", folder, "--scale", str(self.scale))
+        return folder
+
+    def peer(self, name: str) -> Sample:
+        return figures(sys.executable, HERE / "peers.py", name, self.data())
+
+    def library(self, mode: str, store: str) -> Sample:
+        sample = figures(self.bin_dir / "freshlake-bench", "run", mode, self.data(), store)
+        return {"correct": False} | sample  # An unchecked result does not pass.
+
+    def extra(self, name: str) -> Sample:
+        return figures(self.bin_dir / "freshlake-bench", "extra", name, self.data())
+
+    def cli(self, mode: str) -> Sample:
+        """Time the upserts as one `ingest` process, which starts with a cold index."""
+        data, cli = self.data(), self.bin_dir / "freshlake"
+        rows = json.loads((data / "rows.json").read_text())
+        changes = sorted(data.glob("changes-*.parquet"))
+        columns = ["--op-column", "op", "--offset-column", "offset"]
+        with tempfile.TemporaryDirectory(dir=data) as folder:
+            table, keyed = Path(folder) / "table", ["--key", "id", "--mode", mode]
+            output(cli, "ingest", table, data / "base.parquet", *keyed, *columns)
+            start = time.perf_counter()
+            output(cli, "ingest", table, *changes, *columns)
+            seconds = time.perf_counter() - start
+            count = output(cli, "scan", table, "--count")
+        return {
+            "upsert_rows_per_s": round(sum(rows[path.name] for path in changes) / seconds),
+            "correct": count == str(rows["final.parquet"]),
+        }

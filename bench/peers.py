@@ -1,0 +1,300 @@
+"""Benchmark one stream of upserts and deletes in Delta Lake, Paimon, Lance and DuckLake.
+
+    pip install -r requirements.txt
+    python workload.py data --scale 1
+    python peers.py ducklake data    # one process per peer; --help lists them
+
+It builds a table in a temporary folder under DIR and prints one JSON line. Reads
+go through the writer's open handle with a warm page cache, and nothing is compacted.
+`bytes_on_disk` includes history. `peak_rss_mb` includes the input and one full scan.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import tempfile
+import time
+import uuid
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from workload import LIVE, latest
+
+STATUS, THRESHOLD = "paid", 900.0
+FILTER = f"status = '{STATUS}' AND amount > {THRESHOLD}"
+MATCH = (pc.field("status") == STATUS) & (pc.field("amount") > THRESHOLD)
+
+
+def replace(rows: pa.Table, name: str, values: Any) -> pa.Table:
+    return rows.set_column(rows.schema.get_field_index(name), name, [values])
+
+
+class Peer(Protocol):
+    """A table keyed by id. Each peer imports its library itself, to keep RSS its own."""
+
+    path: Path
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def load(self, rows: pa.Table) -> None: ...
+    def upsert(self, rows: pa.Table) -> None: ...
+    def scan(self, where: str | None = None) -> pa.Table: ...
+
+    def filter(self) -> pa.Table:
+        return self.scan(FILTER)
+
+    def lookup(self, key: int) -> pa.Table:
+        return self.scan(f"id = {key}")
+
+    def changes(self) -> pa.Table | None:
+        """Row changes of the last upsert, in whatever shape the peer offers."""
+        return None
+
+    def refresh_index(self) -> None:
+        """Called once after the 20 upserts, and counted in their time."""
+
+
+class Parquet(Peer):
+    """The floor: append zstd files, and read an end state that is already merged."""
+
+    def upsert(self, rows: pa.Table) -> None:
+        self.last = self.path / f"{uuid.uuid4()}.parquet"
+        pq.write_table(rows, self.last, compression="zstd")
+
+    load = upsert
+
+    def scan(self, where: Any = None) -> pa.Table:
+        return pq.read_table(self.path.parent / "final.parquet", filters=where)
+
+    def filter(self) -> pa.Table:
+        return self.scan(MATCH)
+
+    def lookup(self, key: int) -> pa.Table:
+        recent = pq.read_table(self.last, filters=pc.field("id") == key)
+        return latest(recent).filter(LIVE) if len(recent) else self.scan(pc.field("id") == key)
+
+
+class Delta(Peer):
+    """MERGE with the change data feed on; reads use the DataFusion engine."""
+
+    def load(self, rows: pa.Table) -> None:
+        from deltalake import DeltaTable, write_deltalake
+
+        write_deltalake(self.path, rows, configuration={"delta.enableChangeDataFeed": "true"})
+        self.table = DeltaTable(self.path)
+
+    def upsert(self, rows: pa.Table) -> None:
+        merge = self.table.merge(latest(rows), "t.id = s.id", source_alias="s", target_alias="t")
+        merge.when_matched_delete("s.op = 'D'").when_matched_update_all()
+        merge.when_not_matched_insert_all("s.op <> 'D'").execute()
+
+    def scan(self, where: str | None = None) -> pa.Table:
+        return pa.table(self.table.scan(predicate=where))
+
+    def changes(self) -> pa.Table:
+        return pa.table(self.table.load_cdf(starting_version=self.table.version()))
+
+
+class Paimon(Peer):
+    """A primary-key table on pypaimon-rust; the pure Python path is far slower."""
+
+    def load(self, rows: pa.Table) -> None:
+        from pypaimon import CatalogFactory, Schema
+        from pypaimon_rust.datafusion import PaimonCatalog
+
+        options = {"bucket": str(os.cpu_count()), "rowkind.field": "op"}
+        options |= {f"{step}.native.enabled": "true" for step in ("read", "write", "commit")}
+        schema = Schema.from_pyarrow_schema(rows.schema, primary_keys=["id"], options=options)
+        catalog = CatalogFactory.create({"warehouse": str(self.path)})
+        catalog.create_database("db", False)
+        catalog.create_table("db.t", schema, False)
+        self.table, self.version = catalog.get_table("db.t"), 0
+        self.native = PaimonCatalog({"warehouse": str(self.path)}).get_table("db.t")
+        builder = self.table.new_stream_write_builder()
+        self.writer, self.committer = builder.new_write(), builder.new_commit()
+        self.upsert(rows)
+
+    def upsert(self, rows: pa.Table) -> None:
+        kinds = pc.take(["+I", "+U", "-D"], pc.index_in(rows["op"], pa.array(["I", "U", "D"])))
+        self.version += 1
+        self.writer.write_arrow(replace(rows, "op", kinds))
+        self.committer.commit(self.writer.prepare_commit(self.version), self.version)
+
+    def scan(self, where: Any = None) -> pa.Table:
+        builder = self.table.new_read_builder().with_filter(where)
+        return builder.new_read().to_arrow(builder.new_scan().plan().splits())
+
+    def filter(self) -> pa.Table:
+        p = self.table.new_read_builder().new_predicate_builder()
+        terms = [p.equal("status", STATUS), p.greater_than("amount", THRESHOLD)]
+        return self.scan(p.and_predicates(terms))
+
+    def lookup(self, key: int) -> pa.Table:
+        return self.scan(self.table.new_read_builder().new_predicate_builder().equal("id", key))
+
+    def changes(self) -> pa.Table:  # No before images.
+        builder = self.native.new_read_builder().with_include_row_kind(True)
+        plan = builder.new_incremental_scan(self.version - 1, self.version).plan()
+        return pa.Table.from_batches(builder.new_read().read(plan.splits()))
+
+
+class Lance(Peer):
+    """merge_insert with a B-tree on id, whose build counts as load time."""
+
+    def load(self, rows: pa.Table) -> None:
+        import lance
+
+        self.table = lance.write_dataset(rows, self.path, enable_stable_row_ids=True)
+        self.table.create_scalar_index("id", "BTREE")
+
+    def upsert(self, rows: pa.Table) -> None:
+        rows, self.before = latest(rows), self.table.version
+        merge = self.table.merge_insert("id").when_matched_update_all()
+        # Deletes in the same commit, and is faster than a separate delete().
+        if dead := ",".join(map(str, rows.filter(~LIVE)["id"].to_pylist())):
+            merge.when_not_matched_by_source_delete(f"id IN ({dead})")
+        merge.when_not_matched_insert_all().execute(rows.filter(LIVE))
+
+    def refresh_index(self) -> None:
+        self.table.optimize.optimize_indices()
+
+    def scan(self, where: str | None = None) -> pa.Table:
+        return self.table.to_table(filter=where)
+
+    def changes(self) -> pa.Table:  # No before images; a delete is only a row id.
+        delta = self.table.delta(begin_version=self.before, end_version=self.before + 1)
+        parts = delta.get_inserted_rows(), delta.get_updated_rows(), delta.get_deleted_row_ids()
+        return pa.concat_tables([part.read_all() for part in parts], promote_options="default")
+
+
+class LanceWal(Peer):
+    """Lance's MemWAL: durable, but two writes per batch and no commit to the table."""
+
+    def load(self, rows: pa.Table) -> None:
+        import lance
+
+        key = pa.field("id", pa.int64(), False, {"lance-schema:unenforced-primary-key": "true"})
+        self.schema = rows.schema.set(rows.schema.get_field_index("id"), key)
+        table = lance.write_dataset(rows.cast(self.schema), self.path)
+        table.create_scalar_index("id", "BTREE")
+        table.initialize_mem_wal()
+        tuning: dict[str, Any] = {"max_wal_flush_interval_ms": 1, "max_memtable_rows": len(rows)}
+        self.writer = table.mem_wal_writer(str(uuid.uuid4()), **tuning)
+
+    def upsert(self, rows: pa.Table) -> None:
+        rows = latest(rows).cast(self.schema)
+        self.writer.put(rows.filter(LIVE))
+        if len(dead := rows.filter(~LIVE)):
+            self.writer.delete(dead.select(["id"]))
+
+    def scan(self, where: str | None = None) -> pa.Table:
+        scanner = self.writer.lsm_scanner()
+        return (scanner.filter(where) if where else scanner).to_reader().read_all()
+
+
+class DuckLake(Peer):
+    """DELETE and MERGE in one transaction; small writes are inlined in the catalog."""
+
+    def load(self, rows: pa.Table) -> None:
+        import duckdb
+
+        self.db = duckdb.connect(config={"autoinstall_known_extensions": False})
+        home = files("duckdb_extension_ducklake") / "extensions" / f"v{duckdb.__version__}"
+        self.db.register("source", rows).execute(f"""
+            LOAD '{home}/ducklake.duckdb_extension';
+            ATTACH 'ducklake:{self.path}/catalog.ducklake' AS lake (DATA_INLINING_ROW_LIMIT 1000);
+            CREATE TABLE lake.t AS FROM source""")
+
+    def upsert(self, rows: pa.Table) -> None:
+        self.db.register("source", latest(rows)).execute("""
+            BEGIN;
+            DELETE FROM lake.t WHERE id IN (SELECT id FROM source WHERE op = 'D');
+            MERGE INTO lake.t USING (FROM source WHERE op <> 'D') USING (id)
+                WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT;
+            COMMIT""")
+
+    def scan(self, where: str | None = None) -> pa.Table:
+        return self.db.sql(f"FROM lake.t WHERE {where or 'true'}").to_arrow_table()
+
+    def changes(self) -> pa.Table:
+        [(last,)] = self.db.execute("SELECT id FROM lake.current_snapshot()").fetchall()
+        # sql(), because the streaming result of execute() hangs here at scale 1 in 1.5.5.
+        return self.db.sql(f"FROM lake.table_changes('t', {last}, {last})").to_arrow_table()
+
+
+PEERS: dict[str, type[Peer]] = {peer.__name__.lower(): peer for peer in Peer.__subclasses__()}
+
+
+def timed(work: Callable[..., Any], *args: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work(*args)
+    return time.perf_counter() - start, result
+
+
+def digest(rows: pa.Table) -> list[int]:
+    """Row count and a (wrapping) sum over every column but op."""
+    cents = pc.round(pc.multiply(rows["amount"], 100))
+    terms = [cents, *(rows[name] for name in ("offset", "id", "customer", "updated"))]
+    terms += [pc.less(rows[name].cast(pa.string()), "pb") for name in ("status", "note")]
+    return [len(rows), *(pc.sum(term.cast(pa.int64())).as_py() for term in terms)]
+
+
+def last_write_wins(log: pa.Table) -> pa.Table:
+    """The expected end state, by a method that shares nothing with `latest`."""
+    _, from_end = np.unique(log["id"].to_numpy()[::-1], return_index=True)
+    return log.take(len(log) - 1 - from_end).filter(LIVE)
+
+
+def run(peer: Peer, folder: Path) -> dict[str, Any]:
+    base = pq.read_table(folder / "base.parquet")
+    batches = [pq.read_table(path) for path in sorted(folder.glob("changes-*.parquet"))]
+    keys = np.random.default_rng(7).choice(base["id"].to_numpy(), 50).tolist()
+    out: dict[str, Any] = {"load_rows_per_s": round(len(base) / timed(peer.load, base)[0])}
+    seconds = sum(timed(peer.upsert, rows)[0] for rows in batches) + timed(peer.refresh_index)[0]
+    out["upsert_rows_per_s"] = round(sum(map(len, batches)) / seconds)
+    out["bytes_on_disk"] = sum(p.stat().st_size for p in peer.path.rglob("*") if p.is_file())
+    out["scan_s"] = min(timed(peer.scan)[0] for _ in range(3))
+    out["filter_s"] = min(timed(peer.filter)[0] for _ in range(3))
+    times, found = zip(*(timed(peer.lookup, key) for key in keys), strict=True)
+    out["lookup_ms"] = 1000 * statistics.median(times)
+    seconds, changes = timed(peer.changes)
+    out["changes_s"], out["changes_rows"] = (seconds, len(changes)) if changes else (None, None)
+    seen = [digest(peer.scan()), digest(peer.filter()), digest(pa.concat_tables(found))]
+
+    waits, fresh = [], True
+    for i in range(20):
+        first = batches[-1]["offset"][-1].as_py() + 1 + 100 * i
+        rows = replace(base.slice(100 * i, 100), "offset", np.arange(first, first + 100))
+        write_s, _ = timed(peer.upsert, rows)
+        read_s, row = timed(peer.lookup, rows["id"][0].as_py())
+        waits.append(write_s + read_s)
+        fresh &= row["offset"].to_pylist() == [first]
+    out["visible_ms"] = 1000 * statistics.median(waits)
+    out["peak_rss_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024  # Linux: KiB
+
+    state = last_write_wins(pa.concat_tables([base, *batches]))
+    wanted = pa.concat_tables(state.filter(pc.field("id") == key) for key in keys)
+    out["correct"] = fresh and seen == [digest(t) for t in (state, state.filter(MATCH), wanted)]
+    return {name: round(v, 6) if isinstance(v, float) else v for name, v in out.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=PEERS)
+    parser.add_argument("dir", type=Path)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=args.dir.resolve()) as path:
+        print(json.dumps({"peer": args.peer, **run(PEERS[args.peer](Path(path)), args.dir)}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""Turn results into Markdown tables."""
+
+from results import FLAT_EXTRAS, FLOOR, LASTING_STORES, MODES, PEERS, Results, ours
+from targets import Target, compare, targets
+
+# A sample's key, its heading, and the factor to the heading's unit.
+COLUMNS = [
+    ("load_rows_per_s", "load, rows/s", 1),
+    ("upsert_rows_per_s", "upsert, rows/s", 1),
+    ("scan_s", "scan, ms", 1e3),
+    ("filter_s", "filter, ms", 1e3),
+    ("lookup_ms", "lookup, ms", 1),
+    ("visible_ms", "write then read, ms", 1),
+    ("changes_s", "changes, ms", 1e3),
+    ("changes_first_page_s", "first page, ms", 1e3),
+    ("bytes_on_disk", "disk, MB", 1e-6),
+    ("peak_rss_mb", "peak memory, MiB", 1),
+]
+LABELS = {
+    "delta": "deltalake",
+    "paimon": "Paimon",
+    "lance": "Lance",
+    "lancewal": "Lance MemWAL (never commits)",
+    "ducklake": "DuckLake",
+    FLOOR: "Plain Parquet (the floor)",
+    **{ours(mode): f"Freshlake {mode}" for mode in MODES},
+}
+CONTENDERS = [*map(ours, MODES), *PEERS, FLOOR]
+
+
+def number(value: float | None, factor: float = 1) -> str:
+    if value is None:
+        return "-"
+    value *= factor
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def table(title: str, headings: list[str], rows: list[list[str]]) -> str:
+    """A titled table, or nothing if it has no rows."""
+    lines = [f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows]]
+    return "\n".join([f"### {title}", "", *lines]) if rows else ""
+
+
+def figures(results: Results, title: str, labels: dict[str, str]) -> str:
+    """A row for each measurement in `labels`, and a column for each figure that one has."""
+    names = results.measured(list(labels))
+    columns = [c for c in COLUMNS if any(results.median(n, c[0]) is not None for n in names)]
+    rows = [
+        [
+            labels[name],
+            *(number(results.median(name, key), factor) for key, _, factor in columns),
+            str(len(results.samples[name])),
+            "yes" if results.is_correct(name) else "NO",
+        ]
+        for name in names
+    ]
+    return table(title, ["", *(heading for _, heading, _ in columns), "runs", "correct"], rows)
+
+
+def verdict(results: Results, mode: str, target: Target) -> list[str]:
+    bound = f"{'at most' if target.at_most else 'at least'} {target.bound:g}"
+    outcome = compare(results, mode, target)
+    if outcome is None:
+        return [target.title, "-", "-", bound, "not measured"]
+    word = "met" if outcome.is_met else "missed"
+    if not results.is_correct(ours(mode, target.variant)):
+        word = "wrong result"
+    return [target.title, LABELS[outcome.rival], number(outcome.ratio), bound, word]
+
+
+def verdicts(results: Results, mode: str) -> str:
+    rows = [verdict(results, mode, target) for target in targets(mode)]
+    return table(f"Targets: {mode}", ["measure", "against", "ratio", "target", "result"], rows)
+
+
+def flat_extra(results: Results, name: str) -> str:
+    rows = [[key, str(value)] for key, value in results.samples[name][0].items()]
+    return table(name, ["figure", "value"], rows)
+
+
+def failures(results: Results) -> str:
+    causes = {name: " ".join(cause.split()) for name, cause in results.failures.items()}
+    rows = [[name, cause.replace("|", r"\|")] for name, cause in causes.items()]
+    return table("Failures", ["measurement", "cause"], rows)
+
+
+def render(results: Results) -> str:
+    stores = {ours(m, store): f"{m}, {store}" for m in MODES for store in LASTING_STORES}
+    sections = [
+        f"Medians at scale {results.scale:g} on {results.cores} cores.",
+        'Ratios: "at least" is how many times faster we are; "at most" is our figure over theirs.',
+        figures(results, "Contenders", {name: LABELS[name] for name in CONTENDERS}),
+        *(verdicts(results, mode) for mode in MODES),
+        figures(results, "Stores", stores),
+        figures(results, "Command line, cold index", {ours(m, "cli"): m for m in MODES}),
+        figures(results, "Ten times the rows", {ours(m, "tenfold"): m for m in MODES}),
+        *(flat_extra(results, name) for name in results.measured(FLAT_EXTRAS)),
+        failures(results),
+    ]
+    return "\n\n".join(filter(None, sections))

@@ -1,0 +1,59 @@
+"""What a run measured: every sample by the name of its measurement, saved as JSON."""
+
+import json
+import statistics
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+MODES = ["primary-key", "deduplicate"]
+LASTING_STORES = ["log", "log-nosync", "rocks"]
+COMMITTING_PEERS = ["delta", "paimon", "lance", "ducklake"]
+PEERS = [*COMMITTING_PEERS, "lancewal"]
+FLOOR = "parquet"  # Merges nothing, so it is shown but never compared with.
+FLAT_EXTRAS = [
+    "tail-scan",
+    "many-files",
+    "write-latency",
+    "small-commits",
+    "index-budget",
+    "spill",
+    "log-io",
+]
+
+Sample = dict[str, Any]
+
+
+def ours(mode: str, variant: str = "memory") -> str:
+    """The name of a Freshlake measurement; the variant is a store, `cli` or `tenfold`."""
+    return f"{mode}/{variant}"
+
+
+@dataclass
+class Results:
+    scale: float
+    runs: int
+    cores: int | None
+    samples: dict[str, list[Sample]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(**json.loads(path.read_text()))
+
+    def save(self, path: Path) -> None:
+        """Replace the file in one step, so that an interrupted run leaves a readable one."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f"{path.name}.tmp")
+        draft.write_text(json.dumps(asdict(self), indent=1) + "\n")
+        draft.replace(path)
+
+    def measured(self, names: list[str]) -> list[str]:
+        return [name for name in names if name in self.samples]
+
+    def median(self, name: str, key: str) -> float | None:
+        values = [s[key] for s in self.samples.get(name, []) if s.get(key) is not None]
+        return statistics.median(values) if values else None
+
+    def is_correct(self, name: str) -> bool:
+        return all(sample.get("correct") for sample in self.samples[name])

@@ -1,0 +1,119 @@
+"""Run Freshlake and its peers on one workload, and print the figures and ratios as Markdown.
+
+Exits with 1 if a measurement fails or a result of ours is wrong; a missed target is only shown.
+"""
+
+import argparse
+import dataclasses
+import os
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import report
+from measure import Bench, Failure
+from results import FLAT_EXTRAS, FLOOR, LASTING_STORES, MODES, PEERS, Results, Sample, ours
+
+ALL_PEERS = [*PEERS, FLOOR]
+ALL_EXTRAS = ["stores", "cli", "tenfold", *FLAT_EXTRAS]
+MIN_SCALE = 0.001  # The write-then-read step needs 2,000 rows.
+
+Job = tuple[str, Callable[[], Sample]]
+
+
+def plan(bench: Bench, runs: int, peers: list[str], extras: list[str]) -> list[Job]:
+    """Whole rounds first, so that a noisy minute falls on every contender alike."""
+    stores = ["memory", *(LASTING_STORES if "stores" in extras else [])]
+    each: list[Job] = [(ours(m, s), partial(bench.library, m, s)) for s in stores for m in MODES]
+    if "cli" in extras:
+        each += [(ours(mode, "cli"), partial(bench.cli, mode)) for mode in MODES]
+    each += [(name, partial(bench.peer, name)) for name in peers]
+    once: list[Job] = [(name, partial(bench.extra, name)) for name in extras if name in FLAT_EXTRAS]
+    if "tenfold" in extras:
+        large = dataclasses.replace(bench, scale=10 * bench.scale)
+        once += [(ours(m, "tenfold"), partial(large.library, m, "memory")) for m in MODES]
+    return each * runs + once
+
+
+def take(results: Results, name: str, measure: Callable[[], Sample]) -> str:
+    """Record one measurement, and say how it went."""
+    if name in results.failures:
+        return "skipped, as it failed before"
+    start = time.perf_counter()
+    try:
+        sample = measure()
+    except Failure as failure:
+        results.failures[name] = str(failure)
+        return f"FAILED: {failure}"
+    results.samples.setdefault(name, []).append(sample)
+    if not sample.get("correct", True):
+        if name not in ALL_PEERS:
+            results.failures[name] = "wrong result"
+        return "WRONG RESULT"
+    return f"{time.perf_counter() - start:.1f} s"
+
+
+def run(args: argparse.Namespace) -> Results:
+    bench = Bench(args.bin_dir.resolve(), args.work_dir.resolve(), args.scale)
+    results = Results(args.scale, args.runs, os.cpu_count())
+    jobs = plan(bench, args.runs, args.peers, args.extras)
+    try:
+        bench.data()
+    except Failure as failure:
+        sys.exit(f"error: cannot generate the workload: {failure}")
+    for done, (name, measure) in enumerate(jobs, 1):
+        print(f"[{done}/{len(jobs)}] {name}: {take(results, name, measure)}", file=sys.stderr)
+        results.save(args.json or args.work_dir / "results.json")
+    return results
+
+
+def subset(known: list[str], text: str) -> list[str]:
+    names = {"all": known, "none": []}.get(text, text.split(","))
+    if unknown := [name for name in names if name not in known]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(known)}")
+    return list(dict.fromkeys(names))
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="cargo xtask bench", description=__doc__)
+    add = parser.add_argument
+    add("--bin-dir", type=Path, metavar="DIR", help="holds freshlake and freshlake-bench")
+    add("--work-dir", type=Path, metavar="DIR", help="keeps the workloads between runs")
+    add("--scale", type=float, default=1.0, help="1, the default, is 2M rows and 1M changes")
+    add("--runs", type=int, default=3, help="rounds to take medians over (default: 3)")
+    for flag, known in (("--peers", ALL_PEERS), ("--extras", ALL_EXTRAS)):
+        choices = f"all (the default), none, or some of: {', '.join(known)}"
+        add(flag, type=partial(subset, known), default="all", metavar="A,B", help=choices)
+    add("--chart", type=Path, metavar="FILE.svg", help="draw the chart")
+    add("--json", type=Path, metavar="FILE", help="default: results.json in the work folder")
+    add("--report-only", type=Path, metavar="FILE", help="measure nothing; report a saved JSON")
+    args = parser.parse_args()
+    if not args.report_only and not (args.bin_dir and args.work_dir):
+        parser.error("--bin-dir and --work-dir are needed to measure")
+    if args.runs < 1 or not args.scale >= MIN_SCALE:
+        parser.error(f"--runs must be at least 1, and --scale at least {MIN_SCALE}")
+    return args
+
+
+def saved(path: Path) -> Results:
+    try:
+        return Results.load(path)
+    except (OSError, ValueError, TypeError) as error:
+        sys.exit(f"error: cannot read results from {path}: {error}")
+
+
+def main() -> int:
+    args = arguments()
+    results = saved(args.report_only) if args.report_only else run(args)
+    print(report.render(results))
+    if args.chart and results.measured(report.CONTENDERS):
+        import chart  # Only now: matplotlib would count in every child's peak memory.
+
+        chart.draw(results, args.chart)
+    return 1 if results.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

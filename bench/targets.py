@@ -1,0 +1,69 @@
+"""The speed targets, and how a run's figures compare with them."""
+
+from dataclasses import dataclass
+
+from results import COMMITTING_PEERS, PEERS, Results, ours
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on one figure of ours, relative to the best of `rivals`.
+
+    The ratio is how many times faster we are or, with `at_most`, our figure over theirs.
+    """
+
+    title: str
+    key: str
+    bound: float
+    rivals: list[str]
+    variant: str = "memory"
+    at_most: bool = False
+    rival_key: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    rival: str
+    ratio: float
+    is_met: bool
+
+
+def targets(mode: str) -> list[Target]:
+    main, upserts = [ours(mode)], "upsert_rows_per_s"
+    return [
+        Target("Upserts, against peers that commit", upserts, 4, COMMITTING_PEERS),
+        Target("Upserts, against Lance MemWAL", upserts, 2, ["lancewal"]),
+        Target("Load", "load_rows_per_s", 1, PEERS),
+        Target("Full scan", "scan_s", 1, PEERS),
+        Target("Filtered scan", "filter_s", 1.5, PEERS),
+        Target("Lookup by key", "lookup_ms", 5, PEERS),
+        Target("Write then read", "visible_ms", 10, PEERS),
+        Target("Write then read, log store, fsync off", "visible_ms", 5, PEERS, "log-nosync"),
+        Target("One commit's changes", "changes_s", 2, ["ducklake"]),
+        Target(
+            "First page of changes, share of the whole",
+            "changes_first_page_s",
+            0.1,
+            main,
+            at_most=True,
+            rival_key="changes_s",
+        ),
+        Target("Bytes on disk", "bytes_on_disk", 1, PEERS, at_most=True),
+        Target("Peak memory", "peak_rss_mb", 0.7, PEERS, at_most=True),
+        Target("Upserts through the command line", upserts, 3, COMMITTING_PEERS, "cli"),
+        Target("Upsert rate at ten times the rows", upserts, 0.5, main, "tenfold"),
+        Target("Scan time at ten times the rows", "scan_s", 10, main, "tenfold", at_most=True),
+    ]
+
+
+def compare(results: Results, mode: str, target: Target) -> Outcome | None:
+    """The outcome, or None where either side has no figure."""
+    mine = results.median(ours(mode, target.variant), target.key)
+    key = target.rival_key or target.key
+    theirs = [(value, name) for name in target.rivals if (value := results.median(name, key))]
+    if not mine or not theirs:
+        return None
+    is_rate = key.endswith("_per_s")
+    best, rival = max(theirs) if is_rate else min(theirs)
+    ratio = mine / best if is_rate or target.at_most else best / mine
+    return Outcome(rival, ratio, ratio <= target.bound if target.at_most else ratio >= target.bound)
