@@ -2,9 +2,11 @@
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::changes::ChangesArgs;
 use crate::create::CreateArgs;
 use crate::describe::{HistoryArgs, InfoArgs};
 use crate::ingest::IngestArgs;
+use crate::maintain::{DeleteArgs, UpdateArgs, VacuumArgs};
 use crate::query::{GetArgs, ScanArgs};
 
 /// Stream rows into Delta Lake tables, exactly once, and query them.
@@ -50,6 +52,40 @@ pub enum Command {
         after_help = "Examples:\n  freshlake get orders 1002 1003\n  freshlake get stock berlin 17    # a key of two columns"
     )]
     Get(GetArgs),
+    /// Run a SQL query over tables; needs a build with the `sql` feature
+    #[command(
+        after_help = "Example:\n  freshlake sql --table o=orders 'SELECT status, sum(amount) FROM o GROUP BY status'"
+    )]
+    Sql(crate::sql::SqlArgs),
+    /// Delete committed rows
+    #[command(
+        after_help = "Example:\n  freshlake delete orders --where \"status = 'new' AND amount < 10\""
+    )]
+    Delete(DeleteArgs),
+    /// Change committed rows
+    #[command(
+        after_help = "Example:\n  freshlake update orders --set 'amount = amount * 2' --where 'id = 1001'"
+    )]
+    Update(UpdateArgs),
+    /// Print each commit's row changes, with before and after images
+    #[command(
+        after_help = "Examples:\n  freshlake changes orders --from 2\n  freshlake changes orders --cursor orders.cursor --follow"
+    )]
+    Changes(ChangesArgs),
+    /// Rewrite small and much-deleted files
+    #[command(after_help = "Example:\n  freshlake compact orders")]
+    Compact(TableArg),
+    /// Remove the files that no retained version needs
+    #[command(after_help = "Example:\n  freshlake vacuum orders --retain 2d --dry-run")]
+    Vacuum(VacuumArgs),
+    /// Check that a table's files are present, sound and as its log says, and each key there once
+    #[command(after_help = "Example:\n  freshlake verify orders")]
+    Verify(TableArg),
+    /// Print the rows of a log store, committed or not, with their kinds and offsets
+    #[command(
+        after_help = "Examples:\n  freshlake tail orders.log --follow\n  freshlake tail orders.log --shard bucket-0 --output arrow > bucket-0.arrows"
+    )]
+    Tail(crate::tail::TailArgs),
     /// Show a table's schema, settings, files and watermarks
     #[command(after_help = "Example:\n  freshlake info orders")]
     Info(InfoArgs),

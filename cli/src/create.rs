@@ -142,6 +142,9 @@ pub fn announce(location: &str, config: &TableConfig) {
         config.mode(),
         spelled(config.schema())
     ));
+    if config.properties().contains_key("freshlake.shredding") {
+        output::note("note: it has shredded variants, and most outside readers refuse such tables");
+    }
 }
 
 pub async fn run(CreateArgs { table, flags }: CreateArgs) -> Result<Stats> {

@@ -1,14 +1,18 @@
 //! The `freshlake` command.
 
 mod args;
+mod changes;
 mod create;
 mod describe;
 mod ingest;
 mod input;
+mod maintain;
 mod output;
 mod query;
 mod signals;
+mod sql;
 mod stores;
+mod tail;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -56,6 +60,14 @@ async fn run(command: Command) -> anyhow::Result<Stats> {
         Command::Ingest(args) => ingest::run(*args).await,
         Command::Scan(args) => query::scan(args).await,
         Command::Get(args) => query::get(args).await,
+        Command::Delete(args) => maintain::delete(args).await,
+        Command::Update(args) => maintain::update(args).await,
+        Command::Changes(args) => changes::run(args).await,
+        Command::Compact(table) => maintain::compact(table).await,
+        Command::Vacuum(args) => maintain::vacuum(args).await,
+        Command::Verify(table) => maintain::verify(table).await,
+        Command::Sql(args) => sql::run(args).await,
+        Command::Tail(args) => tail::run(args),
         Command::Info(args) => describe::info(args).await,
         Command::History(args) => describe::history(args).await,
         Command::Completions { shell } => {

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use clap::Args;
 use freshlake::arrow::array::RecordBatch;
 use freshlake::internal::read::{counters::Counters, view};
+use freshlake::store::log::LogReader;
 use freshlake::{Expr, ReadView};
 use futures::TryStreamExt;
 
@@ -15,6 +16,7 @@ use crate::input::cells::Cell;
 use crate::input::convert::Converter;
 use crate::input::text::Conventions;
 use crate::output::{self, OutputFlag};
+use crate::stores::Store;
 
 /// Which rows a read sees.
 #[derive(Args)]
@@ -24,14 +26,21 @@ struct ViewArgs {
     /// Read the table as it was at this version
     #[arg(long, value_name = "N")]
     version: Option<u64>,
+    /// Also read the uncommitted rows in a log store, while its writer runs
+    #[arg(long, value_name = "log:DIR", conflicts_with = "version")]
+    store: Option<Store>,
 }
 
 impl ViewArgs {
     async fn open(&self) -> Result<ReadView> {
         let table = self.table.open().await?;
-        Ok(match self.version {
-            Some(version) => table.view_at(version).await?,
-            None => table.view().await?,
+        Ok(match (self.version, &self.store) {
+            (Some(version), _) => table.view_at(version).await?,
+            (_, Some(Store::Log(folder))) => table.view_with_tail(LogReader::open(folder)?).await?,
+            (_, Some(_)) => {
+                return Err(misuse("only a log store can be read from another process"));
+            }
+            _ => table.view().await?,
         })
     }
 }

@@ -29,6 +29,7 @@ struct Edit {
 enum Fate {
     Added,
     Kept,
+    Dropped,
 }
 
 impl Edits {
@@ -37,6 +38,44 @@ impl Edits {
             file.path.clone(),
             Edit { file, fate: Fate::Added, deleted: RoaringBitmap::new() },
         );
+    }
+
+    pub fn adding(files: &[Add], base: &State) -> Result<Self> {
+        let mut edits = Self::default();
+        for add in files {
+            edits.add(Arc::new(DataFile::new(add.clone(), base.config())?));
+        }
+        Ok(edits)
+    }
+
+    /// Takes a file out of the table, as it stands there.
+    pub fn drop_file(&mut self, file: &Arc<DataFile>) {
+        self.0.insert(
+            file.path.clone(),
+            Edit { file: file.clone(), fate: Fate::Dropped, deleted: RoaringBitmap::new() },
+        );
+    }
+
+    pub fn delete_added(&mut self, path: &str, positions: &RoaringBitmap) {
+        self.0.get_mut(path).into_iter().for_each(|edit| edit.deleted |= positions);
+    }
+
+    /// A vacuum may have taken the new files of an operation that waited long.
+    pub async fn check_added(&self, lake: &Lake) -> Result<()> {
+        let added: Vec<_> = self
+            .0
+            .values()
+            .filter(|edit| edit.fate == Fate::Added)
+            .map(|edit| &edit.file)
+            .collect();
+        tasks::try_all(
+            added
+                .into_iter()
+                .map(|file| check_present(lake, file.path.to_string(), Some(file.add.size)))
+                .collect(),
+        )
+        .await
+        .map(drop)
     }
 
     /// Deletes rows of a file of the table, or of one added here. Some may be deleted already.
@@ -94,6 +133,15 @@ impl Edits {
     }
 }
 
+pub async fn check_present(lake: &Lake, path: String, size: Option<u64>) -> Result<()> {
+    let is_present = lake
+        .storage()
+        .stamp(&path)
+        .await?
+        .is_some_and(|stamp| size.is_none_or(|size| size == stamp.size()));
+    if is_present { Ok(()) } else { Err(freshlake_core::Error::MissingFile { path }) }
+}
+
 impl Edit {
     /// With the file's deletion vector so far, and its row count.
     async fn load(self, lake: &Lake) -> Result<(Self, Arc<RoaringBitmap>, u64)> {
@@ -118,6 +166,9 @@ impl Builder {
         match fate {
             Fate::Kept if after.len() == before.len() => return,
             Fate::Kept => self.actions.removes.push(file.to_remove(self.now_ms, self.data_change)),
+            Fate::Dropped => {
+                return self.actions.removes.push(file.to_remove(self.now_ms, self.data_change));
+            }
             Fate::Added => {}
         }
         if after.len() >= rows {

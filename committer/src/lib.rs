@@ -12,22 +12,39 @@
 #![allow(missing_docs, reason = "most of it is internal; `cargo xtask lint` checks what is public")]
 
 mod columns;
+mod compact;
+mod composition;
 mod create;
 mod edits;
 mod prepare;
 mod prepared;
 mod publish;
+mod rebase;
+mod rewrite;
+mod row_edit;
 mod sequence;
 mod stream;
+mod update;
+mod vacuum;
+mod winner;
 
+pub use compact::{CompactOptions, CompactionPlan, CompactionReport, PendingCompaction};
 pub use prepared::Prepared;
+pub use row_edit::{EditReport, PendingEdit};
 pub use stream::CommitOutcome;
+pub use vacuum::{VacuumOptions, VacuumReport};
+pub use winner::ConflictRules;
 
 /// What only Freshlake's own crates need. None of it is stable.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::columns::add_columns;
+    pub use crate::compact::{compact, plan as plan_compaction};
+    pub use crate::composition::Composition;
     pub use crate::create::create;
     pub use crate::prepare::{Audience, prepare};
+    pub use crate::prepared::shards_of;
+    pub use crate::row_edit::{edit, plan_edit};
     pub use crate::stream::commit;
+    pub use crate::vacuum::vacuum;
 }

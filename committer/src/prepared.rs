@@ -7,6 +7,7 @@ use freshlake_core::internal::error::corrupt;
 use freshlake_core::internal::log::action::Add;
 use freshlake_core::internal::schema::delta;
 use freshlake_core::{Result, TableConfig};
+use freshlake_store_api::ShardId;
 use freshlake_store_api::internal::Keys;
 use serde::{Deserialize, Serialize};
 
@@ -79,6 +80,10 @@ impl LayoutMark {
         *self == Self::of_first(self.columns, config)
             && config.schema().fields().iter().skip(self.columns).all(|added| added.is_nullable())
     }
+}
+
+pub fn shards_of(value: &Prepared) -> impl Iterator<Item = ShardId> {
+    value.0.ranges.iter().filter_map(|range| ShardId::parse(&range.shard))
 }
 
 impl Prepared {

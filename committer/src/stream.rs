@@ -16,7 +16,7 @@ use freshlake_store_api::ShardId;
 use freshlake_store_api::internal::Keys;
 use roaring::RoaringBitmap;
 
-use crate::edits::Edits;
+use crate::edits::{Edits, check_present};
 use crate::prepared::{Prepared, Range};
 use crate::publish::Races;
 use crate::sequence::Admitted;
@@ -131,10 +131,7 @@ impl Planner<'_> {
         for (path, size) in
             files.chain(range.deleted_keys.clone().map(|path| (path, None))).collect::<Vec<_>>()
         {
-            let stamp = self.lake.storage().stamp(&path).await?;
-            if stamp.is_none_or(|stamp| size.is_some_and(|size| size != stamp.size())) {
-                return Err(Error::MissingFile { path });
-            }
+            check_present(self.lake, path, size).await?;
         }
         Ok(())
     }

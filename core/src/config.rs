@@ -14,6 +14,7 @@ use crate::limits::{self, MAX_BUCKETS};
 use crate::log::action::{Metadata, Protocol};
 use crate::properties::{self as property, Properties};
 use crate::schema::{delta, type_name};
+use crate::variant::shredding::Shredding;
 use crate::{Error, Mode, Result, Routing, features};
 
 const FORMAT_VERSION: u32 = 1;
@@ -51,6 +52,7 @@ pub struct Layout {
     pub row_group_rows: u32,
     pub page_rows: u32,
     pub bloom_filter_columns: Vec<String>,
+    pub shredding: Shredding,
     pub checkpoint_interval: u64,
     pub log_retention: Duration,
     pub file_retention: Duration,
@@ -143,6 +145,10 @@ impl TableConfig {
             row_group_rows: property::count(properties, property::ROW_GROUP_ROWS, 128 << 10)?,
             page_rows: property::count(properties, property::PAGE_ROWS, 4096)?,
             bloom_filter_columns: property::names(properties, property::BLOOM_FILTER_COLUMNS)?,
+            shredding: Shredding::parse(
+                properties.get(property::SHREDDING).map_or("", String::as_str),
+                &schema,
+            )?,
             checkpoint_interval: property::count(properties, property::CHECKPOINT_INTERVAL, 100)?,
             log_retention: property::interval(properties, property::LOG_RETENTION, 30 * DAY)?,
             file_retention: property::interval(properties, property::FILE_RETENTION, 7 * DAY)?,

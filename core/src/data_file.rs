@@ -14,6 +14,9 @@ pub const BUCKET_TAG: &str = "freshlake.bucket";
 /// `true` if the rows are in key order.
 pub const SORTED_TAG: &str = "freshlake.sorted";
 
+/// The CRC-32 of the whole file, in hexadecimal.
+pub const CHECKSUM_TAG: &str = "freshlake.crc32";
+
 #[derive(Debug)]
 pub struct DataFile {
     pub add: Add,
@@ -46,6 +49,18 @@ impl DataFile {
             stats: OnceLock::new(),
             add,
         })
+    }
+
+    #[must_use]
+    pub fn with_dv(&self, deletion_vector: Option<DvDescriptor>) -> Self {
+        Self {
+            add: Add { deletion_vector, ..self.add.clone() },
+            path: self.path.clone(),
+            partition: self.partition.clone(),
+            bucket: self.bucket,
+            rows: self.rows.clone(),
+            stats: OnceLock::new(),
+        }
     }
 
     pub fn is_ours(&self) -> bool {

@@ -143,6 +143,9 @@ pub fn first_actions(definition: &TableDefinition, env: &dyn Env) -> Result<(Pro
         properties.entry(name.into()).or_insert_with(|| value.into());
     }
 
+    if properties.contains_key(property::SHREDDING) {
+        properties.insert("delta.enableVariantShredding".into(), "true".into());
+    }
     let required = |field: &FieldRef| {
         field.as_ref().clone().with_nullable(field.is_nullable() && !key.contains(field.name()))
     };

@@ -101,6 +101,24 @@ pub enum Error {
     /// A concurrent commit rules this one out. Nothing was changed.
     #[error("conflict with version {winner}: {reason}; plan the operation again")]
     Conflict { winner: Version, reason: String },
+    /// A cursor's text is not what a feed gave.
+    #[error("the cursor is damaged or is no cursor; start again from a version or a baseline")]
+    InvalidCursor,
+    /// A cursor is of another table, or of one that was deleted and created again.
+    #[error(
+        "the cursor is of another table, or this one was created anew; start again from a baseline"
+    )]
+    CursorOfAnotherTable,
+    /// A cursor was made under other filters.
+    #[error(
+        "the cursor was made with other columns, operations, partitions or net setting; use those, or start again"
+    )]
+    CursorOfAnotherFilter,
+    /// Vacuum has removed what a version's changes are read from.
+    #[error(
+        "the changes of version {version} are gone, since their files were vacuumed; start again from a later version or a baseline"
+    )]
+    HistoryGone { version: Version },
     /// Stored bytes are not what was written.
     #[error("{path} is damaged: {reason}")]
     Corrupt { path: String, reason: String },
@@ -186,6 +204,10 @@ impl Error {
             | LimitExceeded { .. }
             | VersionUnavailable { .. }
             | MissingPrepared { .. }
+            | InvalidCursor
+            | CursorOfAnotherTable
+            | CursorOfAnotherFilter
+            | HistoryGone { .. }
             | Arrow(_) => ErrorKind::Input,
             BudgetFull { .. }
             | CommitUnknown { .. }

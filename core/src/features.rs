@@ -44,6 +44,7 @@ pub fn protocol_for(fields: &Fields, properties: &Properties) -> Result<Protocol
         (DELETION_VECTORS, property::flag(properties, property::DELETION_VECTORS)?),
         ("timestampNtz", uses(|field| matches!(field.data_type(), DataType::Timestamp(_, None)))),
         ("variantType", uses(is_variant)),
+        ("variantShredding", properties.contains_key(property::SHREDDING)),
     ];
     let features: Vec<String> =
         needs.iter().filter(|(_, needed)| *needed).map(|(name, _)| name.to_string()).collect();

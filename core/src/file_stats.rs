@@ -32,6 +32,11 @@ impl StatsJson {
 
     /// Notes a column. It gets both bounds or neither.
     pub fn insert(&mut self, field: &Field, bounds: Option<(Value, Value)>, nulls: Option<u64>) {
+        // Readers that order -0.0 before 0.0 would otherwise skip a file that holds only the other zero.
+        let zero = |bound, zero| {
+            if matches!(bound, Value::Float(x) if x == 0.0) { Value::Float(zero) } else { bound }
+        };
+        let bounds = bounds.map(|(min, max)| (zero(min, -0.0), zero(max, 0.0)));
         let raw = |text: String| RawValue::from_string(text).ok();
         let json = |bound| raw(bound_to_json(bound, field.data_type())?);
         if let Some((min, max)) = bounds.and_then(|(min, max)| json(min).zip(json(max))) {

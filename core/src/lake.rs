@@ -40,6 +40,20 @@ impl Lake {
         Ok(Self(Arc::new(Shared { storage, env, metadata_cache, index_cache, current })))
     }
 
+    /// A handle on the same state that has cached nothing.
+    #[must_use]
+    pub fn uncached(&self) -> Self {
+        let (storage, env, current) =
+            (self.0.storage.clone(), self.0.env.clone(), Mutex::new(self.current()));
+        Self(Arc::new(Shared {
+            storage,
+            env,
+            metadata_cache: Cache::new(16 << 20),
+            index_cache: Cache::new(0),
+            current,
+        }))
+    }
+
     pub fn storage(&self) -> &Storage {
         &self.0.storage
     }

@@ -40,6 +40,8 @@ mod snapshot;
 mod storage;
 mod tail;
 mod tasks;
+mod variant;
+mod verify;
 mod version;
 
 pub use config::TableConfig;
@@ -55,6 +57,7 @@ pub use schema::ddl::parse_schema;
 pub use schema::{type_name, variant_field};
 pub use snapshot::{FileInfo, Snapshot};
 pub use tail::write_batch::{WriteBatch, WriteReceipt};
+pub use verify::VerifyReport;
 pub use version::Version;
 
 use lake::Lake;
@@ -92,6 +95,8 @@ pub mod internal {
         snapshot,
         storage,
         tail,
-        tasks
+        tasks,
+        variant,
+        verify
     );
 }

@@ -18,6 +18,7 @@ pub const TARGET_FILE_BYTES: &str = "freshlake.targetFileBytes";
 pub const ROW_GROUP_ROWS: &str = "freshlake.rowGroupRows";
 pub const PAGE_ROWS: &str = "freshlake.pageRows";
 pub const BLOOM_FILTER_COLUMNS: &str = "freshlake.bloomFilterColumns";
+pub const SHREDDING: &str = "freshlake.shredding";
 pub const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 pub const APPEND_ONLY: &str = "delta.appendOnly";
 pub const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
@@ -34,6 +35,7 @@ const KNOWN: &[&str] = &[
     ROW_GROUP_ROWS,
     PAGE_ROWS,
     BLOOM_FILTER_COLUMNS,
+    SHREDDING,
     DELETION_VECTORS,
     APPEND_ONLY,
     CHECKPOINT_INTERVAL,

@@ -179,6 +179,10 @@ impl Storage {
                 object_store::Error::NotImplemented { .. }
                 | object_store::Error::NotSupported { .. },
             ) => Err(lacks_put_if_absent()),
+            // `object_store` keeps the HTTP status only in the message.
+            Err(error) if error.to_string().contains("501 Not Implemented") => {
+                Err(lacks_put_if_absent())
+            }
             Err(error) => Err(error.into()),
         }
     }

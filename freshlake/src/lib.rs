@@ -8,16 +8,24 @@
 #![doc = include_str!("../examples/quickstart.rs")]
 //! ```
 
+mod maintenance;
 mod table;
 mod writer;
 
 pub use {arrow, futures, object_store};
 
-pub use freshlake_committer::{CommitOutcome, Prepared};
+pub use freshlake_changefeed::{
+    ChangeFeed, ChangeKind, Cursor, FeedOptions, FeedPath, FeedStats, Page,
+};
+pub use freshlake_committer::{
+    CommitOutcome, CompactOptions, CompactionPlan, CompactionReport, ConflictRules, EditReport,
+    PendingCompaction, PendingEdit, Prepared, VacuumOptions, VacuumReport,
+};
 pub use freshlake_core::{
     CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, Mode, ReadView, Result, Routing,
-    RowProblem, RowStream, Scan, ScanStats, Snapshot, Split, TableConfig, TableDefinition, Version,
-    WriteBatch, WriteReceipt, col, lit, parse_schema, type_name, variant_field,
+    RowProblem, RowStream, Scan, ScanStats, Snapshot, Split, TableConfig, TableDefinition,
+    VerifyReport, Version, WriteBatch, WriteReceipt, col, lit, parse_schema, type_name,
+    variant_field,
 };
 pub use freshlake_store_api::{Bucket, OFFSET_COLUMN, Offset, RowKind, ShardId, TableId};
 pub use table::Table;
@@ -25,15 +33,21 @@ pub use writer::{Writer, WriterMetrics, WriterOptions};
 
 /// Where a writer holds its tail: the contract, and the stores that come with Freshlake.
 pub mod store {
+    pub use freshlake_store_api as api;
     pub use freshlake_store_api::{
         Footprint, RealtimeStore, StoreError, StoreFactory, TailId, Usage,
     };
+    pub use freshlake_store_log as log;
+    pub use freshlake_store_log::LogStoreFactory;
     pub use freshlake_store_memory::MemoryStoreFactory;
+    #[cfg(feature = "rocks")]
+    pub use freshlake_store_rocks::RocksStoreFactory;
 }
 
 /// What only Freshlake's own crates need. None of it is stable.
 #[doc(hidden)]
 pub mod internal {
+    pub use freshlake_committer::internal::Composition;
     pub use freshlake_core::internal::*;
 
     pub fn lake_of(table: &crate::Table) -> &lake::Lake {

@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
+use freshlake_changefeed::internal as changefeed;
 use freshlake_committer::internal as committer;
 use freshlake_core::internal::history::history;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::read::view;
 
+use freshlake_core::internal::tail::Tail;
+
+use crate::store::StoreFactory;
 use crate::{
-    CommitInfo, CommitOutcome, Error, Location, Prepared, ReadView, Result, Snapshot, TableConfig,
-    TableDefinition, Version, Writer, WriterOptions,
+    ChangeFeed, CommitInfo, CommitOutcome, Cursor, Error, FeedOptions, Location, Prepared,
+    ReadView, Result, Snapshot, TableConfig, TableDefinition, Version, Writer, WriterOptions,
 };
 
 /// A Delta table. Clones share one key index and one cache, so open a table once and clone it.
@@ -62,6 +66,14 @@ impl Table {
         Ok(view::committed(&self.lake, self.lake.refresh().await?))
     }
 
+    /// The latest committed rows, and on top of them a tail that another process is writing, such
+    /// as a [`LogReader`](crate::store::log::LogReader)'s. It shows a prefix of each shard.
+    pub async fn view_with_tail(&self, tail: impl StoreFactory) -> Result<ReadView> {
+        let tail = Tail::open(&self.lake, Arc::new(tail), false).await?;
+        let view = tail.view().await;
+        tail.close().await.and(view)
+    }
+
     /// The rows as they were at a version.
     pub async fn view_at(&self, version: impl Into<Version>) -> Result<ReadView> {
         Ok(view::committed(&self.lake, self.lake.state_at(version.into()).await?))
@@ -70,6 +82,16 @@ impl Table {
     /// The newest `limit` commits, newest first.
     pub async fn history(&self, limit: usize) -> Result<Vec<CommitInfo>> {
         history(&self.lake, limit).await
+    }
+
+    /// Opens a feed of the table's row changes.
+    pub async fn changes(&self, options: FeedOptions) -> Result<ChangeFeed> {
+        changefeed::open(&self.lake, options).await
+    }
+
+    /// The latest committed rows, and the cursor of every change after them, under these filters.
+    pub async fn baseline(&self, options: &FeedOptions) -> Result<(ReadView, Cursor)> {
+        changefeed::baseline(&self.lake, options).await
     }
 
     /// Adds nullable columns at the end of the schema. Earlier rows, committed or not, read as null

@@ -21,7 +21,11 @@
 //! ```
 
 mod batch;
+mod claim;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod error;
+mod framed;
 mod ids;
 mod keys;
 mod offset;
@@ -54,6 +58,8 @@ pub use value::Value;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::batch::{SYSTEM_COLUMNS, batch_bytes, kinds, offsets};
+    pub use crate::claim::{Claim, blocking};
+    pub use crate::framed::{Backing, Frame, FramedStore, unreclaimed};
     pub use crate::keys::{Key, Keys, is_key_type};
     pub use crate::order::{Gather, sort_by_key};
 }

@@ -3,10 +3,11 @@
 mod layers;
 mod process;
 mod python;
+mod rocksdb;
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use crate::process::{Run, cargo, target};
 
@@ -14,6 +15,7 @@ const USAGE: &str = "usage: cargo xtask TASK
 
   test [FILTER]      set everything up, then run the Rust tests and the outside readers
   lint               rustfmt, clippy, rustdoc, the crates' layers, ruff and mypy
+  conformance PATH   run the conformance kit on a store plugin's crate
   bench [ARGS...]    run Freshlake and its peers on one workload; --help lists the arguments";
 
 /// One feature set everywhere, so that Arrow compiles once.
@@ -24,6 +26,7 @@ fn main() -> ExitCode {
     let done = match args.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("test", filter)) => test(filter),
         Some(("lint", [])) => lint(),
+        Some(("conformance", [path])) => conformance(path),
         Some(("bench", args)) => bench(args),
         _ => {
             eprintln!("{USAGE}");
@@ -39,33 +42,70 @@ fn main() -> ExitCode {
     )
 }
 
+/// A cargo command over the whole workspace.
+fn everywhere(subcommand: &str) -> Result<Command> {
+    let mut cargo = cargo(subcommand);
+    cargo.args(EVERYTHING).envs(rocksdb::environment()?);
+    Ok(cargo)
+}
+
 fn test(filter: &[String]) -> Result<()> {
-    cargo("test").args(EVERYTHING).args(filter).run()?;
+    everywhere("test")?.args(filter).run()?;
     if !filter.is_empty() {
         return Ok(());
     }
-    cargo("build").args(EVERYTHING).args(["--bins", "--examples", "--tests"]).run()?;
+    everywhere("build")?.args(["--bins", "--examples", "--tests"]).run()?;
+    let programs = [
+        ("FRESHLAKE_BIN", target().join("debug/freshlake")),
+        ("FRESHLAKE_EXAMPLES", target().join("debug/examples")),
+    ];
     python::tests()?
         .module("pytest")
         .arg("interop")
-        .env("FRESHLAKE_BIN", target().join("debug/freshlake"))
-        .env("FRESHLAKE_EXAMPLES", target().join("debug/examples"))
+        .envs(programs)
+        .envs(rocksdb::environment()?)
         .run()
 }
 
 fn lint() -> Result<()> {
     cargo("fmt").args(["--all", "--check"]).run()?;
     layers::check()?;
-    cargo("clippy").args(EVERYTHING).args(["--all-targets", "--", "-D", "warnings"]).run()?;
-    cargo("doc").args(EVERYTHING).arg("--no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
+    everywhere("clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run()?;
+    everywhere("doc")?.arg("--no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
     let python = python::tests()?;
     python.module("ruff").args(["check", "."]).run()?;
     python.module("ruff").args(["format", "--check", "."]).run()?;
     python.module("mypy").run()
 }
 
+fn conformance(path: &str) -> Result<()> {
+    let manifest = std::path::absolute(path)?.join("Cargo.toml");
+    let environment = if std::fs::read_to_string(&manifest)
+        .with_context(|| format!("{path} is no crate"))?
+        .contains("rocksdb")
+    {
+        rocksdb::environment()?
+    } else {
+        Vec::new()
+    };
+    let tests = || {
+        let mut cargo = cargo("test");
+        cargo.arg("--manifest-path").arg(&manifest).envs(environment.clone()).args([
+            "--tests",
+            "--",
+            "conformance::",
+        ]);
+        cargo
+    };
+    ensure!(
+        tests().arg("--list").read()?.contains(": test"),
+        "{path} has no conformance tests; call `conformance_tests!` in one of its test files, as docs/plugins.md shows"
+    );
+    tests().run()
+}
+
 fn bench(args: &[String]) -> Result<()> {
-    let python = python::benchmarks()?;
+    let (python, rocksdb) = (python::benchmarks()?, rocksdb::environment()?);
     cargo("build")
         .args([
             "--release",
@@ -74,7 +114,10 @@ fn bench(args: &[String]) -> Result<()> {
             "freshlake-bench",
             "--package",
             "freshlake-cli",
+            "--features",
+            "freshlake-bench/rocks",
         ])
+        .envs(rocksdb.clone())
         .run()?;
     python
         .script("bench/run.py")
@@ -83,5 +126,6 @@ fn bench(args: &[String]) -> Result<()> {
         .arg("--work-dir")
         .arg(target().join("bench"))
         .args(args)
+        .envs(rocksdb)
         .run()
 }

@@ -63,6 +63,13 @@ impl Feed {
         let syntax = self.source.reader()?.syntax();
         let (is_text, stride) =
             (syntax.is_some(), if matches!(syntax, Some(Syntax::Debezium)) { 2 } else { 1 });
+        if let Some(Syntax::Csv(dialect)) = syntax
+            && let Some(line) = dialect.guessed_header
+        {
+            output::note(format_args!(
+                "{name}: took line {line} as the header; give --skip-lines if that is wrong"
+            ));
+        }
         if self.is_tracked {
             if !self.pass_known(&start, is_text).with_context(|| format!("cannot read {name}"))? {
                 if !self.takes_replaced {

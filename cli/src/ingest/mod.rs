@@ -49,7 +49,10 @@ pub struct IngestArgs {
     /// Commit at least this often
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
     commit_interval: Duration,
-    /// Where rows wait for their commit: memory
+    /// Do not compact in the background
+    #[arg(long)]
+    no_compact: bool,
+    /// Where rows wait for their commit: memory, or durably in log:DIR or rocks:DIR
     #[arg(long, default_value = "memory")]
     store: Store,
     #[command(flatten)]
@@ -88,6 +91,7 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
             "Debezium events have their own operations and order, so --op-column and --offset-column do not apply",
         ));
     }
+    args.store.check_outside(&args.table.location)?;
     let mut sources = args
         .files
         .iter()
@@ -104,6 +108,9 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
     }
     if args.commit_rows.is_some() {
         options = options.commit_rows(u64::MAX);
+    }
+    if args.no_compact {
+        options = options.compaction(None);
     }
     let writer = table.writer(options).await?;
     let journal =

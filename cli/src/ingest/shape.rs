@@ -64,9 +64,10 @@ impl Shaper<'_> {
             let operations = match operations.first() {
                 Some((_, operations)) => cast(operations, &DataType::Utf8)?,
                 None if matches!(chunk, Chunk::Columnar(_)) => {
-                    return Err(
-                        anyhow::anyhow!("the input has no column `{name}` for --op-column").into()
-                    );
+                    return Err(anyhow::anyhow!(
+                        "the input has no column `{name}` for --op-column"
+                    )
+                    .into());
                 }
                 None => Arc::new(StringArray::new_null(rows.len())),
             };

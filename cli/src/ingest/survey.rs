@@ -54,6 +54,8 @@ impl Source {
         let (flags, syntax) = (self.input.flags.clone(), self.reader()?.syntax());
         let favours_point =
             !matches!(syntax, Some(Syntax::Csv(dialect)) if dialect.delimiter != b',');
+        let suspects_comma =
+            matches!(syntax, Some(Syntax::Csv(dialect)) if dialect.delimiter == b';');
         let has_base64 = matches!(syntax, Some(Syntax::Debezium));
         let gather: Box<dyn FnOnce() -> Evidence + Send> = match self.input.bytes {
             Some(_) => Box::new({
@@ -69,6 +71,7 @@ impl Source {
             decimal: flags.decimal,
             date_order: flags.date_order,
             favours_point,
+            suspects_comma,
             has_base64,
             evidence: LazyLock::new(gather),
         })
@@ -148,7 +151,11 @@ pub fn infer_schema(
             source.rewind();
         }
     }
+    inference.prefer_integers(key);
     let fields = inference.fields()?;
+    if let Some(cause) = inference.first_problem.filter(|_| fields.is_empty()) {
+        anyhow::bail!("the input has no good row to infer a schema from: {cause}");
+    }
     let has = |name: &str| fields.iter().any(|field| field.name() == name);
     if sources.iter().all(|source| source.input.flags.format.is_none())
         && (["op", "after", "source"].into_iter().all(has)

@@ -12,7 +12,7 @@ use freshlake::arrow::array::{
 use freshlake::arrow::buffer::{NullBuffer, OffsetBuffer};
 use freshlake::arrow::compute::filter;
 use freshlake::arrow::datatypes::*;
-use freshlake::internal::schema::children;
+use freshlake::internal::schema::{children, is_variant};
 use freshlake::type_name;
 use serde_json::value::RawValue;
 
@@ -40,6 +40,7 @@ impl<'a> Converter<'a> {
     ) -> Result<ArrayRef> {
         let scalars = Scalars { field, cells, conventions: self.conventions, report };
         Ok(match field.data_type() {
+            _ if is_variant(field) => variants(cells, scalars.report)?,
             DataType::Utf8 => Arc::new(strings(cells, scalars.report)),
             DataType::Boolean => Arc::new(scalars.parse::<_, BooleanArray>(|text, _| {
                 text::boolean(text).ok_or(Unreadable::Invalid)
@@ -233,6 +234,15 @@ fn strings(cells: &[Cell<'_>], report: Report<'_>) -> StringArray {
         .collect()
 }
 
+/// In CSV a variant is written as JSON.
+fn variants(cells: &[Cell<'_>], report: Report<'_>) -> Result<ArrayRef> {
+    let texts = cells.iter().map(Cell::source);
+    Ok(freshlake::internal::variant::json::parse_all(texts, |row, cause| {
+        report(row, cause.to_string());
+        Ok(())
+    })?)
+}
+
 struct Scalars<'a, 'r> {
     field: &'a Field,
     cells: &'a [Cell<'a>],
@@ -304,12 +314,18 @@ fn float<T: std::str::FromStr + Into<f64> + Copy>(
     if text::non_finite(text).is_some() {
         return text.parse().map_err(|_| Unreadable::Invalid);
     }
-    conventions
-        .number(text)?
-        .parse()
-        .ok()
-        .filter(|&number: &T| number.into().is_finite())
-        .ok_or(OUT_OF_RANGE)
+    let written = conventions.number(text)?;
+    let number: T =
+        written.parse().ok().filter(|&number: &T| number.into().is_finite()).ok_or(OUT_OF_RANGE)?;
+    // A fraction is expected to round. A long integer is more likely an id.
+    let is_rounded = written.len() > 7
+        && !written.contains(['.', 'e', 'E'])
+        && Exact::new(&format!("{:.0}", number.into())) != Exact::new(&written);
+    if is_rounded {
+        Err(Unreadable::Lossy("is an integer that the column would round"))
+    } else {
+        Ok(number)
+    }
 }
 
 /// Hexadecimal, as `scan` prints it, or Debezium's base64.

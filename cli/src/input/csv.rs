@@ -18,6 +18,8 @@ pub struct Dialect {
     /// Empty for a field whose header is.
     pub names: Vec<String>,
     null: String,
+    /// The header's line, if a title was found above it.
+    pub guessed_header: Option<u64>,
 }
 
 pub fn open(mut text: Bytes, input: &Input) -> Result<(Dialect, Records)> {
@@ -35,20 +37,17 @@ pub fn open(mut text: Bytes, input: &Input) -> Result<(Dialect, Records)> {
     };
     let mut records =
         Splitter::new(Box::new(Cursor::new(sample).chain(text)), delimiter, skipped + 1);
+    let header = if flags.no_header { None } else { records.nth(titles).transpose()? };
+    let guessed_header = header.as_ref().filter(|_| titles > 0).map(|header| header.line);
     let names = match flags.no_header {
         true if input.known_columns.is_empty() => {
             bail!("--no-header needs a table that exists, or --schema")
         }
         true => input.known_columns.clone(),
-        false => records
-            .nth(titles)
-            .transpose()?
-            .map(|header| header_names(&header, input))
-            .transpose()?
-            .unwrap_or_default(),
+        false => header.map(|header| header_names(&header, input)).transpose()?.unwrap_or_default(),
     };
     Ok((
-        Dialect { delimiter, names, null: flags.null.clone().unwrap_or_default() },
+        Dialect { delimiter, names, guessed_header, null: flags.null.clone().unwrap_or_default() },
         Box::new(records),
     ))
 }
@@ -225,6 +224,7 @@ struct Splitter<R> {
     text: R,
     parser: csv_core::Reader,
     line: u64,
+    is_after_cr: bool,
     fields: Vec<u8>,
     ends: Vec<usize>,
 }
@@ -235,6 +235,7 @@ impl<R: BufRead> Splitter<R> {
             text,
             parser: ReaderBuilder::new().delimiter(delimiter).build(),
             line,
+            is_after_cr: false,
             fields: vec![0; 1024],
             ends: vec![0; 64],
         }
@@ -274,14 +275,20 @@ impl<R: BufRead> Splitter<R> {
         }
     }
 
+    /// A line ends in CR, LF or both, and a record may end between the two.
+    fn count_lines(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            self.line += u64::from(byte == b'\r' || (byte == b'\n' && !self.is_after_cr));
+            self.is_after_cr = byte == b'\r';
+        }
+    }
+
     fn finish(&mut self, mut record: Record, written: usize, ended: usize) -> Record {
-        let (is_ending, lines) = (
-            |byte: &u8| b"\r\n".contains(byte),
-            |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'\n').count() as u64,
-        );
+        let is_ending = |byte: &u8| b"\r\n".contains(byte);
         let start = record.raw.iter().take_while(|byte| is_ending(byte)).count();
-        record.line += lines(&record.raw[..start]);
-        self.line += lines(&record.raw);
+        self.count_lines(&record.raw[..start]);
+        record.line = self.line;
+        self.count_lines(&record.raw[start..]);
         record.raw.drain(..start);
         while record.raw.pop_if(|byte| is_ending(byte)).is_some() {}
         Record {

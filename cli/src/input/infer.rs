@@ -13,7 +13,10 @@ use super::text::{self, Conventions, Exact, Reading, Unreadable};
 
 /// What is known of some columns, or of a struct's fields.
 #[derive(Default)]
-pub struct Inference(IndexMap<String, Seen>);
+pub struct Inference {
+    seen: IndexMap<String, Seen>,
+    pub first_problem: Option<String>,
+}
 
 #[derive(Default)]
 enum Seen {
@@ -62,6 +65,8 @@ impl Inference {
         is_wanted: impl Fn(&str) -> bool,
         conventions: &Conventions,
     ) -> Result<()> {
+        self.first_problem =
+            self.first_problem.take().or_else(|| Some(cells.problems.first()?.cause.clone()));
         for (name, column) in cells.columns.iter().filter(|(name, _)| is_wanted(name)) {
             if let Some(declared) = &column.declared {
                 self.declare(&Field::new(name, declared.clone(), true));
@@ -74,20 +79,33 @@ impl Inference {
 
     fn entry(&mut self, name: &str) -> &mut Seen {
         let known = self
-            .0
+            .seen
             .get_index_of(name)
-            .or_else(|| self.0.keys().position(|known| known.eq_ignore_ascii_case(name)));
-        let index = known.unwrap_or_else(|| self.0.insert_full(name.into(), Seen::Nothing).0);
-        &mut self.0[index]
+            .or_else(|| self.seen.keys().position(|known| known.eq_ignore_ascii_case(name)));
+        let index = known.unwrap_or_else(|| self.seen.insert_full(name.into(), Seen::Nothing).0);
+        &mut self.seen[index]
+    }
+
+    /// Spreadsheets and pandas write ids as `1.0`, and no float can be a key.
+    pub fn prefer_integers(&mut self, key: &[String]) {
+        for (_, seen) in self
+            .seen
+            .iter_mut()
+            .filter(|(name, _)| key.iter().any(|key| names::are_alike(key, name)))
+        {
+            if let Seen::Number(numbers @ Numbers { scale: 0, whole_digits: ..=18, .. }) = seen {
+                numbers.needs_more_than_long = false;
+            }
+        }
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.0.retain(|known, _| !names::are_alike(known, name));
+        self.seen.retain(|known, _| !names::are_alike(known, name));
     }
 
     /// Fails on a column whose values have two readings.
     pub fn fields(&self) -> Result<Vec<Field>> {
-        self.0.iter().map(|(name, seen)| seen.field(name)).collect()
+        self.seen.iter().map(|(name, seen)| seen.field(name)).collect()
     }
 }
 
@@ -128,7 +146,7 @@ impl Seen {
             };
         }
         match self {
-            Self::Struct(fields) if fields.0.len() > MAX_COLUMNS => bail!(
+            Self::Struct(fields) if fields.seen.len() > MAX_COLUMNS => bail!(
                 "an object has more than {MAX_COLUMNS} different keys; declare it as a map or variant with --schema"
             ),
             Self::Struct(fields) if let Ok(object) = serde_json::from_str::<Object<'_>>(json) => {
@@ -200,7 +218,7 @@ impl Seen {
             }
             Self::Time { has_clock: false, .. } => DataType::Date32,
             Self::Time { has_zone, .. } => timestamp(*has_zone),
-            Self::Struct(fields) if !fields.0.is_empty() && !fields.0.contains_key("") => {
+            Self::Struct(fields) if !fields.seen.is_empty() && !fields.seen.contains_key("") => {
                 DataType::Struct(fields.fields()?.into())
             }
             Self::List(element) => list_of(element.field(name)?),

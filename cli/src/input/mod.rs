@@ -19,6 +19,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::{Receiver, sync_channel};
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use freshlake::arrow::array::RecordBatch;
@@ -28,6 +30,8 @@ use self::cells::Cells;
 use self::text::{DateOrder, DecimalMark};
 use crate::args::misuse;
 
+/// How long inference waits for more of a pipe, so that its result does not hang on a race.
+const FIRST_LOOK: Duration = Duration::from_millis(250);
 const CHUNK_BYTES: usize = 4 << 20;
 pub const CHUNK_RECORDS: usize = 16 << 10;
 
@@ -259,13 +263,16 @@ impl Reader {
 
     /// The next chunk, which stays in place.
     pub fn peek(&mut self) -> Result<Option<&Chunk>> {
-        self.held = self.next(usize::MAX)?;
+        if self.held.is_none() {
+            self.held = self.read(FIRST_LOOK)?;
+        }
         Ok(self.held.as_ref())
     }
 
     /// Up to `most` records. From a pipe it waits only for the first.
     pub fn next(&mut self, most: usize) -> Result<Option<Chunk>> {
-        let Some(chunk) = self.held.take().map_or_else(|| self.read(), |held| Ok(Some(held)))?
+        let Some(chunk) =
+            self.held.take().map_or_else(|| self.read(Duration::ZERO), |held| Ok(Some(held)))?
         else {
             return Ok(None);
         };
@@ -283,16 +290,28 @@ impl Reader {
         }))
     }
 
-    fn read(&mut self) -> Result<Option<Chunk>> {
+    /// A pipe gets `grace` after its first record to send more.
+    fn read(&mut self, grace: Duration) -> Result<Option<Chunk>> {
+        let mut deadline = None;
+        let mut time_left = || {
+            deadline
+                .get_or_insert_with(|| Instant::now() + grace)
+                .saturating_duration_since(Instant::now())
+        };
         if let Some(failure) = self.failure.take() {
             return Err(failure);
         }
         let (syntax, arriving): (_, &mut dyn Iterator<Item = _>) = match &mut self.source {
             Source::Columnar(batches) => return Ok(columnar::next(batches)?.map(Chunk::Columnar)),
             Source::File(syntax, records) => (syntax.clone(), records),
-            Source::Pipe(syntax, receiver) => {
-                (syntax.clone(), &mut receiver.recv().ok().into_iter().chain(receiver.try_iter()))
-            }
+            Source::Pipe(syntax, receiver) => (
+                syntax.clone(),
+                &mut receiver
+                    .recv()
+                    .ok()
+                    .into_iter()
+                    .chain(std::iter::from_fn(|| receiver.recv_timeout(time_left()).ok())),
+            ),
         };
         let (mut records, mut bytes) = (Vec::new(), 0);
         while records.len() < CHUNK_RECORDS

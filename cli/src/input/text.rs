@@ -69,6 +69,8 @@ pub struct Conventions {
     pub date_order: Option<DateOrder>,
     /// Commas part the fields, or it is JSON, so `1.234` surely has a decimal point.
     pub favours_point: bool,
+    /// Semicolons part the fields, as they do where commas are decimal marks.
+    pub suspects_comma: bool,
     pub has_base64: bool,
     /// Costs a pass over the input, so it is gathered only once a value is in doubt.
     pub evidence: LazyLock<Evidence, Box<dyn FnOnce() -> Evidence + Send>>,
@@ -80,6 +82,7 @@ impl Default for Conventions {
             decimal: None,
             date_order: None,
             favours_point: true,
+            suspects_comma: false,
             has_base64: false,
             evidence: LazyLock::new(Box::new(Evidence::default)),
         }
@@ -98,7 +101,9 @@ impl Conventions {
             None => match (point(), comma()) {
                 (Ok(point), Ok(comma)) => match (self.evidence.point, self.evidence.comma) {
                     (false, true) => Ok(comma),
-                    (shown, false) if shown || !text.contains(',') => Ok(point),
+                    (shown, false) if shown || !(text.contains(',') || self.suspects_comma) => {
+                        Ok(point)
+                    }
                     _ => Err(Unreadable::Ambiguous(format!(
                         "{} may be {point} or {comma}; give --decimal point or --decimal comma",
                         quoted(text)
@@ -135,7 +140,7 @@ impl Conventions {
         let date = match (self.date_order, dmy, mdy) {
             (Some(DateOrder::Dmy), ..) => dmy,
             (Some(DateOrder::Mdy), ..) => mdy,
-            (None, Some(a), Some(b)) if a != b && !text.contains('.') => {
+            (None, Some(a), Some(b)) if a != b && (!text.contains('.') || self.evidence.mdy) => {
                 match (self.evidence.dmy, self.evidence.mdy) {
                     (true, false) => dmy,
                     (false, true) => mdy,

@@ -56,11 +56,17 @@ impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for With<F> {
 impl EncoderFactory for Extras {
     fn make_default_encoder<'a>(
         &self,
-        _: &'a FieldRef,
+        field: &'a FieldRef,
         array: &'a dyn Array,
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>> {
         let encoder = match array.data_type() {
+            _ if freshlake::internal::schema::is_variant(field) => {
+                let texts = freshlake::internal::variant::json::print_all(array)?;
+                Some(Box::new(With(move |row, out: &mut Vec<u8>| {
+                    out.extend(texts.value(row).bytes())
+                })) as Box<dyn Encoder>)
+            }
             DataType::Float32 | DataType::Float64 => non_finite(array)?,
             DataType::Map(entry, _) => Some(any_map(entry, array.as_map(), options)?),
             _ => None,

@@ -14,6 +14,7 @@ use crate::error::invalid_expression;
 use crate::limits::{self, MAX_EXPRESSION_DEPTH};
 use crate::schema::conform::batch_of;
 use crate::schema::{children, data_type_name, is_variant};
+use crate::variant::path::VariantPath;
 
 /// An expression whose casts are explicit and whose constant parts are folded.
 #[derive(Clone, Debug)]
@@ -57,7 +58,12 @@ impl Bound {
         // The kernels know best which types they take and give, so they are asked with no rows.
         let empty: Vec<_> =
             args.iter().map(|arg| Operand::column(new_empty_array(arg.data_type()))).collect();
-        let field = Arc::new(Field::new("", apply(&op, &empty, 0)?.data_type().clone(), true));
+        let data_type = apply(&op, &empty, 0)?.data_type().clone();
+        let field = if let Op::VariantGet { to, .. } = &op {
+            to.clone()
+        } else {
+            Arc::new(Field::new("", data_type, true))
+        };
         let node = Self { op, args, field };
         if node.args.iter().any(|arg| arg.as_literal().is_none()) {
             return Ok(node);
@@ -97,6 +103,15 @@ impl Bound {
 
     /// The same value as a column of this type, as SQL assigns it.
     pub fn assigned_to(self, column: &Field) -> Result<Self> {
+        if is_variant(column)
+            && let Some(json) = self.as_literal()
+        {
+            return Ok(Self::literal(crate::schema::conform::conform(
+                json,
+                column,
+                crate::schema::conform::Source::Caller,
+            )?));
+        }
         let (from, to) = (self.data_type(), column.data_type());
         let is_parsed = self.as_text().is_some() && !to.is_nested();
         if from == to
@@ -135,11 +150,18 @@ impl Bound {
         if let Op::Column(name) = &self.op { Some(name) } else { None }
     }
 
-    /// Calls `visit` with each column that it reads, and the struct fields that it goes down by.
-    pub fn visit_paths<'a>(&'a self, visit: &mut impl FnMut(Vec<&'a str>)) {
-        match self.as_path() {
-            Some(path) => visit(path),
-            None => self.args.iter().for_each(|arg| arg.visit_paths(visit)),
+    /// Calls `visit` with each column that it reads, the struct fields that it goes down by, and
+    /// the path that it takes from there into a variant.
+    pub fn visit_paths<'a>(
+        &'a self,
+        visit: &mut impl FnMut(Vec<&'a str>, Option<&'a VariantPath>),
+    ) {
+        match (self.as_path(), &self.op) {
+            (Some(path), _) => visit(path, None),
+            (None, Op::VariantGet { path, .. }) if let Some(column) = self.args[0].as_path() => {
+                visit(column, Some(path))
+            }
+            _ => self.args.iter().for_each(|arg| arg.visit_paths(visit)),
         }
     }
 
@@ -155,8 +177,14 @@ impl Bound {
 
     /// Whether some row could make it fail. If not, it may run over deleted rows too.
     pub fn can_fail(&self) -> bool {
-        matches!(self.op, Op::Arithmetic(_) | Op::Negate | Op::Cast(_) | Op::Concat)
-            || self.args.iter().any(Self::can_fail)
+        matches!(
+            self.op,
+            Op::Arithmetic(_)
+                | Op::Negate
+                | Op::Cast(_)
+                | Op::Concat
+                | Op::VariantGet { is_lenient: false, .. }
+        ) || self.args.iter().any(Self::can_fail)
     }
 
     /// The one row that the condition pins these columns to, if it has `column = constant` for each.
@@ -219,6 +247,25 @@ fn typed_args(op: &Op, args: Vec<Bound>) -> Result<Vec<Bound>> {
         Op::Concat => args.into_iter().map(|arg| cast_to(arg, &DataType::Utf8)).collect(),
         Op::Arithmetic(arithmetic) => {
             super::coerce::operands(args, *arithmetic == Arithmetic::Divide)
+        }
+        Op::VariantGet { .. } if args.iter().all(|arg| is_variant(&arg.field)) => Ok(args),
+        Op::VariantGet { .. } => Err(invalid_expression("variant_get needs a variant column")),
+        Op::PickKeys => {
+            match args.first().map(|map| (map.data_type(), children(map.data_type()))) {
+                Some((DataType::Map(..), [key, _]))
+                    if args[1..].iter().all(|key| key.as_literal().is_some()) =>
+                {
+                    args[..1]
+                        .iter()
+                        .cloned()
+                        .map(Ok)
+                        .chain(
+                            args[1..].iter().map(|wanted| cast_to(wanted.clone(), key.data_type())),
+                        )
+                        .collect()
+                }
+                _ => Err(invalid_expression("map_pick needs a map and constant keys")),
+            }
         }
         Op::Case => {
             let last = args.len() - 1;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Datum, Int64Array, RecordBatch, StringArray,
+    Array, ArrayRef, AsArray, BooleanArray, Datum, Int64Array, MapArray, RecordBatch, StringArray,
     UInt32Array, new_null_array,
 };
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute::kernels::{boolean, cmp, comparison, concat_elements, numeric, zip};
 use arrow::compute::{concat, is_not_null, is_null, nullif, take};
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
@@ -173,6 +173,10 @@ fn kernel(op: &Op, args: &[Operand], rows: usize) -> Kernel {
                 .map(|text| Some(text?.chars().count() as i64))
                 .collect::<Int64Array>(),
         )),
+        (Op::PickKeys, [map, keys @ ..]) => pick_keys(map.array.as_map(), keys),
+        (Op::VariantGet { path, to, is_lenient }, [variant]) => {
+            crate::variant::get(&variant.array, path, to, *is_lenient)
+        }
         (Op::Element, [parent, selector]) => element(&parent.array, selector),
         _ => Err(ArrowError::InvalidArgumentError(format!(
             "{op:?} does not take {} arguments",
@@ -237,6 +241,31 @@ fn calculate(arithmetic: Arithmetic, a: &Operand, b: &Operand) -> Kernel {
         Arithmetic::Divide => numeric::div(a, &divisor()?),
         Arithmetic::Remainder => numeric::rem(a, &divisor()?),
     }
+}
+
+fn pick_keys(map: &MapArray, keys: &[Operand]) -> Kernel {
+    let (is_wanted, mut kept) =
+        (is_in(&Operand::column(map.keys().clone()).comparable(), keys)?, Vec::new());
+    let lengths: Vec<_> = map
+        .value_offsets()
+        .windows(2)
+        .map(|entries| {
+            let before = kept.len();
+            kept.extend((entries[0] as u32..entries[1] as u32).filter(|&entry| {
+                is_wanted.is_valid(entry as usize) && is_wanted.value(entry as usize)
+            }));
+            kept.len() - before
+        })
+        .collect();
+    let (entry, _, entries, nulls, is_sorted) = map.clone().into_parts();
+    let entries = take(&entries, &UInt32Array::from(kept), None)?.as_struct().clone();
+    Ok(Arc::new(MapArray::try_new(
+        entry,
+        OffsetBuffer::from_lengths(lengths),
+        entries,
+        nulls,
+        is_sorted,
+    )?))
 }
 
 fn element(parent: &ArrayRef, selector: &Operand) -> Kernel {

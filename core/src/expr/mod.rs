@@ -12,10 +12,11 @@ use arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, Float32Array, Float64Array, Int64Array, NullArray,
     StringArray,
 };
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use freshlake_store_api::Comparison;
 
 use crate::Result;
+use crate::variant::path::VariantPath;
 
 pub use eval::repeat;
 pub use parse::{parse_assignments, parse_columns};
@@ -69,6 +70,14 @@ enum Op {
     Lower,
     Upper,
     Length,
+    /// A map with only the keys that the other arguments name.
+    PickKeys,
+    /// The part of a variant at a path, as the type of `to`. A value of another type is an error, or null.
+    VariantGet {
+        path: VariantPath,
+        to: FieldRef,
+        is_lenient: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -190,6 +199,30 @@ impl Expr {
     #[must_use]
     pub fn get(self, element: impl Into<Self>) -> Self {
         Self::new(Op::Element, [self, element.into()])
+    }
+
+    /// A map with only these of its keys: SQL's `map_pick(self, keys...)`.
+    #[must_use]
+    pub fn pick_keys(self, keys: impl IntoIterator<Item = impl Into<Self>>) -> Self {
+        Self::new(Op::PickKeys, [self].into_iter().chain(keys.into_iter().map(Into::into)))
+    }
+
+    /// The part of a variant at a path such as `$.a.b[0]`, as a type such as `long` or `variant`.
+    /// It is null where the path leads nowhere. A value that is not of the type fails the read.
+    pub fn variant_get(self, path: &str, type_name: &str) -> Result<Self> {
+        self.variant_part(path, type_name, false)
+    }
+
+    /// Like [`variant_get`](Self::variant_get), but a value that is not of the type gives null.
+    pub fn try_variant_get(self, path: &str, type_name: &str) -> Result<Self> {
+        self.variant_part(path, type_name, true)
+    }
+
+    fn variant_part(self, path: &str, type_name: &str, is_lenient: bool) -> Result<Self> {
+        let to = crate::schema::ddl::parse_type(type_name)
+            .map_err(crate::error::invalid_expression)?
+            .into();
+        Ok(Self::new(Op::VariantGet { path: VariantPath::parse(path)?, to, is_lenient }, [self]))
     }
 
     /// Keeps a long chain of one operator flat, so that it does not count as deep.

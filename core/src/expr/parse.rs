@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Decimal128Array};
 use arrow::datatypes::{DataType, IntervalUnit};
-use freshlake_store_api::Comparison;
+use freshlake_store_api::{Comparison, Value};
 use sqlparser::ast::{
     self, AccessExpr, BinaryOperator, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem,
     Subscript, UnaryOperator,
@@ -213,7 +213,7 @@ fn call(function: &ast::Function, convert: &dyn Fn(&ast::Expr) -> Result<Expr>) 
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => convert(expr),
         other => Err(unsupported(other)),
     };
-    let args = match &function.args {
+    let args: Vec<Expr> = match &function.args {
         FunctionArguments::List(list) => list.args.iter().map(argument).collect::<Result<_>>()?,
         _ => Vec::new(),
     };
@@ -223,9 +223,27 @@ fn call(function: &ast::Function, convert: &dyn Fn(&ast::Expr) -> Result<Expr>) 
         ("lower", 1) => Op::Lower,
         ("upper", 1) => Op::Upper,
         ("length", 1) => Op::Length,
+        ("map_pick", 2..) => Op::PickKeys,
+        (name @ ("variant_get" | "try_variant_get"), 2 | 3) => {
+            let text = |arg: &Expr| match &arg.0.op {
+                Op::Literal(value)
+                    if let Some(Value::String(text)) = Value::from_array(value, 0) =>
+                {
+                    Ok(text)
+                }
+                _ => Err(invalid_expression(format!(
+                    "{name} takes its path and its type in quotes, as in {name}(v, '$.a[0]', 'long')"
+                ))),
+            };
+            return args[0].clone().variant_part(
+                &text(&args[1])?,
+                &args.get(2).map_or(Ok("variant".into()), text)?,
+                name == "try_variant_get",
+            );
+        }
         (name, count) => {
             return Err(invalid_expression(format!(
-                "there is no function `{name}` of {count} arguments; there are coalesce, concat, length, lower and upper"
+                "there is no function `{name}` of {count} arguments; there are coalesce, concat, length, lower, upper, map_pick, variant_get and try_variant_get"
             )));
         }
     };

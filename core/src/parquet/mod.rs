@@ -5,5 +5,6 @@ pub mod footer;
 pub mod prune;
 pub mod read;
 pub mod rolling;
+mod row_groups;
 pub mod rows;
 mod write;

@@ -18,8 +18,9 @@ use crate::expr::repeat;
 use crate::limits::{BATCH_BYTES, BATCH_ROWS};
 use crate::read::counters::{Counter, Counters};
 use crate::schema::conform::{Source, batch_of, conform};
+use crate::schema::is_variant;
 use crate::tasks::{self, Stream};
-use crate::{Lake, Result, TableConfig, partition};
+use crate::{Lake, Result, TableConfig, partition, variant};
 
 /// A lookup decodes a page of each column, in about the time of a hop to another thread.
 const MAX_INLINE_ROWS: usize = 4;
@@ -32,6 +33,7 @@ pub struct FileReader {
     schema: SchemaRef,
     partition: RecordBatch,
     leaves: Vec<usize>,
+    row_bytes: Vec<std::sync::OnceLock<usize>>,
     counters: Counters,
 }
 
@@ -55,6 +57,7 @@ impl FileReader {
         let leaves = wanted_leaves(&footer, &stored);
         counters.add(Counter::FilesRead, 1);
         Ok(Arc::new(Self {
+            row_bytes: vec![Default::default(); footer.row_groups.len()],
             lake: lake.clone(),
             file: file.clone(),
             footer,
@@ -133,6 +136,12 @@ impl FileReader {
             })
         });
         Ok(hops.try_flatten().boxed())
+    }
+
+    /// About how large the row at a position is.
+    pub fn row_bytes_at(&self, position: u32) -> usize {
+        let group = self.footer.row_groups.partition_point(|rows| rows.end <= position);
+        self.row_bytes.get(group).map_or(1, |known| *known.get_or_init(|| self.row_bytes(group)))
     }
 
     /// The mean decoded size of a row's wanted columns.
@@ -251,6 +260,13 @@ fn collect_leaves(
     }
     for field in fields {
         let Some(under) = by_name.remove(field.name().as_str()) else { continue };
+        if is_variant(field) {
+            leaves.extend(variant::leaves::needed(
+                field,
+                under.into_iter().map(|leaf| (leaf, &paths[leaf][depth + 1..])).collect(),
+            ));
+            continue;
+        }
         let DataType::Struct(inner) = field.data_type() else {
             leaves.extend(under);
             continue;

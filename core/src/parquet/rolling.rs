@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::footer;
 use super::write::FileEncoder;
-use crate::data_file::{BUCKET_TAG, SORTED_TAG, encode_path};
+use crate::data_file::{BUCKET_TAG, CHECKSUM_TAG, SORTED_TAG, encode_path};
 use crate::limits::{BATCH_BYTES, BATCH_ROWS};
 use crate::log::action::{Add, Tags};
 use crate::{Lake, Result, TableConfig, index, partition, tasks};
@@ -141,15 +141,18 @@ impl RollingWriter {
     async fn store(&mut self, encoder: FileEncoder) -> Result<()> {
         let path: Arc<str> = self.next_path().into();
         let name = path.clone();
-        let (file, sidecar) = tasks::cpu(encoder.pending_bytes(), move || {
+        let (checksum, file, sidecar) = tasks::cpu(encoder.pending_bytes(), move || {
             let mut file = encoder.finish()?;
             let sidecar = file.keys.take().map(|keys| keys.into_sidecar(&name));
-            Ok((file, sidecar))
+            Ok((crc32fast::hash(&file.bytes), file, sidecar))
         })
         .await?;
         let bucket =
             self.destination.bucket.map_or_else(|| "*".into(), |bucket| bucket.to_string());
-        let mut tags = Tags::from([(BUCKET_TAG.into(), bucket)]);
+        let mut tags = Tags::from([
+            (BUCKET_TAG.into(), bucket),
+            (CHECKSUM_TAG.into(), format!("{checksum:08x}")),
+        ]);
         tags.extend(
             sidecar
                 .as_ref()

@@ -9,10 +9,8 @@ use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use bytes::Bytes;
 use freshlake_store_api::Value;
-use freshlake_store_api::internal::{Keys, batch_bytes};
-use parquet::arrow::ArrowWriter;
+use freshlake_store_api::internal::Keys;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
@@ -20,13 +18,12 @@ use parquet::schema::types::ColumnPath;
 
 use super::footer::Footer;
 use super::prune::Zones;
+use super::row_groups::RowGroups;
 use crate::file_stats::StatsJson;
 use crate::index::sidecar::SortedKeys;
 use crate::schema::conform::{Source, conform_batch};
 use crate::{Error, Result, TableConfig};
 
-/// Bounds what a reader decodes at once, however well the rows compress.
-const MAX_ROW_GROUP_BYTES: usize = 64 << 20;
 /// Bounds the keys that are sorted in memory for one sidecar.
 const MAX_FILE_ROWS: usize = 4 << 20;
 /// Like other Delta writers, we keep the log small for wide tables.
@@ -37,8 +34,7 @@ pub struct FileEncoder {
     config: Arc<TableConfig>,
     /// The table's columns without the partition columns.
     schema: SchemaRef,
-    writer: ArrowWriter<Vec<u8>>,
-    row_group_bytes: usize,
+    groups: RowGroups,
     rows: usize,
     keys: Keys,
 }
@@ -60,57 +56,43 @@ impl FileEncoder {
             .iter()
             .filter(|field| !layout.partition_fields.contains(field));
         let schema = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
-        let options = ArrowWriterOptions::new()
-            .with_properties(properties(&config, sample))
-            .with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)
-            .map_err(encoding_failed)?;
-        Ok(Self { config, schema, writer, row_group_bytes: 0, rows: 0, keys: Keys::default() })
+        let physical = layout.shredding.apply(&RecordBatch::new_empty(schema.clone()))?.schema();
+        let groups =
+            RowGroups::new(physical, properties(&config, sample)).map_err(encoding_failed)?;
+        Ok(Self { config, schema, groups, rows: 0, keys: Keys::default() })
     }
 
     /// Adds rows that have the table's columns by name.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        if self.config.internal.is_keyed() {
-            self.keys.extend_from(&self.config.internal.keys_of(batch)?, 0..batch.num_rows());
+        let layout = &self.config.internal;
+        if layout.is_keyed() {
+            self.keys.extend_from(&layout.keys_of(batch)?, 0..batch.num_rows());
         }
-        let batch = conform_batch(batch, &self.schema, Source::Stored)?;
-        let groups = self.writer.flushed_row_groups().len();
-        self.writer.write(&batch).map_err(encoding_failed)?;
         self.rows += batch.num_rows();
-        self.row_group_bytes = batch_bytes(&batch)
-            + if groups == self.writer.flushed_row_groups().len() {
-                self.row_group_bytes
-            } else {
-                0
-            };
-        if self.row_group_bytes >= MAX_ROW_GROUP_BYTES {
-            self.writer.flush().map_err(encoding_failed)?;
-            self.row_group_bytes = 0;
-        }
-        Ok(())
+        let batch = layout.shredding.apply(&conform_batch(batch, &self.schema, Source::Stored)?)?;
+        self.groups.write(&batch, layout.row_group_rows as usize).map_err(encoding_failed)
     }
 
     pub fn is_full(&self) -> bool {
-        let bytes = self.writer.bytes_written() + self.writer.in_progress_size();
-        bytes.max(self.keys.bytes() / 2) as u64 >= self.config.internal.target_file_bytes
+        self.groups.encoded_bytes().max(self.keys.bytes() / 2) as u64
+            >= self.config.internal.target_file_bytes
             || self.rows >= MAX_FILE_ROWS
     }
 
     /// About how much work [`finish`](Self::finish) has left.
     pub fn pending_bytes(&self) -> usize {
-        self.row_group_bytes + self.keys.bytes()
+        self.groups.pending_bytes() + self.keys.bytes()
     }
 
-    pub fn finish(mut self) -> Result<EncodedFile> {
-        let footer = self.writer.finish().and_then(Footer::new).map_err(encoding_failed)?;
+    pub fn finish(self) -> Result<EncodedFile> {
+        let (bytes, footer) = self
+            .groups
+            .finish()
+            .and_then(|(bytes, metadata)| Ok((bytes, Footer::new(metadata)?)))
+            .map_err(encoding_failed)?;
         let stats = statistics(&footer, &self.schema, &self.config).map_err(encoding_failed)?;
         let keys = self.config.internal.is_keyed().then(|| SortedKeys::sort(self.keys));
-        Ok(EncodedFile {
-            bytes: std::mem::take(self.writer.inner_mut()).into(),
-            footer,
-            stats,
-            keys,
-        })
+        Ok(EncodedFile { bytes: bytes.into(), footer, stats, keys })
     }
 }
 
@@ -122,7 +104,6 @@ fn properties(config: &TableConfig, sample: &RecordBatch) -> WriterProperties {
     let layout = &config.internal;
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
-        .set_max_row_group_row_count(Some(layout.row_group_rows as usize))
         .set_data_page_row_count_limit(layout.page_rows as usize)
         .set_write_batch_size(layout.page_rows.min(1024) as usize)
         .set_dictionary_page_size_limit(256 << 10);
@@ -178,7 +159,7 @@ fn statistics(
         let Some(leaf) = footer.leaf(field.name()) else { continue };
         let converter =
             StatisticsConverter::from_column_index(leaf, field, footer.arrow.parquet_schema())?;
-        let converter = converter.with_column_orders(
+        let converter = converter.with_missing_null_counts_as_zero(false).with_column_orders(
             footer.parquet().file_metadata().column_orders().map(Vec::as_slice),
         );
         let zones = Zones::of_row_groups(&converter, footer.parquet().row_groups())?;

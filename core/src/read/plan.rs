@@ -14,6 +14,7 @@ use crate::data_file::DataFile;
 use crate::expr::bind::Bound;
 use crate::schema::conform::batch_of;
 use crate::snapshot::State;
+use crate::variant::{leaves, path::VariantPath};
 use crate::{Expr, Lake, Result, TableConfig, partition};
 
 pub struct Plan {
@@ -58,10 +59,9 @@ impl Plan {
             }
         };
         let mut needs = Needs::default();
-        outputs
-            .iter()
-            .chain(&filter)
-            .for_each(|bound| bound.visit_paths(&mut |path| needs.add(&path)));
+        outputs.iter().chain(&filter).for_each(|bound| {
+            bound.visit_paths(&mut |path, in_variant| needs.add(&path, in_variant))
+        });
         let read_schema = Arc::new(Schema::new(needs.select(full.fields())));
         let hint = filter.as_ref().map(|filter| Arc::new(filter.hint(&|_| true)));
         Ok(Arc::new(Self {
@@ -160,13 +160,15 @@ pub fn keep(batch: &RecordBatch, rows: Option<BooleanBuffer>) -> Result<RecordBa
 #[derive(Default)]
 struct Needs<'a> {
     is_whole: bool,
+    variant_paths: Vec<&'a VariantPath>,
     fields: BTreeMap<&'a str, Needs<'a>>,
 }
 
 impl<'a> Needs<'a> {
-    fn add(&mut self, path: &[&'a str]) {
+    fn add(&mut self, path: &[&'a str], in_variant: Option<&'a VariantPath>) {
         match path.split_first() {
-            Some((name, rest)) => self.fields.entry(name).or_default().add(rest),
+            Some((name, rest)) => self.fields.entry(name).or_default().add(rest, in_variant),
+            None if let Some(path) = in_variant => self.variant_paths.push(path),
             None => self.is_whole = true,
         }
     }
@@ -174,6 +176,9 @@ impl<'a> Needs<'a> {
     fn select(&self, fields: &[FieldRef]) -> Vec<FieldRef> {
         let narrowed =
             |field: &FieldRef| match (self.fields.get(field.name().as_str())?, field.data_type()) {
+                (needs, _) if !needs.is_whole && !needs.variant_paths.is_empty() => {
+                    Some(Arc::new(leaves::only_paths(field, &needs.variant_paths)))
+                }
                 (needs, DataType::Struct(inner)) if !needs.is_whole => Some(Arc::new(
                     Field::new_struct(field.name(), needs.select(inner), field.is_nullable()),
                 )),

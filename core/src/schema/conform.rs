@@ -11,7 +11,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 
-use super::{canonical_scalar, children, data_type_name};
+use super::{canonical_scalar, children, data_type_name, is_variant};
 use crate::{Error, Result};
 
 /// Where arrays come from, which decides what may differ.
@@ -89,8 +89,11 @@ fn conform_fields(
 pub fn conform(array: &ArrayRef, field: &Field, source: Source) -> Result<ArrayRef> {
     let invalid = |error: ArrowError| mismatch(field, format!("does not fit its type: {error}"));
     Ok(match (array.data_type(), field.data_type()) {
-        (from, to) if from == to && (source == Source::Stored || !has_decimal(field)) => {
+        (from, to) if from == to && (source == Source::Stored || !needs_checking(field)) => {
             array.clone()
+        }
+        _ if is_variant(field) && !array.data_type().is_null() => {
+            crate::variant::canonical(array, source == Source::Caller).map_err(invalid)?
         }
         (DataType::Null, to) => new_null_array(to, array.len()),
         (DataType::Struct(fields), DataType::Struct(wanted)) => {
@@ -176,8 +179,11 @@ pub fn exact_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowErr
     cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }
 
-fn has_decimal(field: &Field) -> bool {
-    super::any_field(field, &|field| matches!(field.data_type(), DataType::Decimal128(..)))
+/// Whether a value of the right Arrow type can still be wrong.
+fn needs_checking(field: &Field) -> bool {
+    super::any_field(field, &|field| {
+        is_variant(field) || matches!(field.data_type(), DataType::Decimal128(..))
+    })
 }
 
 /// Whether every value of one canonical type is a value of the other.

@@ -55,15 +55,15 @@ impl Tail {
             boundary: Default::default(),
             ledger: Mutex::default(),
         });
-        let recovered = tail.recover().await;
+        let stored = tail.factory.list_shards(lake.current().config().id()).await?;
+        let recovered = tail.recover(stored).await;
         if recovered.is_err() {
             drop(tail.close().await);
         }
         recovered.map(|()| tail)
     }
 
-    async fn recover(&self) -> Result<()> {
-        let stored = self.factory.list_shards(self.lake.current().config().id()).await?;
+    async fn recover(&self, stored: Vec<freshlake_store_api::StoredShard>) -> Result<()> {
         let state = self.lake.refresh().await?;
         for stored in &stored {
             let (first, watermark) = (stored.unreclaimed.begin(), state.watermark(&stored.shard));
@@ -290,7 +290,8 @@ impl Tail {
     pub async fn close(&self) -> Result<()> {
         let _boundary = self.boundary.lock().await;
         self.ledger.lock().stop("it is closed".into());
-        self.close_shards(|_| true).await
+        let closed = self.close_shards(|_| true).await;
+        closed.and(self.factory.close().await.map_err(Error::from))
     }
 
     async fn close_shards(&self, is_closed: impl Fn(&Shard) -> bool) -> Result<()> {

@@ -1,14 +1,16 @@
-//! The task that commits for a writer.
+//! The tasks that commit and compact for a writer.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use freshlake_committer::internal::compact;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
+use super::WriterOptions;
 use super::pipeline::Pipeline;
-use crate::{Error, Result};
+use crate::{CompactOptions, Error, Result};
 
 /// After a failure, so that a writer pressed for memory does not spin on a broken store.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -18,6 +20,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 pub struct Signals {
     /// A commit is due before the interval is up.
     pub due: Notify,
+    /// Held while a compaction runs.
+    pub compacting: tokio::sync::Mutex<()>,
     failure: Mutex<Option<Arc<Error>>>,
 }
 
@@ -33,32 +37,60 @@ impl Signals {
     }
 }
 
-/// Dropping it ends the task where it stands, which the table survives as it would a crash.
-pub struct Background(JoinHandle<()>);
+/// Dropping it ends the tasks where they stand, which the table survives as it would a crash.
+pub struct Background(Vec<JoinHandle<()>>);
 
 impl Background {
-    pub fn start(pipeline: Arc<Pipeline>, signals: Arc<Signals>, interval: Duration) -> Self {
-        Self(tokio::spawn(async move {
-            while pipeline.tail.checked_state().is_ok() {
-                // Either way, it is time.
-                let _ = tokio::time::timeout(interval, signals.due.notified()).await;
-                let done = if pipeline.tail.has_uncommitted() {
-                    pipeline.commit().await.map(drop)
-                } else {
-                    pipeline.refresh().await.map(drop)
-                };
-                if let Err(error) = done {
-                    signals.fail(error);
-                    pipeline.freed.notify_waiters();
-                    tokio::time::sleep(RETRY_PAUSE).await;
-                }
-            }
-        }))
+    pub fn start(
+        pipeline: &Arc<Pipeline>,
+        signals: &Arc<Signals>,
+        options: &WriterOptions,
+    ) -> Self {
+        let commits = tokio::spawn(keep_committing(
+            pipeline.clone(),
+            signals.clone(),
+            options.commit_interval,
+        ));
+        let compactions = options.compaction.map(|options| {
+            tokio::spawn(keep_compacting(pipeline.clone(), signals.clone(), options))
+        });
+        Self([commits].into_iter().chain(compactions).collect())
     }
 }
 
 impl Drop for Background {
     fn drop(&mut self) {
-        self.0.abort();
+        self.0.iter().for_each(JoinHandle::abort);
+    }
+}
+
+async fn keep_committing(pipeline: Arc<Pipeline>, signals: Arc<Signals>, interval: Duration) {
+    while pipeline.tail.checked_state().is_ok() {
+        // Either way, it is time.
+        let _ = tokio::time::timeout(interval, signals.due.notified()).await;
+        let done = if pipeline.tail.has_uncommitted() {
+            pipeline.commit().await.map(drop)
+        } else {
+            pipeline.refresh().await.map(drop)
+        };
+        if let Err(error) = done {
+            signals.fail(error);
+            pipeline.freed.notify_waiters();
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+}
+
+/// It looks only at the shards that this writer has added to, so writers do not compete.
+async fn keep_compacting(pipeline: Arc<Pipeline>, signals: Arc<Signals>, options: CompactOptions) {
+    loop {
+        pipeline.grown.1.notified().await;
+        let _compacting = signals.compacting.lock().await;
+        let shards = Vec::from_iter(std::mem::take(&mut *pipeline.grown.0.lock()));
+        match compact(pipeline.tail.lake(), &options, Some(&shards)).await {
+            Ok(report) => pipeline.metrics.lock().files_compacted += report.files_removed,
+            Err(Error::Conflict { .. }) => {}
+            Err(error) => signals.fail(error),
+        }
     }
 }

@@ -24,6 +24,8 @@ pub struct WriterMetrics {
     pub commits: u64,
     /// Commits that failed.
     pub failed_commits: u64,
+    /// Files that background compaction has rewritten.
+    pub files_compacted: u64,
     /// The time spent preparing and committing.
     pub commit_time: Duration,
     /// The time that the last commit took, from its seal on.

@@ -20,8 +20,8 @@ pub use self::options::WriterOptions;
 use self::pipeline::Pipeline;
 use crate::store::MemoryStoreFactory;
 use crate::{
-    CommitOutcome, Error, Offset, Prepared, ReadView, Result, Table, Version, WriteBatch,
-    WriteReceipt,
+    CommitOutcome, EditReport, Error, Expr, Offset, Prepared, ReadView, Result, Table, Version,
+    WriteBatch, WriteReceipt,
 };
 
 /// How often a waiting write looks again: a spill frees memory without telling anyone.
@@ -59,8 +59,8 @@ impl Writer {
             Tail::open(&table.lake, factory, options.skips_replayed).await?,
         ));
         let signals = Arc::new(Signals::default());
-        let background = (!options.is_manual)
-            .then(|| Background::start(pipeline.clone(), signals.clone(), options.commit_interval));
+        let background =
+            (!options.is_manual).then(|| Background::start(&pipeline, &signals, &options));
         Ok(Self {
             table,
             options,
@@ -137,6 +137,22 @@ impl Writer {
         self.pipeline.prepare_again().await
     }
 
+    /// Commits the tail, then deletes the rows for which `filter` is true, as [`Table::delete`] does.
+    pub async fn delete(&self, filter: Expr) -> Result<EditReport> {
+        self.commit().await?;
+        self.table.delete(filter).await
+    }
+
+    /// Commits the tail, then updates rows, as [`Table::update`] does.
+    pub async fn update(
+        &self,
+        set: impl IntoIterator<Item = (impl Into<String>, Expr)>,
+        filter: Expr,
+    ) -> Result<EditReport> {
+        self.commit().await?;
+        self.table.update(set, filter).await
+    }
+
     /// Takes in the latest version, and frees the rows that a coordinator has committed.
     pub async fn refresh(&self) -> Result<Version> {
         self.pipeline.refresh().await
@@ -162,6 +178,8 @@ impl Writer {
     /// the commit fails the writer stays open with its rows, and `close` can be called again.
     pub async fn close(&self) -> Result<Version> {
         let _call = self.calls.write().await;
+        // A compaction that is cut off would leave its files to vacuum.
+        let _compacting = self.signals.compacting.lock().await;
         let version = self.commit().await?.version();
         self.release().await.map(|()| version)
     }

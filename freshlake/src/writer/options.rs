@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use freshlake_core::internal::error::invalid_definition;
 
-use crate::Result;
 use crate::store::StoreFactory;
+use crate::{CompactOptions, Result};
 
 /// Where a [`Writer`](crate::Writer) holds its tail, and when it commits.
 #[derive(Clone)]
@@ -17,6 +17,7 @@ pub struct WriterOptions {
     pub(super) commit_bytes: u64,
     pub(super) commit_interval: Duration,
     pub(super) is_manual: bool,
+    pub(super) compaction: Option<CompactOptions>,
     pub(super) memory_budget_bytes: u64,
     pub(super) max_wait: Duration,
     pub(super) skips_replayed: bool,
@@ -31,6 +32,7 @@ impl WriterOptions {
             commit_bytes: 64 << 20,
             commit_interval: Duration::from_secs(5),
             is_manual: false,
+            compaction: Some(CompactOptions::incremental()),
             memory_budget_bytes: 256 << 20,
             max_wait: Duration::from_secs(120),
             skips_replayed: false,
@@ -65,6 +67,12 @@ impl WriterOptions {
     /// Does nothing in the background. The caller commits, or prepares for a coordinator.
     pub fn manual_commits(self) -> Self {
         Self { is_manual: true, ..self }
+    }
+
+    /// How the writer compacts its shards in the background, or `None` for not at all. The default
+    /// is [`CompactOptions::incremental`].
+    pub fn compaction(self, options: Option<CompactOptions>) -> Self {
+        Self { compaction: options, ..self }
     }
 
     /// Writes wait while the tail holds this much memory: 256 MiB by default.

@@ -1,15 +1,16 @@
 //! From sealed rows to a version, one prepare or commit at a time.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshlake_committer::internal::{Audience, commit, prepare};
+use freshlake_committer::internal::{Audience, commit, prepare, shards_of};
 use freshlake_core::internal::tail::Tail;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::WriterMetrics;
-use crate::{CommitOutcome, Error, Prepared, Result, Version};
+use crate::{CommitOutcome, Error, Prepared, Result, ShardId, Version};
 
 pub struct Pipeline {
     pub tail: Arc<Tail>,
@@ -20,6 +21,8 @@ pub struct Pipeline {
     pub metrics: Mutex<WriterMetrics>,
     /// Signalled when rows may have been freed.
     pub freed: Notify,
+    /// The shards committed to since compaction last looked, and a signal that there are some.
+    pub grown: (Mutex<BTreeSet<ShardId>>, Notify),
 }
 
 impl Pipeline {
@@ -30,6 +33,7 @@ impl Pipeline {
             waiting: Mutex::default(),
             metrics: Mutex::default(),
             freed: Notify::new(),
+            grown: Default::default(),
         }
     }
 
@@ -98,6 +102,8 @@ impl Pipeline {
             prepared.clear();
         }
         let outcome = outcome?;
+        self.grown.0.lock().extend(prepared.iter().flat_map(shards_of));
+        self.grown.1.notify_one();
         prepared.clear();
         // The rows are in whatever follows; a fence or a failure to free shows on the next call.
         if let Err(error) = self.reclaim().await {
