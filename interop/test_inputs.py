@@ -169,6 +169,24 @@ def test_csv_flags(freshlake, content, flags, row):
     assert freshlake.scan("t") == [row]
 
 
+@pytest.mark.parametrize(
+    ("content", "row"),
+    [
+        (",a,b\n0,x,1\n", {"index": 0, "a": "x", "b": 1}),
+        ('"","a"\n"r","x"\n', {"index": "r", "a": "x"}),
+        (",a,b\n,x,1\n", {"a": "x", "b": 1}),
+    ],
+)
+def test_the_unnamed_first_column_of_a_data_frame(freshlake, content, row):
+    freshlake("ingest", "t", freshlake.write("in.csv", content))
+    assert freshlake.scan("t") == [row]
+
+
+def test_a_file_with_no_good_row_says_what_is_wrong(freshlake):
+    freshlake.write("in.jsonl", '{"a": 1}{"a": 2}\n')
+    assert "not a JSON object" in freshlake("ingest", "t", "in.jsonl", code=1).stderr
+
+
 def test_a_line_taken_for_a_title_is_not_dropped_silently(freshlake):
     freshlake.write("in.csv", "name\nSmith; Al\nJones; Bo\n")
     assert "--skip-lines" in freshlake("ingest", "guessed", "in.csv").stderr

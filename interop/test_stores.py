@@ -75,7 +75,7 @@ def test_a_store_belongs_to_one_writer_and_one_table(freshlake, store):
     assert "another writer" in freshlake("ingest", "t", "-", "--store", store, code=1).stderr
     ingest.communicate()
     other = freshlake("ingest", "other", "-", "--store", store, stdin=lines(ROWS), code=1)
-    assert "another table" in other.stderr
+    assert "its own store" in other.stderr
     assert (freshlake.scan("t"), freshlake.count("other")) == (ROWS, 0)
 
 
@@ -109,6 +109,7 @@ def offsets(rows):
 
 def test_tail_prints_rows_with_their_offsets(freshlake):
     hold(freshlake, "log:store", ROWS)
+    assert freshlake.scan("t", "--store", "log:store") == ROWS
     printed = freshlake("tail", "store").rows
     assert [{"id": row["id"], "v": row["v"]} for row in printed] == ROWS
     assert offsets(printed) == list(range(6))
