@@ -108,7 +108,7 @@ pub async fn vacuum(lake: &Lake, options: &VacuumOptions) -> Result<VacuumReport
     let needed =
         needed(lake, &listing, cutoff(retention), retention > config.internal.file_retention)
             .await?;
-    unneeded.retain(|(_, file)| !needed.contains(&file.path));
+    unneeded.retain(|(_, file)| !needed.contains(&name_of(&file.path)));
     let first_kept = first_kept_checkpoint(
         storage,
         &listing,
@@ -182,7 +182,7 @@ fn kind(path: &str) -> Option<Kind> {
     }
 }
 
-/// The files of the latest version, and those removed after the cutoff.
+/// The names of the files of the latest version, and those removed after the cutoff.
 async fn needed(
     lake: &Lake,
     listing: &Listing,
@@ -210,14 +210,13 @@ async fn needed(
             }
         }
     }
-    let listed = |path: &String| {
-        storage
-            .relative(path)
-            .map(|path| path.into_owned())
-            .into_iter()
-            .chain([index::sidecar_path(path)])
-    };
-    Ok(named.iter().flat_map(listed).collect())
+    Ok(named.iter().flat_map(|path| [name_of(path), name_of(&index::sidecar_path(path))]).collect())
+}
+
+/// Files are matched by name alone. The log may spell a folder in another way than the listing
+/// does, through a link or in another case, and keeping too much is the safe mistake.
+fn name_of(path: &str) -> String {
+    path.rsplit('/').next().unwrap_or(path).to_lowercase()
 }
 
 /// The newest sound checkpoint at or before the version that was the latest at the cutoff.

@@ -95,7 +95,7 @@ pub enum Error {
     StoreSchema { shard: ShardId, reason: String },
     /// Storage did not say whether a commit landed. It may still land.
     #[error(
-        "it is unknown whether version {version} was committed ({cause}); committing the same prepared values again is safe"
+        "it is unknown whether version {version} was committed ({cause}); committing the same rows or prepared values again is safe, but look at the history before repeating an update"
     )]
     CommitUnknown { version: Version, cause: String },
     /// A concurrent commit rules this one out. Nothing was changed.

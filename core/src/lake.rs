@@ -19,8 +19,8 @@ pub struct Lake(Arc<Shared>);
 struct Shared {
     storage: Storage,
     env: Arc<dyn Env>,
-    metadata_cache: Cache,
-    index_cache: Cache,
+    metadata_cache: Arc<Cache>,
+    index_cache: Arc<Cache>,
     current: Mutex<Arc<State>>,
 }
 
@@ -35,23 +35,29 @@ impl Lake {
     pub async fn open(location: &Location) -> Result<Self> {
         let (storage, env) = connect(location).await?;
         let current = Mutex::new(Arc::new(replay(&storage, None).await?));
-        let (metadata_cache, index_cache) =
-            (Cache::new(location.metadata_budget_bytes), Cache::new(location.index_budget_bytes));
+        let (metadata_cache, index_cache) = (
+            Cache::new(location.metadata_budget_bytes).into(),
+            Cache::new(location.index_budget_bytes).into(),
+        );
         Ok(Self(Arc::new(Shared { storage, env, metadata_cache, index_cache, current })))
     }
 
     /// A handle on the same state that has cached nothing.
     #[must_use]
     pub fn uncached(&self) -> Self {
+        self.with_caches(Cache::new(16 << 20).into(), Cache::new(0).into())
+    }
+
+    /// A handle with the same caches, whose state no other handle's refresh moves.
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        self.with_caches(self.0.metadata_cache.clone(), self.0.index_cache.clone())
+    }
+
+    fn with_caches(&self, metadata_cache: Arc<Cache>, index_cache: Arc<Cache>) -> Self {
         let (storage, env, current) =
             (self.0.storage.clone(), self.0.env.clone(), Mutex::new(self.current()));
-        Self(Arc::new(Shared {
-            storage,
-            env,
-            metadata_cache: Cache::new(16 << 20),
-            index_cache: Cache::new(0),
-            current,
-        }))
+        Self(Arc::new(Shared { storage, env, metadata_cache, index_cache, current }))
     }
 
     pub fn storage(&self) -> &Storage {

@@ -69,7 +69,8 @@ impl Table {
     /// The latest committed rows, and on top of them a tail that another process is writing, such
     /// as a [`LogReader`](crate::store::log::LogReader)'s. It shows a prefix of each shard.
     pub async fn view_with_tail(&self, tail: impl StoreFactory) -> Result<ReadView> {
-        let tail = Tail::open(&self.lake, Arc::new(tail), false).await?;
+        self.lake.refresh().await?;
+        let tail = Tail::open(&self.lake.detached(), Arc::new(tail), false).await?;
         let view = tail.view().await;
         tail.close().await.and(view)
     }

@@ -24,3 +24,22 @@ pub use provider::FreshlakeProvider;
 fn external(error: freshlake::Error) -> datafusion::error::DataFusionError {
     datafusion::error::DataFusionError::External(Box::new(error))
 }
+
+/// The manual's examples run as this crate's doctests, since it sits above every other library.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident = $path:literal,)*) => { $(#[doc = include_str!(concat!("../../", $path))] mod $name {})* };
+    }
+
+    pages! {
+        readme = "README.md",
+        changes = "docs/changes.md",
+        exactly_once = "docs/exactly-once.md",
+        maintenance = "docs/maintenance.md",
+        modes = "docs/modes.md",
+        plugins = "docs/plugins.md",
+        queries = "docs/queries.md",
+        stores = "docs/stores.md",
+    }
+}

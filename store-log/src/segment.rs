@@ -183,12 +183,16 @@ impl Segment {
         while self.bytes < file_bytes {
             match window.frame(self.bytes)?.map(|frame| frame.header) {
                 Some(header) if header.envelope.begin() < self.end => {
-                    return Err(damage(&segment.path, self.bytes, "a frame's offsets go backwards"));
+                    return Err(damage(
+                        &segment.path,
+                        self.bytes,
+                        "a frame's offsets go backwards",
+                    ));
                 }
                 Some(header)
                     if window.checked(self.bytes, header.length, header.checksum)?.is_some() =>
                 {
-                    drop(self.push(header, index_interval_bytes))
+                    _ = self.push(header, index_interval_bytes)
                 }
                 _ => {
                     return window

@@ -1,5 +1,6 @@
 //! Set-up, tests, lint and benchmarks. Run `cargo xtask` for the list.
 
+mod install;
 mod layers;
 mod process;
 mod python;
@@ -16,6 +17,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   test [FILTER]      set everything up, then run the Rust tests and the outside readers
   lint               rustfmt, clippy, rustdoc, the crates' layers, ruff and mypy
   conformance PATH   run the conformance kit on a store plugin's crate
+  simulate           run the engine against its model: --seeds N (1000), or --seed S to replay one
+  install-check      install from git and from the package archives, and run the main job
   bench [ARGS...]    run Freshlake and its peers on one workload; --help lists the arguments";
 
 /// One feature set everywhere, so that Arrow compiles once.
@@ -27,6 +30,14 @@ fn main() -> ExitCode {
         Some(("test", filter)) => test(filter),
         Some(("lint", [])) => lint(),
         Some(("conformance", [path])) => conformance(path),
+        Some(("simulate", [])) => simulate(0..1000),
+        Some(("simulate", [flag, number]))
+            if let Ok(number) = number.parse()
+                && flag.starts_with("--seed") =>
+        {
+            simulate(if flag == "--seeds" { 0..number } else { number..number + 1 })
+        }
+        Some(("install-check", [])) => install::check(),
         Some(("bench", args)) => bench(args),
         _ => {
             eprintln!("{USAGE}");
@@ -102,6 +113,14 @@ fn conformance(path: &str) -> Result<()> {
         "{path} has no conformance tests; call `conformance_tests!` in one of its test files, as docs/plugins.md shows"
     );
     tests().run()
+}
+
+fn simulate(seeds: std::ops::Range<u64>) -> Result<()> {
+    let mut tests = everywhere("test")?;
+    tests
+        .args(["--test", "engine", "--", "simulation::with_faults"])
+        .env("FRESHLAKE_SEEDS", format!("{seeds:?}"))
+        .run()
 }
 
 fn bench(args: &[String]) -> Result<()> {

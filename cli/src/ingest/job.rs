@@ -33,6 +33,8 @@ struct Progress {
     name: String,
     /// What the table knows it by, if it keeps its position.
     file: Option<String>,
+    /// Where the table had it when the run came to it, and where it is now.
+    known: Position,
     position: Position,
     stride: i64,
     is_replay: bool,
@@ -59,9 +61,7 @@ impl<'a> Job<'a> {
     }
 
     pub async fn run(&mut self, sources: Vec<Source>) -> Result<()> {
-        if self.args.columns.offset_column.is_none() {
-            self.interrupted = self.journal.interrupted(self.writer).await?;
-        }
+        self.interrupted = self.journal.interrupted(self.writer).await?;
         for source in sources {
             let (is_file, mut progress) = (
                 source.input.bytes.is_some(),
@@ -88,6 +88,7 @@ impl<'a> Job<'a> {
             .journal
             .start(self.writer, progress.file.as_deref(), &mut self.interrupted)
             .await?;
+        progress.known = start.position.clone();
         let bar = progress_bar(source.input.bytes, &progress.name);
         let feed = Feed {
             source,
@@ -128,6 +129,10 @@ impl<'a> Job<'a> {
         if !progress.is_replay {
             progress.position.next_offset = self.writer.next_offset().get();
             self.journal.open(&mut progress.position);
+        }
+        // From here on a rival takes the same offsets, so one of the two is refused.
+        if let Some(file) = &progress.file {
+            progress.known.check_unmoved(self.writer, file).await?;
         }
         if let Some(file) = progress.file.as_ref().filter(|_| progress.position.is_open()) {
             resume::commit_position(self.writer, file, &progress.position).await?;

@@ -112,7 +112,12 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
     if args.no_compact {
         options = options.compaction(None);
     }
-    let writer = table.writer(options).await?;
+    let writer = table.writer(options).await.map_err(|error| match error {
+        Error::StaleTail { .. } => anyhow::anyhow!(
+            error.to_string().replace("set `skip_replayed`", "give --offset-column")
+        ),
+        other => other.into(),
+    })?;
     let journal =
         Journal::new((args.store != Store::Memory).then(|| store.tail_id()), args.replaced);
 

@@ -73,6 +73,16 @@ impl Position {
         self.next_offset = self.next_offset.saturating_add(records.len() as i64 * stride);
     }
 
+    /// Fails if another run has moved the file on since `self` was read.
+    pub async fn check_unmoved(&self, writer: &Writer, file: &str) -> Result<()> {
+        let now = Self::read(&writer.table().snapshot().await?, file);
+        anyhow::ensure!(
+            (now.records, now.records_hash) == (self.records, self.records_hash),
+            "another run is ingesting {file}; run this again when it has ended"
+        );
+        Ok(())
+    }
+
     pub fn is_open(&self) -> bool {
         self.open_on != 0
     }
@@ -140,8 +150,9 @@ impl Journal {
     /// Settles any file that an interrupted run left open, and returns it if it has rows past its
     /// position. No other rows may be written until that one is taken up again.
     pub async fn interrupted(&self, writer: &Writer) -> Result<Option<String>> {
-        let (next_offset, snapshot) =
-            (writer.next_offset().get(), writer.table().snapshot().await?);
+        // In this order, so that rows which a background commit moves meanwhile are seen in one place.
+        let (has_tail_rows, snapshot) =
+            (writer.metrics().tail.total().rows > 0, writer.table().snapshot().await?);
         let open = snapshot
             .source_positions()
             .filter(|(_, tail)| *tail != 0)
@@ -154,14 +165,17 @@ impl Journal {
                 .filter(|(_, watermark)| watermark.get() > position.next_offset);
             let (ours, others): (Vec<_>, Vec<_>) =
                 passed.partition(|(shard, _)| snapshot.internal.last_tail(shard) == tail);
-            let is_in_tail = self.durable_tail == tail
-                && next_offset
-                    > position.next_offset.max(snapshot.internal.greatest_watermark().get());
+            let is_in_tail = self.durable_tail == tail && has_tail_rows;
             match (is_in_tail || !ours.is_empty(), self.durable_tail == tail && others.is_empty()) {
                 (true, true) => return Ok(Some(file)),
+                (true, false) if ours.is_empty() => bail!(
+                    "this store holds rows of an interrupted ingest of {file}, and the table has had other rows since; remove the store's folder, and ingest that file again"
+                ),
                 (true, false) if !self.takes_replaced => bail!(
                     "an interrupted ingest of {file} left rows past its recorded position; run it again with the --store that it had, or give --replaced to leave it as it is"
                 ),
+                // Only its own store can tell that nothing lies past its position.
+                (false, _) if self.durable_tail != tail => {}
                 _ => settle(writer, &file, &mut position).await?,
             }
         }

@@ -32,20 +32,28 @@ pub fn open(mut text: Bytes, input: &Input) -> Result<(Dialect, Records)> {
     let sample = sample(&mut text)?;
     let candidates = flags.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
     let guesses = candidates.iter().rev().map(|&delimiter| Guess::new(&sample, delimiter, input));
-    let Some(Guess { delimiter, titles, .. }) = guesses.max_by_key(|guess| guess.score) else {
+    let Some(Guess { delimiter, titles, has_first_field, .. }) =
+        guesses.max_by_key(|guess| guess.score)
+    else {
         bail!("no delimiter")
     };
     let mut records =
         Splitter::new(Box::new(Cursor::new(sample).chain(text)), delimiter, skipped + 1);
     let header = if flags.no_header { None } else { records.nth(titles).transpose()? };
     let guessed_header = header.as_ref().filter(|_| titles > 0).map(|header| header.line);
-    let names = match flags.no_header {
+    let mut names: Vec<String> = match flags.no_header {
         true if input.known_columns.is_empty() => {
             bail!("--no-header needs a table that exists, or --schema")
         }
         true => input.known_columns.clone(),
         false => header.map(|header| header_names(&header, input)).transpose()?.unwrap_or_default(),
     };
+    if has_first_field
+        && names.first().is_some_and(String::is_empty)
+        && !names.contains(&"index".into())
+    {
+        names[0] = "index".into();
+    }
     Ok((
         Dialect { delimiter, names, guessed_header, null: flags.null.clone().unwrap_or_default() },
         Box::new(records),
@@ -68,6 +76,7 @@ fn sample(text: &mut Bytes) -> Result<Vec<u8>> {
 struct Guess {
     delimiter: u8,
     titles: usize,
+    has_first_field: bool,
     score: (usize, usize, usize),
 }
 
@@ -77,14 +86,13 @@ impl Guess {
             .map_while(Result::ok)
             .take(SAMPLE_RECORDS)
             .collect();
+        let known_names: std::collections::HashSet<_> =
+            input.known_columns.iter().map(|name| names::folded(name)).collect();
         let known = |record: &Record| {
             record
                 .fields()
                 .filter(|field| {
-                    input
-                        .known_columns
-                        .iter()
-                        .any(|name| names::are_alike(name, &String::from_utf8_lossy(field)))
+                    known_names.contains(&names::folded(&String::from_utf8_lossy(field)))
                 })
                 .count()
         };
@@ -95,9 +103,14 @@ impl Guess {
             .map(|record| record.ends.len())
             .max_by_key(|&width| (with_width(width), width))
             .unwrap_or(0);
+        // pandas and R write their row index first, without a name.
+        let lacks_only_first = |record: &Record| {
+            record.ends.len() == width && record.fields().skip(1).all(|field| !is_blank(field))
+        };
         // A title fills few of the cells that the rows have.
         let is_title = |record: &&Record| {
             known(record) == 0
+                && !lacks_only_first(record)
                 && 2 * record.fields().filter(|field| !is_blank(field)).count() <= width.max(2)
                 && width > 1
         };
@@ -106,12 +119,17 @@ impl Guess {
             .filter(|&titles| !is_given && titles < records.len().min(SAMPLE_RECORDS / 2))
             .unwrap_or(0);
         let header = records.get(titles);
+        let has_first_field = records
+            .get(titles + 1)
+            .and_then(|row| row.fields().next())
+            .is_some_and(|field| !is_blank(field));
         let fits = header
             .filter(|header| header.ends.len() > 1)
             .map_or(0, |header| with_width(header.ends.len()));
         Self {
             delimiter,
             titles,
+            has_first_field,
             score: (header.map_or(0, known), fits, width * usize::from(fits > 0)),
         }
     }

@@ -65,6 +65,9 @@ impl Inference {
         is_wanted: impl Fn(&str) -> bool,
         conventions: &Conventions,
     ) -> Result<()> {
+        if cells.columns.len() > MAX_COLUMNS {
+            bail!("the number of columns is over the limit of {MAX_COLUMNS}");
+        }
         self.first_problem =
             self.first_problem.take().or_else(|| Some(cells.problems.first()?.cause.clone()));
         for (name, column) in cells.columns.iter().filter(|(name, _)| is_wanted(name)) {
@@ -146,10 +149,12 @@ impl Seen {
             };
         }
         match self {
-            Self::Struct(fields) if fields.seen.len() > MAX_COLUMNS => bail!(
-                "an object has more than {MAX_COLUMNS} different keys; declare it as a map or variant with --schema"
-            ),
             Self::Struct(fields) if let Ok(object) = serde_json::from_str::<Object<'_>>(json) => {
+                if object.len().max(fields.seen.len()) > MAX_COLUMNS {
+                    bail!(
+                        "the number of keys of an object is over the limit of {MAX_COLUMNS}; declare it as a map or variant with --schema"
+                    );
+                }
                 object.iter().try_for_each(|(name, value)| {
                     fields.entry(name).observe(&Cell::json(value), conventions, depth)
                 })?;

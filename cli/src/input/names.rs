@@ -7,8 +7,13 @@ pub fn plain(name: &str) -> String {
     name.to_lowercase().split_whitespace().collect::<Vec<_>>().join("_")
 }
 
+/// The same for names that differ only in case and spacing.
+pub fn folded(name: &str) -> String {
+    plain(name).replace('-', "_")
+}
+
 pub fn are_alike(a: &str, b: &str) -> bool {
-    a == b || plain(a).replace('-', "_") == plain(b).replace('-', "_")
+    a == b || folded(a) == folded(b)
 }
 
 /// The field with exactly this name, or else one that differs only in case and spacing.

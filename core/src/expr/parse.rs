@@ -74,7 +74,21 @@ fn whole<T>(sql: &str, parse: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserEr
 }
 
 /// The parser builds a chain of operators as a tree of that depth, which it drops recursively.
-fn check_size<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
+fn check_size<'a>(tokens: impl Iterator<Item = &'a Token> + Clone) -> Result<()> {
+    // Past its depth limit the parser takes `NOT` for a name, and reports that instead.
+    let deepen = |depth: &mut usize, token: &Token| {
+        *depth = match token {
+            Token::Word(word) if word.keyword == sqlparser::keywords::Keyword::NOT => *depth + 1,
+            Token::Whitespace(_) | Token::LParen => *depth,
+            _ => 0,
+        };
+        Some(*depth)
+    };
+    limits::check(
+        "the depth of an expression",
+        tokens.clone().scan(0, deepen).max().unwrap_or(0),
+        MAX_EXPRESSION_DEPTH,
+    )?;
     let is_operand = |token: &&Token| {
         matches!(
             token,

@@ -84,8 +84,9 @@ impl Pipeline {
     /// Prepares each issued epoch whose value is not at hand.
     async fn restore(&self, prepared: &mut Vec<Prepared>, audience: Audience) -> Result<()> {
         for epoch in self.tail.issued() {
-            if prepared.last().is_none_or(|last| last.number() < epoch.number) {
-                prepared.push(prepare(&self.tail, &epoch, audience).await?);
+            if let Err(place) = prepared.binary_search_by_key(&epoch.number, Prepared::number) {
+                let value = prepare(&self.tail, &epoch, audience).await?;
+                prepared.insert(place, value);
             }
         }
         Ok(())

@@ -307,3 +307,15 @@ async fn a_store_that_ignores_put_if_absent_is_refused() {
     writer.write(rows([(1, 1)])).await.unwrap();
     assert_error!(writer.commit().await, Error::Unsupported { .. });
 }
+
+#[tokio::test]
+async fn a_writer_makes_a_lost_value_again_even_under_later_ones() {
+    let store = FaultyStore::default();
+    let (table, writer) = on(&store, Mode::Append).await;
+    drop(prepared(&writer, upserts([(1, 1)])).await);
+    store.remove(&files(&table, ".parquet").await[0]).await;
+    assert_error!(writer.commit().await, Error::MissingFile { .. });
+    drop(prepared(&writer, upserts([(2, 2)])).await);
+    writer.close().await.unwrap();
+    assert_eq!(committed(&table).await, [(1, 1), (2, 2)]);
+}

@@ -74,6 +74,15 @@ impl FaultyStore {
         self.state.lock().unwrap().now_ms = Some(Arc::new(now_ms));
     }
 
+    /// Dates as of now the files that were written past this store.
+    pub async fn backdate_unknown_files(&self) {
+        let files: Vec<_> = self.inner.list(None).try_collect().await.unwrap();
+        let state = &mut *self.state.lock().unwrap();
+        for file in files {
+            state.written_at.entry(file.location).or_insert_with(state.now_ms.as_deref().unwrap());
+        }
+    }
+
     /// The calls since it was last asked, as `verb path`.
     pub fn take_calls(&self) -> Vec<String> {
         std::mem::take(&mut self.state.lock().unwrap().calls)

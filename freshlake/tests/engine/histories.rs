@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use freshlake::store::{MemoryStoreFactory, StoreFactory};
+use freshlake::store::log::LogOptions;
+use freshlake::store::{LogStoreFactory, MemoryStoreFactory, StoreFactory};
 use freshlake::{Mode, Prepared, Table};
 
 use crate::fixture::{MODES, in_memory, manual};
@@ -14,17 +15,44 @@ use crate::model::{Change, Model, random_changes, random_definition, write_batch
 pub enum Store {
     Memory,
     Spilling,
+    Example,
+    Log,
+    #[cfg(feature = "rocks")]
+    Rocks,
 }
 
 impl Store {
-    pub fn is_durable(self) -> bool {
-        !matches!(self, Self::Memory | Self::Spilling)
-    }
+    pub const ALL: &[Self] = &[
+        Self::Memory,
+        Self::Spilling,
+        Self::Example,
+        Self::Log,
+        #[cfg(feature = "rocks")]
+        Self::Rocks,
+    ];
+    pub const DURABLE: &[Self] = Self::ALL.split_at(3).1;
 
     pub async fn open(self, folder: &Path) -> Arc<dyn StoreFactory> {
         match self {
             Self::Memory => Arc::new(MemoryStoreFactory::new()),
             Self::Spilling => Arc::new(MemoryStoreFactory::new().spill_past(0, folder)),
+            Self::Example => Arc::new(freshlake_example_store::ListStoreFactory::new()),
+            Self::Log => Arc::new(
+                LogStoreFactory::open_with(
+                    folder,
+                    LogOptions::new()
+                        .fsync(false)
+                        .segment_bytes(3000)
+                        .retain_bytes(0)
+                        .cache_bytes(2000),
+                )
+                .await
+                .unwrap(),
+            ),
+            #[cfg(feature = "rocks")]
+            Self::Rocks => {
+                Arc::new(freshlake::store::RocksStoreFactory::open(folder).await.unwrap())
+            }
         }
     }
 }
@@ -107,7 +135,11 @@ async fn run(seed: u64, mode: Mode, store: Store) {
                     .writer(manual().shared_store(store.open(folder.path()).await))
                     .await
                     .unwrap();
-                fresh = if store.is_durable() { [prepared, fresh].concat() } else { Vec::new() };
+                fresh = if Store::DURABLE.contains(&store) {
+                    [prepared, fresh].concat()
+                } else {
+                    Vec::new()
+                };
                 (values, prepared) = (Vec::new(), Vec::new());
             }
             14 => held.push((writer.view().await.unwrap(), committed.with(&prepared).with(&fresh))),
@@ -154,6 +186,8 @@ async fn in_memory_store() {
 }
 
 #[tokio::test]
-async fn in_spilling_store() {
-    run_all(Store::Spilling, 4).await;
+async fn in_every_other_store() {
+    for &store in &Store::ALL[1..] {
+        run_all(store, 3).await;
+    }
 }

@@ -4,8 +4,15 @@ mod faults;
 mod fixture;
 mod model;
 
+mod conflicts;
 mod exactly_once;
+mod feed;
 mod histories;
+mod keyed;
+mod nested;
+mod plugins;
 mod refusals;
+mod simulation;
 mod types;
+mod vacuum;
 mod writer;

@@ -1,0 +1,255 @@
+//! Vacuum, log clean-up, and damaged files.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshlake::{CompactOptions, Error, Mode, Table, VacuumOptions, WriteBatch, col};
+
+use crate::assert_error;
+use crate::faults::FaultyStore;
+use crate::fixture::*;
+use crate::simulation::{Clock, HOUR};
+
+async fn timed_table(store: &FaultyStore) -> (Table, Arc<Clock>) {
+    let clock = Clock::dating(store, 0);
+    let definition = definition(Mode::PrimaryKey)
+        .property("delta.checkpointInterval", "2")
+        .property("delta.logRetentionDuration", "interval 1 second");
+    (Table::create(store.location().with_env(clock.clone()), definition).await.unwrap(), clock)
+}
+
+fn everything() -> VacuumOptions {
+    VacuumOptions::new().retain(Duration::ZERO).force()
+}
+
+#[tokio::test]
+async fn it_removes_what_no_retained_version_needs_and_counts_it() {
+    let store = FaultyStore::default();
+    let (table, clock) = timed_table(&store).await;
+    let writer = writer(&table).await;
+    put(&writer, (0..5000).map(|id| (id, 0))).await;
+    put(&writer, [(0, 1)]).await;
+    table.compact(CompactOptions::new()).await.unwrap();
+    put(&writer, [(1, 1)]).await;
+    for orphan in [
+        "orphan.parquet",
+        "notes.txt",
+        "_hidden/a.parquet",
+        "inner/_delta_log/0.json",
+        "inner/a.parquet",
+    ] {
+        store.write(orphan, "x").await;
+    }
+    store.backdate_unknown_files().await;
+    clock.advance(10 * HOUR);
+    put(&writer, [(2, 1)]).await;
+    table.compact(CompactOptions::new()).await.unwrap();
+    writer.write(WriteBatch::deletes(keys([3]))).await.unwrap();
+    let waiting = writer.prepare().await.unwrap().unwrap();
+
+    assert_error!(
+        table.vacuum(VacuumOptions::new().retain(HOUR / 2)).await,
+        Error::InvalidArgument { .. }
+    );
+    assert_eq!(table.vacuum(VacuumOptions::new()).await.unwrap(), Default::default());
+    let (before, options) = (files(&table, "").await, VacuumOptions::new().retain(2 * HOUR));
+    let planned = table.vacuum(options.dry_run()).await.unwrap();
+    assert_eq!(files(&table, "").await, before);
+    let report = table.vacuum(options).await.unwrap();
+    // The first two files and the orphan; their vector; a sidecar and a composition; versions 0 to 3 and a checkpoint.
+    assert_eq!(
+        (
+            report,
+            report.data_files,
+            report.deletion_vector_files,
+            report.sidecars,
+            report.log_files
+        ),
+        (planned, 3, 1, 2, 5)
+    );
+    assert_eq!(before.len() - files(&table, "").await.len(), 11);
+
+    let fresh = Table::open(store.healthy()).await.unwrap();
+    for version in 4..=6 {
+        assert_eq!(pairs(&fresh.view_at(version).await.unwrap()).await.len(), 5000);
+    }
+    assert_error!(fresh.view_at(3).await, Error::VersionUnavailable { .. });
+    fresh.commit(&[waiting]).await.unwrap();
+    assert_eq!(fresh.verify().await.unwrap().rows, 4999);
+}
+
+#[tokio::test]
+async fn a_handle_that_slept_through_a_clean_up_does_not_commit_into_the_hole() {
+    let store = FaultyStore::default();
+    let (table, clock) = timed_table(&store).await;
+    put(&writer(&table).await, (0..9).map(|id| (id, 0))).await;
+    let sleeper = Table::open(store.location()).await.unwrap();
+    let (sleeping_writer, edit) =
+        (writer(&sleeper).await, sleeper.plan_delete(col("id").eq(8)).await.unwrap());
+    sleeping_writer.write(rows([(9, 0)])).await.unwrap();
+    for id in 0..5 {
+        table.delete(col("id").eq(id)).await.unwrap();
+    }
+    clock.advance(HOUR);
+    table.vacuum(everything()).await.unwrap();
+
+    assert_error!(edit.commit(Default::default()).await, Error::Conflict { .. });
+    assert_eq!(sleeping_writer.commit().await.unwrap().version().get(), 7);
+    assert_eq!(files(&table, ".json").await.len(), 2);
+    assert_eq!(
+        committed(&Table::open(store.healthy()).await.unwrap()).await,
+        (5..10).map(|id| (id, 0)).collect::<Vec<_>>()
+    );
+}
+
+#[tokio::test]
+async fn a_handle_does_not_commit_into_a_table_that_replaced_its_own() {
+    for commits in 0..3 {
+        let folder = tempfile::tempdir().unwrap();
+        let old =
+            writer(&Table::create(folder.path(), definition(Mode::Append)).await.unwrap()).await;
+        put(&old, [(1, 1)]).await;
+        old.write(rows([(2, 2)])).await.unwrap();
+        std::fs::remove_dir_all(folder.path()).unwrap();
+        let new =
+            writer(&Table::create(folder.path(), definition(Mode::Append)).await.unwrap()).await;
+        for _ in 0..commits {
+            put(&new, [(9, 9)]).await;
+        }
+        assert_error!(old.commit().await, Error::TableReplaced { .. });
+        assert_eq!(files(new.table(), ".json").await.len(), commits + 1);
+    }
+}
+
+#[tokio::test]
+async fn a_file_is_its_path_and_its_vector_whatever_the_order_of_actions() {
+    const ENTRY: &str = "_delta_log/00000000000000000003.json";
+    let store = FaultyStore::default();
+    let (table, _) = timed_table(&store).await;
+    put(&writer(&table).await, (0..4).map(|id| (id, 0))).await;
+    for id in 0..2 {
+        table.delete(col("id").eq(id)).await.unwrap();
+    }
+    store
+        .write(
+            ENTRY,
+            String::from_utf8(store.read(ENTRY).await)
+                .unwrap()
+                .lines()
+                .rev()
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
+        .await;
+    put(&writer(&Table::open(store.location()).await.unwrap()).await, [(9, 0)]).await;
+    store.remove(ENTRY).await;
+    assert_eq!(
+        committed(&Table::open(store.location()).await.unwrap()).await,
+        [(2, 0), (3, 0), (9, 0)]
+    );
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn neither_the_log_nor_a_link_leads_vacuum_outside() {
+    let folder = tempfile::tempdir().unwrap();
+    let (outside, table) = (
+        folder.path().join("outside"),
+        Table::create(folder.path().join("t"), definition(Mode::Append)).await.unwrap(),
+    );
+    std::fs::create_dir(&outside)
+        .and_then(|()| std::fs::write(outside.join("a.parquet"), "x"))
+        .unwrap();
+    std::os::unix::fs::symlink(&outside, folder.path().join("t/link")).unwrap();
+    let removes = [
+        "../outside/a.parquet".into(),
+        "link/a.parquet".into(),
+        format!("file://{}/a.parquet", outside.display()),
+    ];
+    let entry = removes.map(|path| serde_json::json!({"remove": {"path": path, "deletionTimestamp": 1, "dataChange": true}}).to_string());
+    std::fs::write(folder.path().join("t/_delta_log/00000000000000000001.json"), entry.join("\n"))
+        .unwrap();
+    assert_eq!(table.vacuum(everything()).await.unwrap().data_files, 0);
+    assert!(outside.join("a.parquet").exists());
+}
+
+#[tokio::test]
+async fn a_file_cut_short_or_missing_gives_the_right_rows_or_its_name() {
+    let store = FaultyStore::default();
+    let table = Table::create(
+        store.location(),
+        definition(Mode::Deduplicate).property("delta.checkpointInterval", "2"),
+    )
+    .await
+    .unwrap();
+    let writer = writer(&table).await;
+    for round in 0..5 {
+        put(&writer, (round..round + 3).map(|id| (id, round))).await;
+    }
+    let expected = committed(&table).await;
+    for path in files(&table, "").await {
+        let bytes = store.read(&path).await;
+        let line_end =
+            bytes.iter().position(|&byte| byte == b'\n').map_or(1, |end| end + 1).min(bytes.len());
+        for length in [
+            None,
+            Some(0),
+            Some(line_end),
+            Some(bytes.len() / 2),
+            Some(bytes.len().saturating_sub(2)),
+        ] {
+            // Without its newest entry, a Delta table is simply at the version before.
+            if length.is_none() && path.ends_with("5.json") {
+                continue;
+            }
+            match length {
+                Some(length) => store.write(&path, &bytes[..length]).await,
+                None => store.remove(&path).await,
+            }
+            let read = async {
+                let table = Table::open(store.healthy()).await?;
+                Ok::<_, Error>((
+                    table.verify().await?.problems,
+                    table.view().await?.scan().collect().await,
+                ))
+            };
+            match read.await {
+                Ok((_, Ok(_))) => assert_eq!(
+                    committed(&Table::open(store.healthy()).await.unwrap()).await,
+                    expected,
+                    "{path} at {length:?}"
+                ),
+                Ok((problems, Err(error))) => assert!(
+                    error.to_string().contains(&path) && problems[0].contains(&path),
+                    "{path} at {length:?}: {error}"
+                ),
+                Err(error) => {
+                    assert!(error.to_string().contains(&path), "{path} at {length:?}: {error}")
+                }
+            }
+        }
+        store.write(&path, bytes).await;
+    }
+    let path = table.snapshot().await.unwrap().files().next().unwrap().path;
+    let mut bytes = store.read(&path).await;
+    bytes[30] ^= 1;
+    store.write(&path, bytes).await;
+    assert_eq!(
+        table.verify().await.unwrap().problems,
+        [format!("{path} is damaged: it fails its checksum")]
+    );
+}
+
+#[tokio::test]
+async fn a_live_file_that_the_log_spells_another_way_is_kept() {
+    let store = FaultyStore::default();
+    let table = Table::create(store.location(), definition(Mode::Append)).await.unwrap();
+    store.write("p=A/live.parquet", "x").await;
+    store
+        .write(
+            "_delta_log/00000000000000000001.json",
+            r#"{"add": {"path": "file:///mount/t/p=a/live.parquet", "size": 1}}"#,
+        )
+        .await;
+    assert_eq!(table.vacuum(everything()).await.unwrap().data_files, 0);
+}
