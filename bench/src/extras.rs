@@ -25,7 +25,12 @@ pub async fn run(name: &str, data: &Path) -> Result<Value> {
         )
     });
     if name == "log-io" {
-        note("", crate::log_io::run(folder, data).await?);
+        for rows in [1000, 12_500] {
+            note(
+                &format!("{rows} rows a write: "),
+                crate::log_io::run(&folder.join(rows.to_string()), data, rows).await?,
+            );
+        }
         return Ok(all.into());
     }
     for mode in [Mode::PrimaryKey, Mode::Deduplicate] {
@@ -62,9 +67,9 @@ fn manual() -> WriterOptions {
 async fn tail_scan(folder: &Path, base: &[RecordBatch], mode: Mode) -> Result<Figures> {
     let writer = loaded(folder, base, mode).await?.writer(manual()).await?;
     let scan = async || writer.view().await?.scan().collect().await;
-    let (committed_s, mut times) = (best_of_three(&scan).await?, Vec::new());
+    let (loaded_s, mut times) = (best_of_three(&scan).await?, Vec::new());
     for number in 0..count(base) / 1000 {
-        let rows = small_write(base, number);
+        let rows = small_write(base, number)?;
         times.push(
             timed(async {
                 writer.write(rows.clone()).await?;
@@ -76,9 +81,11 @@ async fn tail_scan(folder: &Path, base: &[RecordBatch], mode: Mode) -> Result<Fi
     }
     let (with_tail_s, tenth) = (best_of_three(&scan).await?, times.len().div_ceil(10));
     ensure!(count(&scan().await?) == count(base), "the scan has the wrong number of rows");
+    writer.commit().await?;
     Ok(vec![
-        ("committed scan ms", 1000.0 * committed_s),
-        ("scan ratio", with_tail_s / committed_s),
+        ("scan with the tail ms", 1000.0 * with_tail_s),
+        ("ratio to the same rows committed", with_tail_s / best_of_three(&scan).await?),
+        ("ratio to the table before the writes", with_tail_s / loaded_s),
         ("write then read ms, first tenth", median_ms(&times[..tenth])),
         ("write then read ms, last tenth", median_ms(&times[times.len() - tenth..])),
     ])
@@ -131,7 +138,8 @@ async fn write_latency(folder: &Path, base: &[RecordBatch], mode: Mode) -> Resul
         Vec::new(),
     );
     for number in 0..count(base) / 500 {
-        times.push(timed(writer.write(small_write(base, number))).await?.0);
+        let rows = small_write(base, number)?;
+        times.push(timed(writer.write(rows)).await?.0);
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
     writer.close().await?;
@@ -149,7 +157,7 @@ async fn small_commits(folder: &Path, base: &[RecordBatch], mode: Mode) -> Resul
     let table = loaded(folder, base, mode).await?;
     let (writer, mut most_files) = (table.writer(WriterOptions::new()).await?, 0);
     for number in 0..2000 {
-        writer.write(small_write(base, number)).await?;
+        writer.write(small_write(base, number)?).await?;
         writer.commit().await?;
         most_files = most_files.max(table.snapshot().await?.files().count());
     }

@@ -18,14 +18,14 @@ use freshlake::store::log::{FileRun, LogReader};
 use crate::extras::Figures;
 use crate::measure::{quantile, timed};
 
-const WRITES: i64 = 600;
+const WRITES: i64 = 300;
 const READ_BYTES: u64 = 1 << 20;
 
-/// Writes of up to 1,000 rows, each followed by the same bytes to a plain file.
-pub async fn run(folder: &Path, data: &Path) -> Result<Figures> {
+/// Writes of up to `most_rows` rows, each followed by the same bytes to a plain file.
+pub async fn run(folder: &Path, data: &Path, most_rows: usize) -> Result<Figures> {
     let base = crate::workload::base(data)?.remove(0);
     let (rows, shard) =
-        (base.slice(0, base.num_rows().min(1000)), ShardId::new("", Bucket::new(0)));
+        (base.slice(0, base.num_rows().min(most_rows)), ShardId::new("", Bucket::new(0)));
     let factory = LogStoreFactory::open(folder.join("log")).await?;
     let store = factory
         .open(ShardSpec::new(

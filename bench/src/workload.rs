@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use freshlake::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use freshlake::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use freshlake::arrow::compute::take_record_batch;
 use freshlake::arrow::datatypes::Int64Type;
 use freshlake::{Mode, RowKind, Table, TableDefinition, WriteBatch, Writer};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -81,8 +82,11 @@ pub async fn loaded(folder: &Path, base: &[RecordBatch], mode: Mode) -> Result<T
     Ok(table)
 }
 
-/// The `number`-th write of 100 rows that replace base rows.
-pub fn small_write(base: &[RecordBatch], number: usize) -> RecordBatch {
-    let batch = &base[number % base.len()];
-    batch.slice(number / base.len() * 100 % (batch.num_rows() - 99), 100)
+/// The `number`-th write of 100 rows that replace base rows, chosen at random from one batch.
+pub fn small_write(base: &[RecordBatch], number: usize) -> Result<RecordBatch> {
+    let (batch, mut rng) = (&base[number % base.len()], fastrand::Rng::with_seed(number as u64));
+    Ok(take_record_batch(
+        batch,
+        &UInt32Array::from_iter_values((0..100).map(|_| rng.u32(..batch.num_rows() as u32))),
+    )?)
 }

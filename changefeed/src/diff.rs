@@ -12,7 +12,7 @@ use crate::candidates::{self, Candidate, RowId};
 use crate::cursor::{Place, Within};
 use crate::key_order::KeyOrder;
 use crate::touched::Touched;
-use crate::window::{Comparer, Pick, Window};
+use crate::window::{Comparer, Window};
 
 /// The least memory worth spilling a multiset difference for.
 const MIN_CANCEL_BYTES: usize = 1 << 20;
@@ -122,16 +122,19 @@ impl Diff {
         stats.peak_scan_target_rows = stats.peak_scan_target_rows.max(rows.len() as u64);
 
         let (mut window, picks) = Window::fetch(&self.candidates, &rows, &self.comparer).await?;
+        let (mut removed, mut added) = (Vec::new(), Vec::new());
         for (key, members) in groups {
-            let side = |is_before: bool| {
-                members
-                    .clone()
-                    .filter(|&row| self.candidates[rows[row].0].is_before == is_before)
-                    .map(|row| picks[row])
-                    .collect::<Vec<Pick>>()
-            };
+            removed.clear();
+            added.clear();
+            for row in members.clone() {
+                if self.candidates[rows[row].0].is_before {
+                    removed.push(picks[row])
+                } else {
+                    added.push(picks[row])
+                }
+            }
             let (candidate, position) = rows[members.start];
-            window.push(side(true), side(false), |number| {
+            window.push(&mut removed, &mut added, |number| {
                 key.clone().map_or(Place::Row { candidate, position }, |(head, rest)| Place::Key {
                     head,
                     rest,

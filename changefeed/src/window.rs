@@ -94,8 +94,8 @@ impl Window {
     /// Adds the changes that turn some removed rows into some added ones. Equal rows cancel.
     pub fn push(
         &mut self,
-        mut removed: Vec<Pick>,
-        mut added: Vec<Pick>,
+        removed: &mut Vec<Pick>,
+        added: &mut Vec<Pick>,
         place: impl Fn(usize) -> Place,
     ) {
         removed.retain(|&old| {
@@ -119,17 +119,23 @@ impl Window {
         shape: &Shape,
     ) -> Result<RecordBatch> {
         let image = |side: fn(&Change) -> Option<Pick>| {
+            // A page draws on few of a large window's batches, and the kernel pays for each that it is given.
+            let mut used: Vec<usize> =
+                changes.iter().filter_map(side).map(|(batch, _)| batch).collect();
+            used.sort_unstable();
+            used.dedup();
+            let renumbered =
+                |(batch, row): Pick| (used.partition_point(|&other| other < batch), row);
             let picks: Vec<Pick> = changes
                 .iter()
-                .map(|change| side(change).unwrap_or((self.batches.len(), 0)))
+                .map(|change| side(change).map_or((used.len(), 0), renumbered))
                 .collect();
             let column = |(&position, field): (&usize, &Arc<Field>)| {
                 let absent = new_null_array(field.data_type(), 1);
                 interleave(
-                    &self
-                        .batches
+                    &used
                         .iter()
-                        .map(|(batch, _)| batch.column(position).as_ref())
+                        .map(|&batch| self.batches[batch].0.column(position).as_ref())
                         .chain([absent.as_ref()])
                         .collect::<Vec<_>>(),
                     &picks,

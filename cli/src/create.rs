@@ -128,12 +128,12 @@ fn resolve(given: &[String], schema: &Schema) -> Vec<String> {
 
 /// A schema as `--schema` takes it.
 pub fn spelled(schema: &Schema) -> String {
-    schema
-        .fields()
-        .iter()
-        .map(|field| format!("{} {}", field.name(), type_name(field)))
-        .collect::<Vec<_>>()
-        .join(", ")
+    let column = |field: &freshlake::arrow::datatypes::FieldRef| {
+        let quote =
+            if field.name().chars().all(|c| c.is_alphanumeric() || c == '_') { "" } else { "`" };
+        format!("{quote}{}{quote} {}", field.name(), type_name(field))
+    };
+    schema.fields().iter().map(column).collect::<Vec<_>>().join(", ")
 }
 
 pub fn announce(location: &str, config: &TableConfig) {

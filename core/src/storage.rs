@@ -7,7 +7,10 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, OBJECT_STORE_COALESCE_DEFAULT, coalesce_ranges};
+use object_store::{
+    OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+    coalesce_ranges,
+};
 use url::Url;
 
 use crate::error::corrupt;
@@ -126,27 +129,45 @@ impl Storage {
 
     /// Exactly these ranges. From a remote store, those that lie near each other are one request.
     pub async fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let (location, cut_short) = (self.resolve(path)?, || corrupt(path, "it is shorter than it was written"));
-        let whole = |part: Bytes, range: &Range<u64>| if part.len() as u64 == range.end - range.start { Ok(part) } else { Err(cut_short()) };
+        let (location, cut_short) =
+            (self.resolve(path)?, || corrupt(path, "it is shorter than it was written"));
+        let whole = |part: Bytes, range: &Range<u64>| {
+            if part.len() as u64 == range.end - range.start { Ok(part) } else { Err(cut_short()) }
+        };
         let read = if self.is_local() {
-            self.durable.get_ranges(&location, ranges).await.map_err(Error::from).and_then(|parts| parts.into_iter().zip(ranges).map(|(part, range)| whole(part, range)).collect())
+            self.durable.get_ranges(&location, ranges).await.map_err(Error::from).and_then(
+                |parts| {
+                    parts.into_iter().zip(ranges).map(|(part, range)| whole(part, range)).collect()
+                },
+            )
         } else {
             // A store's own `get_ranges` panics when a merged range comes back short.
             let location = &location;
-            coalesce_ranges(ranges, |range| async move { whole(self.durable.get_range(location, range.clone()).await?, &range) }, OBJECT_STORE_COALESCE_DEFAULT).await
+            coalesce_ranges(
+                ranges,
+                |range| async move {
+                    whole(self.durable.get_range(location, range.clone()).await?, &range)
+                },
+                OBJECT_STORE_COALESCE_DEFAULT,
+            )
+            .await
         };
         match read {
             Err(Error::Storage(object_store::Error::NotFound { .. })) => Err(missing(path)),
             // Each store words a range past the end in its own way.
             Err(error @ Error::Storage(_)) => match self.stamp(path).await {
-                Ok(Some(stamp)) if ranges.iter().any(|range| range.end > stamp.size) => Err(cut_short()),
+                Ok(Some(stamp)) if ranges.iter().any(|range| range.end > stamp.size) => {
+                    Err(cut_short())
+                }
                 _ => Err(error),
             },
             read => read,
         }
     }
 
-    fn is_local(&self) -> bool { self.url.as_ref().is_some_and(|url| url.scheme() == "file") }
+    fn is_local(&self) -> bool {
+        self.url.as_ref().is_some_and(|url| url.scheme() == "file")
+    }
 
     pub async fn stamp(&self, path: &str) -> Result<Option<Stamp>> {
         Ok(optional(self.durable.head(&self.resolve(path)?).await)?.as_ref().map(Stamp::of))

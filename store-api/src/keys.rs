@@ -14,6 +14,8 @@ use arrow::datatypes::{
 use arrow::error::ArrowError;
 
 const HEAD_BYTES: usize = 8;
+/// When one list of keys is longer than this many times the other, skipping beats stepping.
+const MAX_MERGED_RATIO: usize = 12;
 
 /// One encoded key. Most comparisons end at `head`, and an integer key has no `rest`.
 #[derive(Clone, Copy, Debug, Eq)]
@@ -208,35 +210,72 @@ impl Keys {
         order.into_iter().map(|(_, row)| row).collect()
     }
 
-    /// In sorted keys, the first row at or after `from` whose key is not below `key`. It
-    /// gallops, so the cost follows the distance moved.
+    /// In sorted keys, the first row at or after `from` whose key is not below `key`.
     #[inline]
     pub fn seek(&self, from: usize, key: Key<'_>) -> usize {
-        let (mut low, mut step) = (from, 1);
-        while low + step <= self.len() && self.get(low + step - 1) < key {
-            low += step;
-            step *= 2;
-        }
-        let mut high = (low + step - 1).min(self.len());
-        while low < high {
-            let middle = low + (high - low) / 2;
-            if self.get(middle) < key { low = middle + 1 } else { high = middle }
-        }
-        low
+        gallop(from, self.len(), |row| self.get(row) < key)
     }
 
     /// Calls `found` with each of our rows whose key is among `rows` of `wanted`. Both are sorted.
     pub fn intersect(&self, wanted: &Self, rows: Range<usize>, mut found: impl FnMut(usize)) {
-        let (mut ours, mut theirs) = (0, rows.start);
-        while ours < self.len() && theirs < rows.end {
-            let (have, want) = (self.get(ours), wanted.get(theirs));
-            match have.cmp(&want) {
-                std::cmp::Ordering::Less => ours = self.seek(ours + 1, want),
-                std::cmp::Ordering::Greater => theirs = wanted.seek(theirs + 1, have),
-                std::cmp::Ordering::Equal => {
-                    found(ours);
-                    ours += 1;
-                }
+        if !self.is_short() || !wanted.is_short() {
+            return leapfrog(self.len(), rows, |row| self.get(row), |row| wanted.get(row), found);
+        }
+        let (ours, theirs) = (&self.heads[..], &wanted.heads[rows]);
+        if ours.len().max(theirs.len()) > MAX_MERGED_RATIO * ours.len().min(theirs.len()) {
+            return leapfrog(
+                ours.len(),
+                0..theirs.len(),
+                |row| ours[row],
+                |row| theirs[row],
+                found,
+            );
+        }
+        // Which side moves is a coin toss, so it is computed rather than branched on.
+        let (mut row, mut other) = (0, 0);
+        while let (Some(have), Some(want)) = (ours.get(row), theirs.get(other)) {
+            if have == want {
+                found(row);
+            }
+            (row, other) = (row + usize::from(have <= want), other + usize::from(have > want));
+        }
+    }
+}
+
+/// The first row from `from` on that is not below. The cost follows the distance moved.
+#[inline]
+fn gallop(from: usize, end: usize, is_below: impl Fn(usize) -> bool) -> usize {
+    let (mut low, mut step) = (from, 4);
+    while low + step <= end && is_below(low + step - 1) {
+        (low, step) = (low + step, step * 4);
+    }
+    let mut size = (low + step - 1).min(end).saturating_sub(low);
+    while size > 0 {
+        let half = size / 2;
+        low = std::hint::select_unpredictable(is_below(low + half), low + size - half, low);
+        size = half;
+    }
+    low
+}
+
+fn leapfrog<K: Ord>(
+    count: usize,
+    rows: Range<usize>,
+    ours: impl Fn(usize) -> K,
+    theirs: impl Fn(usize) -> K,
+    mut found: impl FnMut(usize),
+) {
+    let (mut row, mut other) = (0, rows.start);
+    while row < count && other < rows.end {
+        let (have, want) = (ours(row), theirs(other));
+        match have.cmp(&want) {
+            std::cmp::Ordering::Less => row = gallop(row + 1, count, |row| ours(row) < want),
+            std::cmp::Ordering::Greater => {
+                other = gallop(other + 1, rows.end, |other| theirs(other) < have)
+            }
+            std::cmp::Ordering::Equal => {
+                found(row);
+                row += 1;
             }
         }
     }
@@ -299,6 +338,34 @@ impl<'a> KeyColumn<'a> {
                 }
                 out.extend([0, 0]);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn searches_agree_with_a_linear_scan() {
+        for (count, step, rest) in
+            (0..70).flat_map(|count| [(count, 1, &[][..]), (count, 29, &[]), (count, 3, &[1])])
+        {
+            let (mut ours, mut wanted) = (Keys::default(), Keys::default());
+            (0..count).for_each(|row| ours.push(Key { head: row / 2 * 3, rest }));
+            (0..120).step_by(step).for_each(|head| wanted.push(Key { head, rest }));
+            wanted.iter().for_each(|key| {
+                assert_eq!(ours.seek(0, key), ours.iter().take_while(|have| *have < key).count())
+            });
+            let mut found = Vec::new();
+            ours.intersect(&wanted, 1..wanted.len(), |row| found.push(row));
+            assert_eq!(
+                found,
+                Vec::from_iter(
+                    (0..ours.len())
+                        .filter(|&row| wanted.iter().skip(1).any(|key| key == ours.get(row)))
+                )
+            );
         }
     }
 }

@@ -257,14 +257,16 @@ async fn the_last_segment_cut_anywhere_reopens_with_its_whole_frames() {
         .await;
     let path = segments(folder.path()).remove(1);
     let (whole, first) = (std::fs::read(&path).unwrap(), segments(folder.path()).remove(0));
-let before = std::fs::read(&first).unwrap();
+    let before = std::fs::read(&first).unwrap();
     assert_eq!(walk(&whole).len(), 2);
     for length in 0..=whole.len() {
         segments(folder.path())
             .iter()
             .skip(1)
             .for_each(|later| std::fs::remove_file(later).unwrap());
-        std::fs::write(&first, &before).and_then(|()| std::fs::write(&path, &whole[..length])).unwrap();
+        std::fs::write(&first, &before)
+            .and_then(|()| std::fs::write(&path, &whole[..length]))
+            .unwrap();
         let end = walk(&whole)
             .iter()
             .rfind(|(_, bytes)| bytes.end <= length)

@@ -46,6 +46,7 @@ impl<'a> Job<'a> {
         args: &'a IngestArgs,
         writer: &'a Writer,
         journal: Journal,
+        interrupted: Option<String>,
         rejects: Option<Rejects>,
     ) -> Self {
         Self {
@@ -54,14 +55,13 @@ impl<'a> Job<'a> {
             journal,
             rejects,
             totals: Totals::default(),
-            interrupted: None,
+            interrupted,
             uncommitted_rows: 0,
             is_stopped: watch_for_stop(),
         }
     }
 
     pub async fn run(&mut self, sources: Vec<Source>) -> Result<()> {
-        self.interrupted = self.journal.interrupted(self.writer).await?;
         for source in sources {
             let (is_file, mut progress) = (
                 source.input.bytes.is_some(),

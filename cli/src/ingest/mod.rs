@@ -121,7 +121,9 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
     let journal =
         Journal::new((args.store != Store::Memory).then(|| store.tail_id()), args.replaced);
 
-    let mut job = Job::new(&args, &writer, journal, rejects);
+    // A refusal here must leave the store's rows uncommitted, so it does not close the writer.
+    let interrupted = journal.interrupted(&writer).await?;
+    let mut job = Job::new(&args, &writer, journal, interrupted, rejects);
     let outcome = job.run(sources).await;
     // Whatever ended the run, the rows before it are good.
     let (closed, totals) = (writer.close().await, job.totals);

@@ -100,9 +100,12 @@ impl KeyIndex {
             })
             .await?;
         }
-        positions.sort_unstable();
-        RoaringBitmap::from_sorted_iter(positions)
-            .map_err(|_| corrupt(sidecar_path(&file.path), "it names a position twice"))
+        tasks::cpu(4 * positions.len(), move || {
+            positions.sort_unstable();
+            Ok(RoaringBitmap::from_sorted_iter(positions))
+        })
+        .await?
+        .map_err(|_| corrupt(sidecar_path(&file.path), "it names a position twice"))
     }
 
     /// All keys of a file, sorted.

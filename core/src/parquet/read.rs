@@ -25,6 +25,9 @@ use crate::{Lake, Result, TableConfig, partition, variant};
 /// A lookup decodes a page of each column, in about the time of a hop to another thread.
 const MAX_INLINE_ROWS: usize = 4;
 
+/// Runs of rows that are shorter on average are decoded and masked, rather than skipped.
+const MIN_SKIPPED_RUN: usize = 8;
+
 /// A file, and the columns wanted of it. A struct in `schema` may have only some of its fields.
 pub struct FileReader {
     lake: Lake,
@@ -180,7 +183,7 @@ impl FileReader {
                 .map(|rows| (rows.start - span.start) as usize..(rows.end - span.start) as usize);
             builder = builder
                 .with_row_selection(RowSelection::from_consecutive_ranges(ranges, span.len()))
-                .with_row_selection_policy(RowSelectionPolicy::default());
+                .with_row_selection_policy(RowSelectionPolicy::Auto { threshold: MIN_SKIPPED_RUN });
         }
         let mut decoder = tasks::decoding(path, || builder.build())?;
         self.counters.add(Counter::RowGroupsRead, 1);

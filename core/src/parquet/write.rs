@@ -106,6 +106,8 @@ fn properties(config: &TableConfig, sample: &RecordBatch) -> WriterProperties {
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_data_page_row_count_limit(layout.page_rows as usize)
         .set_write_batch_size(layout.page_rows.min(1024) as usize)
+        // A lookup decompresses a whole page of every column.
+        .set_data_page_size_limit(24 << 10)
         .set_dictionary_page_size_limit(256 << 10);
     for (field, column) in sample
         .schema_ref()

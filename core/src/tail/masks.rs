@@ -24,12 +24,15 @@ use crate::{Result, TableConfig, tasks};
 /// Oldest first.
 pub type Masks = Vec<Arc<MaskRun>>;
 
+/// The splits of one file share one search.
+type Located = tokio::sync::OnceCell<Arc<RoaringBitmap>>;
+
 /// Sorted, distinct keys that hide the committed rows with the same keys.
 #[derive(Default)]
 pub struct HidingKeys {
     pub keys: Arc<Keys>,
     /// Only a cache: commits and compaction move rows to other files.
-    positions: Mutex<HashMap<Arc<str>, Arc<RoaringBitmap>>>,
+    positions: Mutex<HashMap<Arc<str>, Arc<Located>>>,
 }
 
 impl HidingKeys {
@@ -42,12 +45,11 @@ impl HidingKeys {
         file: &Arc<DataFile>,
         index: &KeyIndex,
     ) -> Result<Arc<RoaringBitmap>> {
-        if let Some(known) = self.positions.lock().get(&file.path) {
-            return Ok(known.clone());
-        }
-        let positions = Arc::new(index.locate(file, &self.keys).await?);
-        self.positions.lock().insert(file.path.clone(), positions.clone());
-        Ok(positions)
+        let located = self.positions.lock().entry(file.path.clone()).or_default().clone();
+        located
+            .get_or_try_init(|| async { index.locate(file, &self.keys).await.map(Arc::new) })
+            .await
+            .cloned()
     }
 }
 

@@ -152,7 +152,8 @@ fn pad(
 
 /// The keys in order, each once.
 pub fn distinct(keys: &Keys) -> Keys {
-    let mut rows = keys.sorted_rows();
+    let mut rows =
+        if keys.is_sorted() { (0..keys.len() as u32).collect() } else { keys.sorted_rows() };
     rows.dedup_by(|a, b| keys.get(*a as usize) == keys.get(*b as usize));
     keys.take(&rows)
 }

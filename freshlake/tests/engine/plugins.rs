@@ -356,11 +356,19 @@ async fn a_tail_that_another_has_overtaken_is_refused_unless_offsets_identify_ro
 async fn spilled_rows_stay_queryable_and_their_files_go_with_the_last_view() {
     for mode in MODES {
         // The index of a deduplicate tail stays in memory.
-let (folder, budget) = (tempfile::tempdir().unwrap(), if mode == Mode::Deduplicate { 2_400_000 } else { 1_000_000 });
+        let (folder, budget) = (
+            tempfile::tempdir().unwrap(),
+            if mode == Mode::Deduplicate { 2_400_000 } else { 1_000_000 },
+        );
         let factory = MemoryStoreFactory::new().spill_past(100_000, folder.path());
         let writer = table(mode)
             .await
-            .writer(manual().memory_budget(budget).max_wait(std::time::Duration::from_secs(20)).store(factory.clone()))
+            .writer(
+                manual()
+                    .memory_budget(budget)
+                    .max_wait(std::time::Duration::from_secs(20))
+                    .store(factory.clone()),
+            )
             .await
             .unwrap();
         for round in 0..16 {

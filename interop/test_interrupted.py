@@ -1,0 +1,54 @@
+"""What may happen between a killed ingest into a durable store and the run that takes it up."""
+
+import os
+
+import pytest
+
+CHUNK = 16384
+STORE = ["--store", "log:store"]
+TABLE = ["--schema", "id long, p string", "--partition-by", "p"]
+RESUME = ["ingest", "t", "a.csv", *STORE, "--rejects", "rejects"]
+
+
+@pytest.fixture(autouse=True)
+def interrupted(freshlake):
+    """The first chunk is in the log, and nothing of it is committed."""
+    good = [f"{number},a\n" for number in range(CHUNK + 10)]
+    freshlake.write("a.csv", "".join(["id,p\n", *good[:CHUNK], "x,a\n" * 2000, *good[CHUNK:]]))
+    freshlake.write("b.csv", "id,p\n9000000,b\n")
+    # The second chunk's bad rows fill a pipe that nobody reads, which holds the run still.
+    os.mkfifo(freshlake.folder / "stuck")
+    pipe = os.open(freshlake.folder / "stuck", os.O_RDONLY | os.O_NONBLOCK)
+    flags = [*TABLE, *STORE, "--rejects", "stuck", "--commit-interval", "1h"]
+    process = freshlake.start("ingest", "t", "a.csv", *flags)
+    counted = ["scan", "t", "--count", *STORE]
+    freshlake.wait_until(lambda: freshlake(*counted, code=None).stdout.strip() == str(CHUNK))
+    process.kill()
+    process.wait()
+    os.close(pipe)
+
+
+def assert_each_row_once(freshlake):
+    ids = [row["id"] for row in freshlake.scan("t", "--where", "p = 'a'", by="id")]
+    assert ids == list(range(CHUNK + 10))
+
+
+@pytest.mark.parametrize("flags", [[], ["--offset-column", "id"]])
+def test_its_store_takes_no_other_rows_first(freshlake, flags):
+    refused = freshlake("ingest", "t", "b.csv", *STORE, *flags, code=1)
+    assert "ingest that file first" in refused.stderr
+    freshlake(*RESUME)
+    assert_each_row_once(freshlake)
+
+
+def test_another_store_does_not_close_the_file(freshlake):
+    freshlake("ingest", "t", "b.csv")
+    freshlake(*RESUME)
+    assert_each_row_once(freshlake)
+
+
+def test_a_store_that_was_overtaken_is_refused_and_left_uncommitted(freshlake):
+    freshlake("ingest", "t", "b.csv", "--offset-column", "id")
+    assert "remove the store" in freshlake(*RESUME, code=1).stderr
+    freshlake("ingest", "t", "a.csv", "--store", "log:new", "--rejects", "rejects")
+    assert_each_row_once(freshlake)
