@@ -41,14 +41,15 @@ def test_its_store_takes_no_other_rows_first(freshlake, flags):
     assert_each_row_once(freshlake)
 
 
-def test_another_store_does_not_close_the_file(freshlake):
-    freshlake("ingest", "t", "b.csv")
+def test_a_run_with_another_store_does_not_close_the_file(freshlake):
+    freshlake("ingest", "t", "-", "--format", "csv", stdin="id,p\n")
     freshlake(*RESUME)
     assert_each_row_once(freshlake)
 
 
-def test_a_store_that_was_overtaken_is_refused_and_left_uncommitted(freshlake):
-    freshlake("ingest", "t", "b.csv", "--offset-column", "id")
+@pytest.mark.parametrize("flags", [[], ["--offset-column", "id"]])
+def test_a_store_that_was_overtaken_is_refused_and_left_uncommitted(freshlake, flags):
+    freshlake("ingest", "t", "b.csv", *flags)
     assert "remove the store" in freshlake(*RESUME, code=1).stderr
     freshlake("ingest", "t", "a.csv", "--store", "log:new", "--rejects", "rejects")
     assert_each_row_once(freshlake)

@@ -9,7 +9,7 @@
 //! assert!(Prepared::from_bytes(b"not a prepared commit").is_err());
 //! ```
 
-#![allow(missing_docs, reason = "most of it is internal; `cargo xtask lint` checks what is public")]
+#![allow(missing_docs, reason = "most of it is public only to our own crates")]
 
 mod columns;
 mod compact;

@@ -10,7 +10,7 @@
 //! # Ok::<(), freshlake_core::Error>(())
 //! ```
 
-#![allow(missing_docs, reason = "most of it is internal; `cargo xtask lint` checks what is public")]
+#![allow(missing_docs, reason = "most of it is public only to our own crates")]
 
 mod bytes_reader;
 mod cache;

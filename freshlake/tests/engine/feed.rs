@@ -411,3 +411,28 @@ async fn pages_and_reads_follow_the_byte_budget() {
         feed.stats()
     );
 }
+
+#[tokio::test]
+async fn equal_rows_cancel_even_when_they_must_be_spilled() {
+    let writer = writer(&table(Mode::Append).await).await;
+    let rows: Vec<_> = (0..4000)
+        .map(|id| Row { s: Some(format!("{:0500}", id / 2)), ..Row::new(id / 2, 0) })
+        .collect();
+    writer.write(batch(&rows)).await.unwrap();
+    // Every row is written anew, and all but two as they were.
+    writer
+        .update(
+            [("v", Expr::parse("CASE WHEN id = 7 THEN 1 ELSE v END").unwrap())],
+            freshlake::lit(true),
+        )
+        .await
+        .unwrap();
+    let (old, new) = (
+        (2, Some(rows[14].clone()), None),
+        (2, None, Some(Row { v: Some(1), ..rows[14].clone() })),
+    );
+    assert_eq!(
+        drain(writer.table(), FeedOptions::new().from_version(2).max_page_bytes(1000)).await.0,
+        [old.clone(), old, new.clone(), new]
+    );
+}

@@ -6,6 +6,7 @@ mod model;
 
 mod conflicts;
 mod exactly_once;
+mod expressions;
 mod feed;
 mod histories;
 mod keyed;

@@ -145,7 +145,7 @@ async fn nested_reads_agree_wherever_the_rows_are() {
 }
 
 #[tokio::test]
-async fn one_shredded_path_or_struct_field_reads_only_its_leaves() {
+async fn one_shredded_path_reads_only_its_leaves() {
     let (mut rng, names) =
         (fastrand::Rng::with_seed(1), (0..50).map(|field| format!("f{field}")).collect::<Vec<_>>());
     let shredding = names.iter().map(|name| format!("v.{name} long")).collect::<Vec<_>>().join(";");

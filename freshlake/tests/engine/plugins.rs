@@ -395,3 +395,30 @@ async fn spilled_rows_stay_queryable_and_their_files_go_with_the_last_view() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_reader_of_the_log_is_not_fenced_by_the_commits_of_its_writer() {
+    let (store, folder) = (crate::faults::FaultyStore::default(), tempfile::tempdir().unwrap());
+    let table = Table::create(store.healthy(), definition(Mode::Deduplicate)).await.unwrap();
+    let writer = Arc::new(
+        table
+            .writer(manual().store(LogStoreFactory::open(folder.path()).await.unwrap()))
+            .await
+            .unwrap(),
+    );
+    let reader = Table::open(store.healthy()).await.unwrap();
+    for round in 0..20 {
+        writer.write(rows([(0, round)])).await.unwrap();
+        let view =
+            reader.view_with_tail(freshlake::store::log::LogReader::open(folder.path()).unwrap());
+        let (view, _) = tokio::join!(view, async {
+            // At a later step of the reader's each time.
+            for _ in 0..round {
+                tokio::task::yield_now().await;
+            }
+            writer.commit().await.unwrap();
+            reader.snapshot().await.unwrap()
+        });
+        assert_eq!(pairs(&view.unwrap()).await, [(0, round)]);
+    }
+}

@@ -1,0 +1,96 @@
+//! What SQL expressions evaluate to.
+
+use std::sync::Arc;
+
+use freshlake::arrow::json::ReaderBuilder;
+use freshlake::arrow::util::display::{ArrayFormatter, FormatOptions};
+use freshlake::{Expr, Table, TableDefinition, col, parse_schema};
+
+use crate::fixture::*;
+
+#[tokio::test]
+async fn each_operator_follows_sql() {
+    const JSON: &str = r#"
+        {"n": 7, "b": 100, "f": 0.1, "d": "12.50", "s": "Äb", "day": "2026-01-31", "at": "2026-01-31T10:00:00Z", "l": [1, 2], "ok": true}
+        {"n": 0, "b": -1, "f": -0.0, "d": "-0.05", "s": "", "day": "2026-02-01", "at": "2026-02-01T00:00:00Z", "l": [], "ok": false}
+        {}"#;
+    let cases = [
+        ("n + b * 2", "207 -2 -"),
+        ("b / n", "14.285714285714286 - -"),
+        ("b % n", "2 - -"),
+        ("-n", "-7 0 -"),
+        ("d * 2 + n", "32.00 -0.10 -"),
+        ("d / n > 1.78", "true - -"),
+        ("d = 12.5", "true false -"),
+        ("d < 12.501", "true true -"),
+        ("n > 6.5", "true false -"),
+        ("n = 7.0", "true false -"),
+        ("b < 1000", "true true -"),
+        ("b = 356", "false false -"),
+        ("n < 99999999999999999999999999999999999999", "true true -"),
+        ("n = '7'", "true false -"),
+        ("f = 0.1", "true false -"),
+        ("f >= 0", "true true -"),
+        ("n BETWEEN 1 AND 7", "true false -"),
+        ("n NOT IN (1, 7)", "false true -"),
+        ("n IN (7, NULL)", "true - -"),
+        ("n IN (1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18)", "true false -"),
+        ("n IS DISTINCT FROM 7", "false true true"),
+        ("ok IS NOT TRUE", "false true true"),
+        ("ok OR NULL", "true - -"),
+        ("ok AND NULL", "- false -"),
+        ("s LIKE '_b%'", "true false -"),
+        ("s ILIKE 'äB'", "true false -"),
+        ("upper(s) || length(s)", "ÄB2 0 -"),
+        ("coalesce(n, 9)", "7 0 9"),
+        ("CASE WHEN n > 0 THEN 'some' WHEN n = 0 THEN 'none' END", "some none -"),
+        ("CASE n WHEN 7 THEN 1 ELSE 2.5 END", "1.0 2.5 2.5"),
+        ("CAST(d AS int)", "12 0 -"),
+        ("day >= '2026-02-01'", "false true -"),
+        ("day = at", "false true -"),
+        ("at > DATE '2026-01-31'", "true true -"),
+        ("at < '2026-01-31 12:00:00+01:00'", "true false -"),
+        ("at + INTERVAL '1 day' > '2026-02-01 09:00:00'", "true true -"),
+        ("l[1]", "2 - -"),
+        ("N + 1", "8 1 -"),
+        ("1 + 1", "2 2 2"),
+    ];
+    let schema = Arc::new(parse_schema("n long, b byte, f float, d decimal(6,2), s string, day date, at timestamp, l array<long>, ok boolean").unwrap());
+    let writer =
+        writer(&Table::create(in_memory(), TableDefinition::new(schema.clone())).await.unwrap())
+            .await;
+    writer
+        .write(ReaderBuilder::new(schema).build(JSON.as_bytes()).unwrap().next().unwrap().unwrap())
+        .await
+        .unwrap();
+    writer.commit().await.unwrap();
+    let (view, options, mut wrong) =
+        (writer.view().await.unwrap(), FormatOptions::new().with_null("-"), Vec::new());
+    for (sql, expected) in cases {
+        let evaluated = async {
+            let batch = view.scan().select(sql)?.collect().await?.remove(0);
+            let cells = ArrayFormatter::try_new(batch.column(0), &options)?;
+            if expected.contains("true") {
+                assert_eq!(
+                    view.scan().filter(Expr::parse(sql)?).count().await?,
+                    expected.matches("true").count() as u64,
+                    "{sql}"
+                );
+            }
+            freshlake::Result::<_>::Ok([0, 1, 2].map(|row| cells.value(row).to_string()).join(" "))
+        };
+        let found = evaluated.await.unwrap_or_else(|error| error.to_string());
+        wrong.extend((found != expected).then(|| format!("{sql}: {found}")));
+    }
+    assert_eq!(wrong, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_deleted_row_cannot_make_a_filter_fail() {
+    let writer = writer(&table(freshlake::Mode::Append).await).await;
+    put(&writer, [(1, 1), (2, i64::MAX), (3, 3)]).await;
+    let scan = async || writer.view().await?.scan().filter(Expr::parse("v + 1 > 2")?).count().await;
+    crate::assert_error!(scan().await, freshlake::Error::InvalidExpression { .. });
+    writer.delete(col("id").eq(2)).await.unwrap();
+    assert_eq!(scan().await.unwrap(), 1);
+}
