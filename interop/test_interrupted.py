@@ -53,3 +53,12 @@ def test_a_store_that_was_overtaken_is_refused_and_left_uncommitted(freshlake, f
     assert "remove the store" in freshlake(*RESUME, code=1).stderr
     freshlake("ingest", "t", "a.csv", "--store", "log:new", "--rejects", "rejects")
     assert_each_row_once(freshlake)
+
+
+def test_a_signal_that_leaves_an_input_unread_is_a_failure(freshlake):
+    process = freshlake.start("ingest", "u", "-", "b.csv", *TABLE, "--commit-rows", 1)
+    process.stdin.write(b"id,p\n1,a\n")
+    process.stdin.flush()
+    freshlake.wait_until(lambda: freshlake("scan", "u", "--count", code=None).stdout == "1\n")
+    process.terminate()
+    assert (process.wait(), freshlake.count("u")) == (1, 1)

@@ -12,7 +12,7 @@ use freshlake_core::internal::log::action::Add;
 use freshlake_core::internal::parquet::read::FileReader;
 use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter, Written};
 use freshlake_core::internal::read::counters::Counters;
-use freshlake_core::internal::schema::conform::batch_of;
+use freshlake_core::internal::schema::conform::{Source, batch_of, conform};
 use freshlake_core::internal::tasks;
 use freshlake_core::{Expr, Result, TableConfig};
 use roaring::RoaringBitmap;
@@ -57,7 +57,7 @@ impl Assignments {
         let mut columns = batch.columns().to_vec();
         for (&position, value) in self.values.iter() {
             let field = batch.schema_ref().field(position);
-            columns[position] = value.evaluate(batch)?;
+            columns[position] = conform(&value.evaluate(batch)?, field, Source::Caller)?;
             if !field.is_nullable() && columns[position].null_count() > 0 {
                 return Err(invalid_expression(format!(
                     "it sets `{}` to null, but that is declared not null",

@@ -7,6 +7,7 @@ pub const MAX_COLUMNS: usize = 10_000;
 pub const MAX_NESTING: usize = 24;
 pub const MAX_EXPRESSION_DEPTH: usize = 64;
 pub const MAX_EXPRESSION_OPERATORS: usize = 4096;
+pub const MAX_EXPRESSION_TERMS: usize = 1 << 20;
 pub const MAX_BUCKETS: u32 = 4096;
 pub const MAX_OPEN_SHARDS: usize = 65_536;
 /// What file systems allow in one folder name.

@@ -62,7 +62,8 @@ impl<'a> Job<'a> {
     }
 
     pub async fn run(&mut self, sources: Vec<Source>) -> Result<()> {
-        for source in sources {
+        let mut sources = sources.into_iter();
+        while let Some(source) = sources.next() {
             let (is_file, mut progress) = (
                 source.input.bytes.is_some(),
                 Progress { name: source.input.name(), ..Progress::default() },
@@ -72,8 +73,9 @@ impl<'a> Job<'a> {
             taken.and(settled)?;
             match (*self.is_stopped.borrow(), is_file) {
                 (false, _) => {}
-                (true, false) => break,
-                (true, true) => bail!(
+                // A pipe has no end to wait for.
+                (true, false) if sources.len() == 0 => break,
+                (true, _) => bail!(
                     "interrupted; the rows taken are committed, and the same command adds the rest"
                 ),
             }

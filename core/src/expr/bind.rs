@@ -27,6 +27,11 @@ pub struct Bound {
 impl Bound {
     pub fn new(expr: &Expr, schema: &Schema) -> Result<Self> {
         limits::check("the depth of an expression", expr.0.depth, MAX_EXPRESSION_DEPTH)?;
+        limits::check(
+            "the number of terms in an expression",
+            expr.0.size,
+            limits::MAX_EXPRESSION_TERMS,
+        )?;
         let args =
             expr.0.args.iter().map(|arg| Self::new(arg, schema)).collect::<Result<Vec<_>>>()?;
         match &expr.0.op {

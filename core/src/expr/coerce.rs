@@ -1,7 +1,7 @@
 //! Which type values of different types meet in.
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, IntervalMonthDayNanoType};
 
 use super::Op;
 use super::bind::Bound;
@@ -44,18 +44,33 @@ fn takes_on(value: &ArrayRef, to: &DataType) -> bool {
     let is_rounded_by_nature = to.is_floating() && !from.is_floating();
     from == to
         || from.is_null()
-        || *from == DataType::Utf8
+        || (*from == DataType::Utf8 && finer_than(value, to).is_none())
         || (is_kin && (is_rounded_by_nature || lossless(value, to).is_some()))
 }
 
+/// What a text constant says, if that is finer than this type: a time of day, or more places.
+fn finer_than(text: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+    let finest = match (text.data_type(), to) {
+        (DataType::Utf8, DataType::Date32) => timestamp(true),
+        (DataType::Utf8, DataType::Decimal128(..)) => DataType::Decimal256(76, 38),
+        _ => return None,
+    };
+    exact_cast(text, &finest).ok().filter(|value| lossless(value, to).is_none())
+}
+
 /// The arguments, cast to one type.
-pub fn unify(args: Vec<Bound>) -> Result<Vec<Bound>> {
+pub fn unify(mut args: Vec<Bound>) -> Result<Vec<Bound>> {
     let mut variable = args.iter().filter(|arg| {
         arg.as_literal().is_none()
             || args.iter().all(|a| a.as_literal().is_some()) && arg.as_text().is_none()
     });
     let mut common =
         variable.try_fold(DataType::Null, |common, arg| meet(&common, arg.data_type()))?;
+    for arg in &mut args {
+        if let Some(finer) = arg.as_literal().and_then(|text| finer_than(text, &common)) {
+            *arg = Bound::literal(finer);
+        }
+    }
     for value in args.iter().filter_map(Bound::as_literal) {
         if common.is_null() || !takes_on(value, &common) {
             common = meet(&common, value.data_type())?;
@@ -68,9 +83,16 @@ pub fn unify(args: Vec<Bound>) -> Result<Vec<Bound>> {
 /// The operands of arithmetic: longs, doubles, decimals, or a time and an interval.
 pub fn operands(args: Vec<Bound>, is_division: bool) -> Result<Vec<Bound>> {
     let any = |test: fn(&DataType) -> bool| args.iter().any(|arg| test(arg.data_type()));
-    let (has_float, has_decimal) =
-        (any(DataType::is_floating), any(|found| matches!(found, DataType::Decimal128(..))));
+    let (has_float, has_decimal) = (
+        any(DataType::is_floating),
+        any(|found| matches!(found, DataType::Decimal128(..) | DataType::Decimal256(..))),
+    );
+    let spans = args
+        .iter()
+        .filter_map(|arg| arg.as_literal()?.as_primitive_opt::<IntervalMonthDayNanoType>());
+    let has_hours = spans.flatten().flatten().any(|span| span.nanoseconds != 0);
     let operand = |arg: Bound| match arg.data_type() {
+        DataType::Date32 if has_hours => cast_to(arg, &timestamp(true)),
         found if found.is_temporal() => Ok(arg),
         found if !found.is_numeric() && !found.is_null() => Err(invalid_expression(format!(
             "arithmetic needs numbers, not a {}",
@@ -78,6 +100,7 @@ pub fn operands(args: Vec<Bound>, is_division: bool) -> Result<Vec<Bound>> {
         ))),
         _ if has_float || (is_division && !has_decimal) => cast_to(arg, &DataType::Float64),
         DataType::Decimal128(..) => Ok(arg),
+        &DataType::Decimal256(_, scale) => cast_to(arg, &DataType::Decimal128(38, scale)),
         _ => {
             cast_to(arg, if has_decimal { &DataType::Decimal128(19, 0) } else { &DataType::Int64 })
         }

@@ -40,6 +40,8 @@ struct Node {
     op: Op,
     args: Vec<Expr>,
     depth: usize,
+    /// Its nodes, counting a shared one each time that it is used.
+    size: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -107,7 +109,8 @@ impl Expr {
         if depth > crate::limits::MAX_EXPRESSION_DEPTH {
             args.clear();
         }
-        Self(Arc::new(Node { op, args, depth }))
+        let size = args.iter().fold(1usize, |size, arg| size.saturating_add(arg.0.size));
+        Self(Arc::new(Node { op, args, depth, size }))
     }
 
     /// Parses SQL, such as `status = 'paid' AND amount BETWEEN 10 AND 20`.

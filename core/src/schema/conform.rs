@@ -95,6 +95,9 @@ pub fn conform(array: &ArrayRef, field: &Field, source: Source) -> Result<ArrayR
         _ if is_variant(field) && !array.data_type().is_null() => {
             crate::variant::canonical(array, source == Source::Caller).map_err(invalid)?
         }
+        (DataType::Dictionary(_, values), _) => {
+            conform(&exact_cast(array, values).map_err(invalid)?, field, source)?
+        }
         (DataType::Null, to) => new_null_array(to, array.len()),
         (DataType::Struct(fields), DataType::Struct(wanted)) => {
             let columns =

@@ -51,6 +51,11 @@ async fn each_operator_follows_sql() {
         ("at > DATE '2026-01-31'", "true true -"),
         ("at < '2026-01-31 12:00:00+01:00'", "true false -"),
         ("at + INTERVAL '1 day' > '2026-02-01 09:00:00'", "true true -"),
+        ("d > '12.495'", "true false -"),
+        ("d = '12.495'", "false false -"),
+        ("day < '2026-01-31 12:00:00'", "true false -"),
+        ("at >= day + INTERVAL '6' HOUR", "true false -"),
+        ("coalesce(CAST(d AS decimal(38,2)), 0.005) + 1", "13.500 0.950 1.005"),
         ("l[1]", "2 - -"),
         ("N + 1", "8 1 -"),
         ("1 + 1", "2 2 2"),
@@ -93,4 +98,21 @@ async fn a_deleted_row_cannot_make_a_filter_fail() {
     crate::assert_error!(scan().await, freshlake::Error::InvalidExpression { .. });
     writer.delete(col("id").eq(2)).await.unwrap();
     assert_eq!(scan().await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn an_update_stores_no_decimal_that_its_column_cannot_hold() {
+    let schema = Arc::new(parse_schema("d decimal(38,0)").unwrap());
+    let writer =
+        writer(&Table::create(in_memory(), TableDefinition::new(schema.clone())).await.unwrap())
+            .await;
+    let json = format!(r#"{{"d": "6{}"}}"#, "0".repeat(37));
+    writer
+        .write(ReaderBuilder::new(schema).build(json.as_bytes()).unwrap().next().unwrap().unwrap())
+        .await
+        .unwrap();
+    let set =
+        async |sql| writer.update([("d", Expr::parse(sql).unwrap())], freshlake::lit(true)).await;
+    crate::assert_error!(set("d + d").await, freshlake::Error::SchemaMismatch { .. });
+    crate::assert_error!(set("'1.5'").await, freshlake::Error::InvalidExpression { .. });
 }

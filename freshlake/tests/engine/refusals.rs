@@ -109,6 +109,12 @@ async fn values_widen_but_never_change() {
         writer.write(columns(vec![("at", at(5001))])).await,
         Error::SchemaMismatch { .. }
     );
+    let encoded =
+        freshlake::arrow::array::DictionaryArray::new(Int32Array::from(vec![0]), at(5001));
+    assert_error!(
+        writer.write(columns(vec![("at", Arc::new(encoded))])).await,
+        Error::SchemaMismatch { .. }
+    );
     let filter = Expr::parse("n = 7 AND at = '1970-01-01 00:00:00.000005'").unwrap();
     assert_eq!(writer.view().await.unwrap().scan().filter(filter).count().await.unwrap(), 1);
 }
@@ -194,6 +200,12 @@ async fn a_bad_expression_is_refused_before_any_row_is_read() {
             Error::InvalidExpression { .. }
         );
     }
+    let doubling =
+        (0..25).fold("true".to_owned(), |inner, _| format!("({inner} BETWEEN false AND true)"));
+    assert_error!(
+        Expr::parse(&doubling).and_then(|filter| view.scan().filter(filter).schema()),
+        Error::LimitExceeded { .. }
+    );
     for sql in [
         "(".repeat(500) + "id = 1" + &")".repeat(500),
         vec!["id"; 2000].join(" + ") + " = 1",
