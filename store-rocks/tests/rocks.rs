@@ -33,19 +33,15 @@ async fn reclamation_frees_disk() {
         ))
         .await
         .unwrap();
-    for round in 0..25 {
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 0..30 {
         let kinds: ArrayRef = Arc::new(Int8Array::from(vec![0; ROWS as usize]));
         let offsets = Arc::new(Int64Array::from_iter_values(round * ROWS..(round + 1) * ROWS));
-        store
-            .write(
-                StoredBatch::try_new(
-                    RecordBatch::try_from_iter([(KIND_COLUMN, kinds), (OFFSET_COLUMN, offsets)])
-                        .unwrap(),
-                )
-                .unwrap(),
-            )
-            .await
-            .unwrap();
+        // Random values keep their size whenever RocksDB gets round to compressing them.
+        let noise = Arc::new(Int64Array::from_iter_values((0..ROWS).map(|_| random.i64(..))));
+        let columns = [(KIND_COLUMN, kinds), (OFFSET_COLUMN, offsets), ("noise", noise)];
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        store.write(StoredBatch::try_new(batch).unwrap()).await.unwrap();
     }
     let sealed = store.seal_for_commit().await.unwrap().unwrap();
     assert!(disk_bytes() > 40 << 20);
