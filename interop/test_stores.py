@@ -113,6 +113,7 @@ def test_tail_prints_rows_with_their_offsets(freshlake):
     printed = freshlake("tail", "store").rows
     assert [{"id": row["id"], "v": row["v"]} for row in printed] == ROWS
     assert offsets(printed) == list(range(6))
+    assert {row["_SHARD"] for row in printed} == {"bucket-0"}
     assert freshlake("tail", "store", "--from", 4).rows == printed[4:]
     assert freshlake("tail", "store", "--from", 99).rows == []
 

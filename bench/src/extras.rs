@@ -40,7 +40,7 @@ pub async fn run(name: &str, data: &Path) -> Result<Value> {
             "many-files" => many_files(folder, &sample(data)?, mode).await?,
             "write-latency" => write_latency(folder, &workload::base(data)?, mode).await?,
             "small-commits" => small_commits(folder, &workload::base(data)?, mode).await?,
-            "index-budget" => index_budget(folder, &sample(data)?, mode).await?,
+            "index-budget" => index_budget_bytes(folder, &sample(data)?, mode).await?,
             "spill" => spill(folder, &sample(data)?, mode).await?,
             _ => bail!("there is no extra `{name}`"),
         };
@@ -176,9 +176,9 @@ async fn small_commits(folder: &Path, base: &[RecordBatch], mode: Mode) -> Resul
 
 /// 400 times a commit's rows, so 20 million keys at scale 1, then upserts with a 64 MiB index.
 /// Then a compaction of all of it, whose memory must not follow the shard's size.
-async fn index_budget(folder: &Path, sample: &RecordBatch, mode: Mode) -> Result<Figures> {
+async fn index_budget_bytes(folder: &Path, sample: &RecordBatch, mode: Mode) -> Result<Figures> {
     let table = Table::create(
-        Location::from(folder.join(mode.to_string())).index_budget(64 * MIB),
+        Location::from(folder.join(mode.to_string())).index_budget_bytes(64 * MIB),
         workload::definition(sample, mode),
     )
     .await?;
@@ -226,7 +226,7 @@ async fn spill(folder: &Path, sample: &RecordBatch, mode: Mode) -> Result<Figure
     let writer = table
         .writer(
             manual()
-                .memory_budget(if mode == Mode::PrimaryKey { 64 * MIB } else { 320 * MIB })
+                .memory_budget_bytes(if mode == Mode::PrimaryKey { 64 * MIB } else { 320 * MIB })
                 .store(store),
         )
         .await?;

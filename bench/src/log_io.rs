@@ -28,7 +28,7 @@ pub async fn run(folder: &Path, data: &Path, most_rows: usize) -> Result<Figures
         (base.slice(0, base.num_rows().min(most_rows)), ShardId::new("", Bucket::new(0)));
     let factory = LogStoreFactory::open(folder.join("log")).await?;
     let store = factory
-        .open(ShardSpec::new(
+        .open_shard(ShardSpec::new(
             TableId::new("bench"),
             shard.clone(),
             RowOrder::ByOffset,

@@ -113,7 +113,7 @@ pub async fn lookup(writer: &Writer, id: i64) -> Result<RecordBatch> {
 /// The time to the first page, and the number of changes.
 async fn last_changes(table: &Table, version: u64) -> Result<(f64, usize)> {
     let (first_page_s, (mut feed, mut page)) = timed(async {
-        let mut feed = table.changes(FeedOptions::new().from_version(version)).await?;
+        let mut feed = table.changes(FeedOptions::new().start_at(version)).await?;
         feed.next_page().await.map(|page| (feed, page))
     })
     .await?;

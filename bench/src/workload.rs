@@ -76,7 +76,7 @@ pub async fn commit(writer: &Writer, batches: &[RecordBatch]) -> Result<()> {
 pub async fn loaded(folder: &Path, base: &[RecordBatch], mode: Mode) -> Result<Table> {
     let table = Table::create(folder.join(mode.to_string()), definition(&base[0], mode)).await?;
     let writer = table
-        .writer(freshlake::WriterOptions::new().manual_commits().memory_budget(u64::MAX))
+        .writer(freshlake::WriterOptions::new().manual_commits().memory_budget_bytes(u64::MAX))
         .await?;
     commit(&writer, base).await?;
     Ok(table)

@@ -6,9 +6,10 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
+use freshlake_core::internal::error::{history_gone, version_unavailable};
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::read::view;
-use freshlake_core::internal::snapshot::State;
+use freshlake_core::internal::state::State;
 use freshlake_core::{Error, ReadView, Result, TableConfig, Version};
 use futures::stream::{self, BoxStream, StreamExt};
 
@@ -27,8 +28,8 @@ const READ_AHEAD: Budget = Budget { changes: 256, bytes: 8 };
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Page {
-    /// The columns `version`, `op`, `before` and `after`. An image is a struct of the table's
-    /// columns, and is null where the change has none.
+    /// The columns `version` (`UInt64`), `op` (`Utf8`), `before` and `after`. An image is a struct
+    /// of the table's columns, and is null where the change has none.
     pub changes: RecordBatch,
     /// Where the next page starts.
     pub cursor: Cursor,
@@ -74,10 +75,10 @@ pub async fn open(lake: &Lake, options: FeedOptions) -> Result<ChangeFeed> {
         Start::Cursor(cursor) => cursor.clone(),
     };
     if cursor.next_version() > state.version().next() {
-        return Err(Error::VersionUnavailable {
-            version: cursor.next_version(),
-            reason: format!("the latest is {}", state.version()),
-        });
+        return Err(version_unavailable(
+            cursor.next_version(),
+            format!("the latest is {}", state.version()),
+        ));
     }
     let (shape, folders) = (
         Shape::new(config.schema(), options.columns.as_deref())?,
@@ -99,6 +100,9 @@ pub async fn open(lake: &Lake, options: FeedOptions) -> Result<ChangeFeed> {
 /// The latest version, and the cursor of the changes after it.
 pub async fn baseline(lake: &Lake, options: &FeedOptions) -> Result<(ReadView, Cursor)> {
     let state = lake.refresh().await?;
+    // No feed would take the cursor of options that do not fit the table.
+    Shape::new(state.config().schema(), options.columns.as_deref())?;
+    options.partition_folders(state.config())?;
     Ok((
         view::committed(lake, state.clone()),
         cursor_at(state.config(), options, state.version().next()),
@@ -138,7 +142,7 @@ impl ChangeFeed {
         self.history.lake.refresh().await?;
         let parts = parts.map_err(|error| match error {
             Error::MissingFile { .. } | Error::VersionUnavailable { .. } => {
-                Error::HistoryGone { version: cursor.next_version() }
+                history_gone(cursor.next_version())
             }
             other => other,
         })?;
@@ -187,21 +191,7 @@ impl ChangeFeed {
             };
             let diff = open.insert(diff);
             if diff.window.changes.is_empty() {
-                // Reads grow too when those before have yielded too little, as under a rare kind.
-                let factor =
-                    if self.pages > 0 { READ_AHEAD.changes } else { 1 << (reads / 2).min(8) };
-                let bytes = if factor > 1 { self.memory_bytes() } else { left.bytes };
-                diff.advance(
-                    Budget {
-                        changes: left
-                            .changes
-                            .saturating_mul(factor)
-                            .max(factor * self.options.max_changes.min(factor - 1)),
-                        bytes,
-                    },
-                    &mut self.stats,
-                )
-                .await?;
+                diff.advance(self.window_budget(left, reads), &mut self.stats).await?;
                 diff.window.changes.retain(|change| {
                     self.options.kinds.as_ref().is_none_or(|kinds| kinds.contains(&change.kind()))
                 });
@@ -235,6 +225,18 @@ impl ChangeFeed {
             }
         }
         Ok(parts)
+    }
+
+    /// How much to read when a page has room `left`, and has read a commit `reads` times.
+    fn window_budget(&self, left: Budget, reads: u32) -> Budget {
+        // A first page reads ahead only if its reads yield too little, as under a rare kind.
+        let factor = if self.pages > 0 { READ_AHEAD.changes } else { 1 << (reads / 2).min(8) };
+        if factor == 1 {
+            return left;
+        }
+        // A page that is nearly full must not make the window small.
+        let changes = left.changes.max(self.options.max_changes.min(factor - 1));
+        Budget { changes: changes.saturating_mul(factor), bytes: self.memory_bytes() }
     }
 
     fn memory_bytes(&self) -> usize {

@@ -25,9 +25,9 @@ struct Walk {
     /// By position.
     is_wanted: BooleanBuffer,
     left: u64,
-    /// The next rank in key order to look at.
-    rank: usize,
-    block: Option<(usize, Arc<Block>)>,
+    next_block: usize,
+    /// The block at hand, and its candidates that are still to come.
+    held: Option<(Arc<Block>, std::vec::IntoIter<usize>)>,
 }
 
 impl Walk {
@@ -40,55 +40,52 @@ impl Walk {
             .rows
             .range(0..rows as u32)
             .for_each(|position| is_wanted.set_bit(position as usize, true));
-        let rank = from.map_or(0, |key| run.directory.first_block_for(key) * BLOCK_KEYS);
-        let mut walk = Self {
-            run,
-            is_wanted: is_wanted.finish(),
-            left: candidate.rows.len(),
-            rank,
-            block: None,
-        };
-        if let Some(key) = from.filter(|_| rank < rows) {
-            walk.rank += walk.load().await?.keys.seek(0, key);
-        }
+        let next_block = from.map_or(0, |key| run.directory.first_block_for(key));
+        let (is_wanted, left) = (is_wanted.finish(), candidate.rows.len());
+        let mut walk = Self { run, is_wanted, left, next_block, held: None };
+        walk.load(from).await?;
         Ok(walk)
     }
 
-    async fn load(&mut self) -> Result<&Block> {
-        let number = self.rank / BLOCK_KEYS;
-        let block = match self.block.take().filter(|(held, _)| *held == number) {
-            Some((_, block)) => block,
-            None => self.run.blocks(vec![number]).await?.remove(0),
-        };
-        Ok(&self.block.insert((number, block)).1)
+    /// Goes on to the next block that has a candidate at or after `from`, if there is one.
+    async fn load(&mut self, from: Option<Key<'_>>) -> Result<()> {
+        self.held = None;
+        while self.left > 0 && self.next_block < self.run.directory.blocks() {
+            let (number, is_wanted) = (self.next_block, &self.is_wanted);
+            let (first, rows) = (number * BLOCK_KEYS, is_wanted.len());
+            self.next_block += 1;
+            // In a sorted file a rank is a position, so blocks without a candidate are never read.
+            let known = self.run.directory.is_file_sorted.then(|| {
+                Vec::from_iter(is_wanted.slice(first, BLOCK_KEYS.min(rows - first)).set_indices())
+            });
+            if known.as_ref().is_some_and(Vec::is_empty) {
+                continue;
+            }
+            let block = self.run.blocks(vec![number]).await?.remove(0);
+            let is_candidate = |&row: &usize| {
+                Some(block.position(row) as usize)
+                    .is_some_and(|at| at < rows && is_wanted.value(at))
+            };
+            let mut found =
+                known.unwrap_or_else(|| (0..block.keys.len()).filter(is_candidate).collect());
+            let within = from.map_or(0, |key| block.keys.seek(0, key))..block.keys.len();
+            found.retain(|row| within.contains(row));
+            if !found.is_empty() {
+                self.held = Some((block, found.into_iter()));
+                break;
+            }
+        }
+        Ok(())
     }
 
     async fn next(&mut self) -> Result<Option<(OwnedKey, u32)>> {
-        let rows = self.is_wanted.len();
-        while self.left > 0 && self.rank < rows {
-            // In a sorted file a rank is a position, so blocks without a candidate are never read.
-            if self.run.directory.is_file_sorted && !self.is_wanted.value(self.rank) {
-                let Some(gap) =
-                    self.is_wanted.slice(self.rank, rows - self.rank).set_indices().next()
-                else {
-                    break;
-                };
-                self.rank += gap;
+        while let Some((block, rows)) = &mut self.held {
+            if let Some(row) = rows.next() {
+                let key = block.keys.get(row);
+                self.left = self.left.saturating_sub(1);
+                return Ok(Some(((key.head, key.rest.into()), block.position(row))));
             }
-            self.load().await?;
-            let (Some((number, block)), is_wanted) = (&self.block, &self.is_wanted) else { break };
-            let found = (self.rank % BLOCK_KEYS..block.keys.len()).find(|&row| {
-                Some(block.position(row) as usize)
-                    .is_some_and(|at| at < rows && is_wanted.value(at))
-            });
-            self.rank = number * BLOCK_KEYS + found.map_or(BLOCK_KEYS, |row| row + 1);
-            if let Some(row) = found {
-                self.left -= 1;
-                return Ok(Some((
-                    (block.keys.get(row).head, block.keys.get(row).rest.into()),
-                    block.position(row),
-                )));
-            }
+            self.load(None).await?;
         }
         Ok(None)
     }

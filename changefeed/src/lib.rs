@@ -5,7 +5,7 @@
 //! ```
 //! use freshlake_changefeed::{ChangeKind, FeedOptions};
 //!
-//! let deletes = FeedOptions::new().from_version(7).kinds([ChangeKind::Delete]).max_changes(500);
+//! let deletes = FeedOptions::new().start_at(7).kinds([ChangeKind::Delete]).max_changes(500);
 //! ```
 
 mod cancel;

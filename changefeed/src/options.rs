@@ -9,7 +9,7 @@ use freshlake_core::{Result, TableConfig, Version};
 use crate::Cursor;
 
 /// What happened to a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum ChangeKind {
     /// It has only an after image.
@@ -28,6 +28,12 @@ impl ChangeKind {
             Self::Update => "update",
             Self::Delete => "delete",
         }
+    }
+}
+
+impl std::fmt::Display for ChangeKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
     }
 }
 
@@ -81,22 +87,22 @@ impl FeedOptions {
     }
 
     /// Starts after the latest version.
-    pub fn from_now(self) -> Self {
+    pub fn start_now(self) -> Self {
         Self { start: Start::Now, ..self }
     }
 
     /// Starts with this version's changes.
-    pub fn from_version(self, version: impl Into<Version>) -> Self {
+    pub fn start_at(self, version: impl Into<Version>) -> Self {
         Self { start: Start::Version(version.into()), ..self }
     }
 
     /// Goes on after a page. The filters and [`net`](Self::net) must be as they were.
-    pub fn from_cursor(self, cursor: Cursor) -> Self {
+    pub fn resume(self, cursor: Cursor) -> Self {
         Self { start: Start::Cursor(cursor), ..self }
     }
 
     /// Ends with this version's changes.
-    pub fn to_version(self, version: impl Into<Version>) -> Self {
+    pub fn end_at(self, version: impl Into<Version>) -> Self {
         Self { last: Some(version.into()), ..self }
     }
 
@@ -122,14 +128,14 @@ impl FeedOptions {
         self
     }
 
-    /// A page has at most this many changes: 1,000 by default.
+    /// A page has at most this many changes: 1,000 by default. Zero counts as one.
     pub fn max_changes(self, changes: usize) -> Self {
         Self { max_changes: changes.max(1), ..self }
     }
 
     /// A page's images have about this many bytes at most: 4 MiB by default. A larger change comes alone.
-    pub fn max_page_bytes(self, bytes: usize) -> Self {
-        Self { max_page_bytes: bytes.max(1), ..self }
+    pub fn max_page_bytes(self, bytes: u64) -> Self {
+        Self { max_page_bytes: bytes.max(1).try_into().unwrap_or(usize::MAX), ..self }
     }
 
     /// Takes the exact path for every commit. The changes are the same.

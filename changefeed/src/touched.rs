@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshlake_core::internal::data_file::DataFile;
+use freshlake_core::internal::error::{history_gone, unsupported};
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::{Actions, Add, Remove};
 use freshlake_core::internal::log::commit::{Commit, Operation};
 use freshlake_core::internal::log::replay;
-use freshlake_core::internal::snapshot::State;
-use freshlake_core::{Error, Result, TableConfig, Version};
+use freshlake_core::internal::state::State;
+use freshlake_core::{Result, TableConfig, Version};
 
 use crate::{FeedPath, FeedStats};
 
@@ -40,8 +41,13 @@ impl Touched {
             Operation::Stream | Operation::Delete | Operation::Update => {}
         }
         let mut touched = Self::default();
-        let ours =
-            |add: Add| DataFile::new(add, config).ok().filter(DataFile::is_ours).map(Arc::new);
+        let ours = |add: Add| {
+            let (values, columns) = (&add.partition_values, config.partition_by());
+            let is_partitioned_as_now = values.len() == columns.len()
+                && columns.iter().all(|name| values.contains_key(name));
+            let file = DataFile::new(add, config).ok()?;
+            (is_partitioned_as_now && file.is_ours()).then(|| Arc::new(file))
+        };
         for remove in &actions.removes {
             let file = ours(as_added(remove)?)?;
             touched.entry(&file).before = Some(file.clone());
@@ -66,11 +72,11 @@ impl Touched {
             .chain([(after, before, false)])
         {
             if state.config().partition_by() != config.partition_by() && state.file_count() > 0 {
-                return Err(Error::Unsupported {
-                    action: "list the changes of",
-                    feature: "schema change".into(),
-                    reason: "another writer has partitioned it anew since these versions",
-                });
+                return Err(unsupported(
+                    "list the changes of",
+                    "schema change",
+                    "another writer has partitioned it anew since these versions",
+                ));
             }
             for file in state.files().filter(|file| differs(file, other)) {
                 let touch = touched.entry(file);
@@ -110,11 +116,7 @@ impl History {
         stats: &mut FeedStats,
     ) -> Result<Touched> {
         let commit = if first == last {
-            Some(
-                Commit::read(self.lake.storage(), first)
-                    .await?
-                    .ok_or(Error::HistoryGone { version: first })?,
-            )
+            Some(Commit::read(self.lake.storage(), first).await?.ok_or(history_gone(first))?)
         } else {
             None
         };

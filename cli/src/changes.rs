@@ -55,11 +55,11 @@ impl ChangesArgs {
             return Err(misuse("--from is after --to"));
         }
         let mut options = self.partition.iter().fold(
-            FeedOptions::new().from_version(self.from.unwrap_or(0)),
+            FeedOptions::new().start_at(self.from.unwrap_or(0)),
             |options, (column, value)| options.partition(column, value),
         );
         if let Some(to) = self.to {
-            options = options.to_version(to);
+            options = options.end_at(to);
         }
         if let Some(changes) = self.max_changes {
             options = options.max_changes(changes as usize);
@@ -78,7 +78,7 @@ impl ChangesArgs {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(options),
             saved => saved
                 .map_err(anyhow::Error::from)
-                .and_then(|saved| Ok(options.from_cursor(String::from_utf8_lossy(&saved).parse()?)))
+                .and_then(|saved| Ok(options.resume(String::from_utf8_lossy(&saved).parse()?)))
                 .with_context(|| path.display().to_string()),
         }
     }
@@ -92,7 +92,7 @@ pub async fn run(args: ChangesArgs) -> Result<Stats> {
         bail!("version {to} is not available: the latest is {latest}");
     }
     let last = args.to.or((!args.follow).then_some(latest));
-    let mut feed = table.changes(last.into_iter().fold(options, FeedOptions::to_version)).await?;
+    let mut feed = table.changes(last.into_iter().fold(options, FeedOptions::end_at)).await?;
     let (mut schema, mut saved) = (feed.schema().clone(), None);
     let mut printer = args.output.printer(schema.clone())?;
     loop {

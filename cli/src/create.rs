@@ -3,7 +3,8 @@
 use anyhow::{Result, bail};
 use clap::Args;
 use freshlake::arrow::datatypes::Schema;
-use freshlake::{Mode, Table, TableConfig, TableDefinition, parse_schema, type_name};
+use freshlake::internal::schema::type_name;
+use freshlake::{Mode, Table, TableConfig, TableDefinition, parse_schema};
 
 use crate::args::{TableArg, pair};
 use crate::input::names;

@@ -7,7 +7,8 @@ use clap::Args;
 use freshlake::arrow::array::{
     ArrayRef, RecordBatch, StringArray, TimestampMillisecondArray, UInt64Array,
 };
-use freshlake::{CommitInfo, Snapshot, type_name};
+use freshlake::internal::schema::type_name;
+use freshlake::{CommitInfo, Snapshot};
 use indicatif::HumanBytes;
 use serde_json::{Map, Value, json};
 
@@ -39,7 +40,13 @@ fn facts(snapshot: &Snapshot, rows: u64) -> Value {
     let (files, bytes, deleted) = snapshot.files().fold((0, 0u64, 0u64), |sum, file| {
         (sum.0 + 1, sum.1.saturating_add(file.bytes), sum.2.saturating_add(file.deleted_rows))
     });
-    let columns = config.schema().fields().iter().map(|field| json!({"name": field.name(), "type": type_name(field), "nullable": field.is_nullable()}));
+    let columns = config.schema().fields().iter().map(|field| {
+        json!({"name": field.name(), "type": type_name(field), "nullable": field.is_nullable()})
+    });
+    let watermarks = snapshot.watermarks().map(|(shard, at)| (shard.to_string(), at.get().into()));
+    let [ingested, sources] = crate::ingest::files_among(snapshot).map(|all| {
+        all.into_iter().map(|(name, at)| (name.into(), at.into())).collect::<Map<_, _>>()
+    });
     json!({
         "id": config.id().as_str(),
         "version": snapshot.version().get(),
@@ -53,8 +60,9 @@ fn facts(snapshot: &Snapshot, rows: u64) -> Value {
         "files": files,
         "bytes": bytes,
         "schema": columns.collect::<Vec<_>>(),
-        "watermarks": snapshot.watermarks().map(|(shard, offset)| (shard.to_string(), offset.get().into())).collect::<Map<_, _>>(),
-        "sources": snapshot.source_positions().map(|(name, position)| (name.to_owned(), position.into())).collect::<Map<_, _>>(),
+        "watermarks": watermarks.collect::<Map<_, _>>(),
+        "sources": sources,
+        "ingested": ingested,
         "properties": config.properties(),
     })
 }
@@ -90,7 +98,7 @@ fn for_people(facts: &Value) -> String {
         )
     };
     lines.extend(facts["schema"].as_array().into_iter().flatten().map(column));
-    for (section, entries) in ["watermarks", "sources", "properties"]
+    for (section, entries) in ["watermarks", "sources", "ingested", "properties"]
         .into_iter()
         .filter_map(|name| Some((name, facts[name].as_object().filter(|all| !all.is_empty())?)))
     {

@@ -96,7 +96,7 @@ pub async fn vacuum(args: VacuumArgs) -> Result<Stats> {
         options = options.dry_run();
     }
     let report = match args.table.open().await?.vacuum(options).await {
-        Err(freshlake::Error::InvalidArgument { reason }) => {
+        Err(freshlake::Error::InvalidArgument { reason, .. }) => {
             return Err(misuse(format!("{reason}, with --force")));
         }
         report => report?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use clap::Args;
 use freshlake::arrow::array::RecordBatch;
-use freshlake::internal::read::{counters::Counters, view};
+use freshlake::internal::read::{counters::Counters, get};
 use freshlake::store::log::LogReader;
 use freshlake::{Expr, ReadView};
 use futures::TryStreamExt;
@@ -36,7 +36,9 @@ impl ViewArgs {
         let table = self.table.open().await?;
         Ok(match (self.version, &self.store) {
             (Some(version), _) => table.view_at(version).await?,
-            (_, Some(Store::Log(folder))) => table.view_with_tail(LogReader::open(folder)?).await?,
+            (_, Some(Store::Log(folder))) => {
+                table.view_with_tail(&LogReader::open(folder)?).await?
+            }
             (_, Some(_)) => {
                 return Err(misuse("only a log store can be read from another process"));
             }
@@ -135,6 +137,6 @@ pub async fn get(args: GetArgs) -> Result<Stats> {
     } else {
         RecordBatch::try_new(Arc::clone(&key), columns)?
     };
-    args.output.print(&view::get(&view, &keys, counters.clone()).await?)?;
+    args.output.print(&get::get(&view, &keys, counters.clone()).await?)?;
     Ok(serde_json::to_value(counters.stats())?)
 }

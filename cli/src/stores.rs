@@ -43,7 +43,7 @@ impl Store {
         })
     }
 
-    /// Vacuum would take a store inside the table's folder for stray files.
+    /// Other Delta tools' vacuum would take a store inside the table's folder for stray files.
     pub fn check_outside(&self, table: &str) -> anyhow::Result<()> {
         match self {
             Self::Log(folder) | Self::Rocks(folder)

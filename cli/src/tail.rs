@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use clap::Args;
+use freshlake::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use freshlake::arrow::datatypes::{DataType, Field, Schema};
 use freshlake::store::api::{OffsetRange, ReadRequest};
 use freshlake::store::log::{LogReader, RawRun, ShardLog};
 use freshlake::{Offset, ShardId};
@@ -67,12 +70,12 @@ pub fn run(args: TailArgs) -> Result<Stats> {
                 logs.insert(shard.clone(), (reader.shard(&shard)?, from));
             }
         }
-        for (log, next) in logs.values_mut() {
+        for (shard, (log, next)) in &mut logs {
             log.refresh()?;
             while let Some(run) =
                 log.read_raw(next.unwrap_or_else(|| log.first_offset()), Offset::MAX, READ_BYTES)?
             {
-                sink.write(&run, from.unwrap_or_default())?;
+                sink.write(shard, &run, from.unwrap_or_default())?;
                 *next = Some(run.envelope().end());
             }
         }
@@ -85,6 +88,15 @@ pub fn run(args: TailArgs) -> Result<Stats> {
     sink.finish().map(|()| serde_json::json!({"bytes_read": sink.bytes, "shards": logs.len()}))
 }
 
+/// Offsets are each shard's own, so a row says which it is of.
+fn with_shard(batch: &RecordBatch, shard: &ShardId) -> Result<RecordBatch> {
+    let names = StringArray::new_repeated(shard.to_string(), batch.num_rows());
+    let field = Arc::new(Field::new("_SHARD", DataType::Utf8, false));
+    let schema = Schema::new([&[field], &batch.schema_ref().fields()[..]].concat());
+    let columns = [&[Arc::new(names) as ArrayRef], batch.columns()].concat();
+    Ok(RecordBatch::try_new(Arc::new(schema), columns)?)
+}
+
 struct Sink<'a> {
     flag: &'a OutputFlag,
     is_raw: bool,
@@ -94,8 +106,8 @@ struct Sink<'a> {
 }
 
 impl Sink<'_> {
-    fn write(&mut self, run: &RawRun, from: Offset) -> Result<()> {
-        self.bytes += run.bytes();
+    fn write(&mut self, shard: &ShardId, run: &RawRun, from: Offset) -> Result<()> {
+        self.bytes += run.size_bytes();
         if self.schema.as_ref() != Some(run.schema()) {
             if self.schema.is_some() && matches!(self.flag.format(), Format::Arrow | Format::Csv) {
                 self.finish()?;
@@ -114,11 +126,11 @@ impl Sink<'_> {
             return run.frames()?.iter().try_for_each(|frame| output::write_bytes(&frame.message));
         }
         for batch in run.decode()? {
+            let wanted = ReadRequest::new(OffsetRange::starting_at(from)).apply(&batch)?;
+            let batch = with_shard(&wanted, shard)?;
             let printer =
                 self.printer.take().map_or_else(|| self.flag.printer(batch.schema()), Ok)?;
-            self.printer
-                .insert(printer)
-                .write(&ReadRequest::new(OffsetRange::starting_at(from)).apply(&batch)?)?;
+            self.printer.insert(printer).write(&batch)?;
         }
         Ok(())
     }

@@ -9,7 +9,8 @@ use freshlake_core::internal::limits::{self, MAX_COLUMNS};
 use freshlake_core::internal::log::action::{Actions, Metadata, Tags};
 use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::schema::delta::field_to_json;
-use freshlake_core::{Result, TableConfig, Version, type_name};
+use freshlake_core::internal::schema::type_name;
+use freshlake_core::{Result, TableConfig, Version};
 use serde_json::Value;
 
 use crate::publish::{Races, publish};

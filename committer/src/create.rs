@@ -1,11 +1,12 @@
 //! Creating a table.
 
 use freshlake_core::internal::definition::first_actions;
+use freshlake_core::internal::error::already_exists;
 use freshlake_core::internal::lake::{Lake, connect};
 use freshlake_core::internal::log::action::{Actions, Tags};
 use freshlake_core::internal::log::commit::{Operation, describe};
 use freshlake_core::internal::log::listing::LOG_FOLDER;
-use freshlake_core::{Error, Location, Result, TableDefinition, Version};
+use freshlake_core::{Location, Result, TableDefinition, Version};
 use futures::TryStreamExt;
 
 use crate::publish::put_entry;
@@ -13,7 +14,7 @@ use crate::publish::put_entry;
 pub async fn create(location: &Location, definition: &TableDefinition) -> Result<Lake> {
     let (storage, env) = connect(location).await?;
     let (protocol, metadata) = first_actions(definition, env.as_ref())?;
-    let exists = || Error::AlreadyExists { location: storage.name().into() };
+    let exists = || already_exists(storage.name());
     // Version 0 alone would not tell: it may be cleaned up.
     if storage.list(LOG_FOLDER, None)?.try_next().await?.is_some() {
         return Err(exists());

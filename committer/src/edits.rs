@@ -6,11 +6,12 @@ use std::sync::Arc;
 use freshlake_core::Result;
 use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::deletion_vector::{self, DvFile};
+use freshlake_core::internal::error::missing_file;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::{Actions, Add, Tags};
 use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::parquet::footer::row_count;
-use freshlake_core::internal::snapshot::State;
+use freshlake_core::internal::state::State;
 use freshlake_core::internal::{features, file_stats, tasks};
 use roaring::RoaringBitmap;
 
@@ -139,7 +140,7 @@ pub async fn check_present(lake: &Lake, path: String, size: Option<u64>) -> Resu
         .stamp(&path)
         .await?
         .is_some_and(|stamp| size.is_none_or(|size| size == stamp.size()));
-    if is_present { Ok(()) } else { Err(freshlake_core::Error::MissingFile { path }) }
+    if is_present { Ok(()) } else { Err(missing_file(path)) }
 }
 
 impl Edit {

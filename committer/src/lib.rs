@@ -9,7 +9,7 @@
 //! assert!(Prepared::from_bytes(b"not a prepared commit").is_err());
 //! ```
 
-#![allow(missing_docs, reason = "most of it is public only to our own crates")]
+#![allow(missing_docs, reason = "most is internal; `cargo xtask lint` checks the rest")]
 
 mod columns;
 mod compact;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshlake_core::internal::error::corrupt;
+use freshlake_core::internal::index::HidingKeys;
 use freshlake_core::internal::log::action::Add;
 use freshlake_core::internal::schema::delta;
 use freshlake_core::{Result, TableConfig};
@@ -46,9 +47,21 @@ pub struct Range {
     pub files: Vec<Add>,
     /// The side file of the keys that it deletes.
     pub deleted_keys: Option<String>,
-    /// The same keys, for a value that never leaves its writer.
     #[serde(skip)]
-    pub held_keys: Option<Arc<Keys>>,
+    pub held: Option<HeldKeys>,
+}
+
+/// What a value that never leaves its writer has in place of the side file.
+pub enum HeldKeys {
+    Deleted(Keys),
+    /// The keys that it writes as well. They remember where they were found.
+    All(Vec<Arc<HidingKeys>>),
+}
+
+impl std::fmt::Debug for HeldKeys {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("HeldKeys")
+    }
 }
 
 /// Identifies the layout that files were written for, allowing for columns added since.

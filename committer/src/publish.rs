@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use freshlake_core::internal::error::{commit_unknown, conflict};
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::{Actions, Tags};
 use freshlake_core::internal::log::checkpoint;
 use freshlake_core::internal::log::commit::{Commit, Operation, describe};
 use freshlake_core::internal::log::listing::commit_path;
-use freshlake_core::internal::snapshot::State;
+use freshlake_core::internal::state::State;
 use freshlake_core::internal::storage::{Stamp, Storage};
 use freshlake_core::{Error, Result, Version};
 
@@ -41,12 +42,9 @@ pub async fn publish(
     match lake.is_anchored(base).await {
         Ok(true) => {}
         Ok(false) => {
-            return Err(Error::CommitUnknown {
-                version,
-                cause: "the log was cleaned up or replaced meanwhile".into(),
-            });
+            return Err(commit_unknown(version, "the log was cleaned up or replaced meanwhile"));
         }
-        Err(error) => return Err(Error::CommitUnknown { version, cause: error.to_string() }),
+        Err(error) => return Err(commit_unknown(version, error)),
     }
     let state = lake.committed(base, Commit { version, actions, stamp }).await?;
     if version.get().is_multiple_of(state.config().internal.checkpoint_interval)
@@ -79,7 +77,7 @@ pub async fn put_entry(storage: &Storage, version: Version, entry: Bytes) -> Res
             Err(error) => error.to_string(),
         };
     }
-    Err(Error::CommitUnknown { version, cause })
+    Err(commit_unknown(version, cause))
 }
 
 /// Counts an operation's lost races for a version.
@@ -91,10 +89,10 @@ impl Races {
     pub async fn lost(&mut self, lake: &Lake, base: &State) -> Result<()> {
         self.0 += 1;
         if self.0 == MAX_RACES {
-            return Err(Error::Conflict {
-                winner: base.version().next(),
-                reason: format!("other writers took the next version {MAX_RACES} times in a row"),
-            });
+            return Err(conflict(
+                base.version().next(),
+                format!("other writers took the next version {MAX_RACES} times in a row"),
+            ));
         }
         if self.0 > 1 {
             tokio::time::sleep(Duration::from_millis(

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use freshlake_core::internal::data_file::DataFile;
+use freshlake_core::internal::error::conflict;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::{Actions, Tags};
 use freshlake_core::internal::log::commit::Operation;
-use freshlake_core::internal::parquet::rolling::Written;
-use freshlake_core::internal::snapshot::State;
+use freshlake_core::internal::state::State;
+use freshlake_core::internal::written::Written;
 use freshlake_core::{Error, Result, Version};
 
 use crate::edits::Edits;
@@ -57,10 +59,7 @@ impl Attempt<'_> {
             }
             seen = base.version();
             if !LayoutMark::of(self.read.config()).fits(base.config()) {
-                return Err(Error::Conflict {
-                    winner: seen,
-                    reason: "the table's columns or settings changed".into(),
-                });
+                return Err(conflict(seen, "the table's columns or settings changed"));
             }
             let edits = loser.edits(&base)?;
             edits.check_added(lake).await?;
@@ -73,4 +72,9 @@ impl Attempt<'_> {
             races.lost(lake, &base).await?;
         }
     }
+}
+
+/// A file that no winner has removed.
+pub fn live_file<'a>(base: &'a State, path: &str) -> Result<&'a Arc<DataFile>> {
+    base.file(path).ok_or_else(|| conflict(base.version(), format!("{path} has left the table")))
 }

@@ -6,18 +6,18 @@ use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::{Add, DvDescriptor, Tags};
 use freshlake_core::internal::log::commit::Operation;
-use freshlake_core::internal::parquet::rolling::Written;
 use freshlake_core::internal::read::counters::Counters;
 use freshlake_core::internal::read::matching_rows;
 use freshlake_core::internal::read::plan::Plan;
-use freshlake_core::internal::snapshot::State;
+use freshlake_core::internal::state::State;
+use freshlake_core::internal::written::Written;
 use freshlake_core::internal::{deletion_vector, features, tasks};
 use freshlake_core::{Error, Expr, Result, Version};
 use roaring::RoaringBitmap;
 
 use crate::composition::Positions;
 use crate::edits::Edits;
-use crate::rebase::{Attempt, Loser, MAX_REPLANS};
+use crate::rebase::{Attempt, Loser, MAX_REPLANS, live_file};
 use crate::update::Assignments;
 use crate::winner::{ConflictRules, Touch, Winner};
 
@@ -187,12 +187,4 @@ impl Loser for Deletions {
         }
         Ok(edits)
     }
-}
-
-/// A file that no winner has removed.
-pub fn live_file<'a>(base: &'a State, path: &str) -> Result<&'a Arc<DataFile>> {
-    base.file(path).ok_or_else(|| Error::Conflict {
-        winner: base.version(),
-        reason: format!("{path} has left the table"),
-    })
 }

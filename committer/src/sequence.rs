@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use freshlake_core::internal::error::{corrupt, invalid_argument};
+use freshlake_core::Result;
+use freshlake_core::internal::error::{
+    corrupt, fenced, invalid_argument, missing_prepared, unsupported,
+};
 use freshlake_core::internal::log::action::Txn;
-use freshlake_core::internal::snapshot::{Mark, State};
-use freshlake_core::{Error, Result};
+use freshlake_core::internal::state::{Mark, State};
 use freshlake_store_api::{Offset, ShardId};
 
 use crate::prepared::{Contents, Prepared, Range};
@@ -48,10 +50,7 @@ impl<'a> Admitted<'a> {
             return Ok(());
         }
         if value.number > committed + 1 {
-            return Err(Error::MissingPrepared {
-                writer: value.writer.clone(),
-                number: committed + 1,
-            });
+            return Err(missing_prepared(value.writer.clone(), committed + 1));
         }
         for range in &value.ranges {
             let shard =
@@ -63,7 +62,7 @@ impl<'a> Admitted<'a> {
             if watermark != range.follows {
                 let [expected, found] = [range.follows, watermark]
                     .map(|offset| Offset::new(offset).unwrap_or_default());
-                return Err(Error::Fenced { shard, expected, found });
+                return Err(fenced(shard, expected, found));
             }
             self.set(Mark::Watermark(&shard), range.end);
             if state.mark(Mark::Tail(&shard)) != Some(value.tail)
@@ -74,11 +73,11 @@ impl<'a> Admitted<'a> {
             self.ranges.push((shard, range));
         }
         if !value.layout.fits(state.config()) {
-            return Err(Error::Unsupported {
-                action: "commit to",
-                feature: "schema change".into(),
-                reason: "another writer changed its columns or settings after these rows were written",
-            });
+            return Err(unsupported(
+                "commit to",
+                "schema change",
+                "another writer changed its columns or settings after these rows were written",
+            ));
         }
         value
             .positions

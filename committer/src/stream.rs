@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshlake_core::internal::data_file::{DataFile, decode_path};
+use freshlake_core::internal::index::HidingKeys;
 use freshlake_core::internal::index::{KeyIndex, sidecar};
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::{Actions, Tags};
 use freshlake_core::internal::log::commit::Operation;
-use freshlake_core::internal::snapshot::State;
-use freshlake_core::internal::tail::stored::distinct;
+use freshlake_core::internal::state::State;
 use freshlake_core::internal::tasks;
 use freshlake_core::{Error, Result, Version};
 use freshlake_store_api::ShardId;
@@ -17,7 +17,7 @@ use freshlake_store_api::internal::Keys;
 use roaring::RoaringBitmap;
 
 use crate::edits::{Edits, check_present};
-use crate::prepared::{Prepared, Range};
+use crate::prepared::{HeldKeys, Prepared, Range};
 use crate::publish::Races;
 use crate::sequence::Admitted;
 
@@ -87,8 +87,11 @@ async fn plan(lake: &Lake, base: &State, admitted: &Admitted<'_>) -> Result<Edit
 #[derive(Default)]
 struct ShardPlan {
     added: Vec<Arc<DataFile>>,
-    replaced: Vec<(Arc<DataFile>, RoaringBitmap)>,
+    replaced: Vec<Found>,
 }
+
+/// A file, and some positions in it.
+type Found = (Arc<DataFile>, Arc<RoaringBitmap>);
 
 struct Planner<'a> {
     lake: &'a Lake,
@@ -110,7 +113,9 @@ impl Planner<'_> {
                 .iter()
                 .map(|add| DataFile::new(add.clone(), config).map(Arc::new))
                 .collect::<Result<Vec<_>>>()?;
-            if config.internal.is_keyed() && !earlier.is_empty() {
+            if let Some(HeldKeys::All(runs)) = &range.held {
+                plan.replaced.extend(locate(runs, &earlier, &self.index).await?);
+            } else if config.internal.is_keyed() && !earlier.is_empty() {
                 let mut keys = self.deleted_keys(range).await?;
                 // A file at a time, which bounds the keys in memory.
                 for file in &files {
@@ -138,29 +143,33 @@ impl Planner<'_> {
 
     async fn deleted_keys(&self, range: &Range) -> Result<Keys> {
         let Some(path) = range.deleted_keys.clone() else {
-            return Ok(range.held_keys.as_deref().cloned().unwrap_or_default());
+            return Ok(if let Some(HeldKeys::Deleted(keys)) = &range.held {
+                keys.clone()
+            } else {
+                Keys::default()
+            });
         };
         let bytes = self.lake.storage().get(&path).await?;
         tasks::cpu(bytes.len(), move || sidecar::decode_keys(&bytes, &path, &path)).await
     }
 
-    async fn locate(
-        &self,
-        keys: Keys,
-        files: &[Arc<DataFile>],
-    ) -> Result<Vec<(Arc<DataFile>, RoaringBitmap)>> {
-        if keys.is_empty() {
-            return Ok(Vec::new());
-        }
-        let keys = Arc::new(tasks::cpu(keys.bytes(), move || Ok(distinct(&keys))).await?);
-        let positions =
-            tasks::try_all(files.iter().map(|file| self.index.locate(file, &keys)).collect())
-                .await?;
-        Ok(files
-            .iter()
-            .cloned()
-            .zip(positions)
-            .filter(|(_, positions)| !positions.is_empty())
-            .collect())
+    async fn locate(&self, keys: Keys, files: &[Arc<DataFile>]) -> Result<Vec<Found>> {
+        let keys = tasks::cpu(keys.bytes(), move || Ok(keys.distinct())).await?;
+        locate(&[Arc::new(HidingKeys::new(keys))], files, &self.index).await
     }
+}
+
+/// Where these files have any of the keys.
+pub async fn locate(
+    runs: &[Arc<HidingKeys>],
+    files: &[Arc<DataFile>],
+    index: &KeyIndex,
+) -> Result<Vec<Found>> {
+    let mut searches = Vec::new();
+    for run in runs.iter().filter(|run| !run.keys.is_empty()) {
+        for file in files {
+            searches.push(async move { Ok((file.clone(), run.positions_in(file, index).await?)) });
+        }
+    }
+    tasks::try_all(searches).await
 }

@@ -10,10 +10,11 @@ use freshlake_core::internal::expr::bind::{Bound, find_column};
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::Add;
 use freshlake_core::internal::parquet::read::FileReader;
-use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter, Written};
+use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter};
 use freshlake_core::internal::read::counters::Counters;
 use freshlake_core::internal::schema::conform::{Source, batch_of, conform};
 use freshlake_core::internal::tasks;
+use freshlake_core::internal::written::Written;
 use freshlake_core::{Expr, Result, TableConfig};
 use roaring::RoaringBitmap;
 

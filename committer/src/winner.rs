@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use freshlake_core::internal::data_file::decode_path;
+use freshlake_core::internal::error::conflict;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::{Add, Remove};
 use freshlake_core::internal::log::commit::{Commit, Operation};
@@ -60,12 +61,8 @@ pub enum Touch<'a> {
 impl Winner {
     pub async fn read(lake: &Lake, version: Version) -> Result<Self> {
         let commit = Commit::read(lake.storage(), version).await?;
-        let actions = commit
-            .ok_or_else(|| Error::Conflict {
-                winner: version,
-                reason: "its log entry is cleaned up".into(),
-            })?
-            .actions;
+        let actions =
+            commit.ok_or_else(|| conflict(version, "its log entry is cleaned up"))?.actions;
         let is_pure = Operation::of(&actions) == Some(Operation::Compact)
             && !actions.adds.iter().any(|add| add.data_change);
         Ok(Self {
@@ -89,8 +86,8 @@ impl Winner {
         self.adds.get(path).map(Touch::Kept).or_else(removed)
     }
 
-    pub fn conflict(&self, reason: impl Into<String>) -> Error {
-        Error::Conflict { winner: self.version, reason: reason.into() }
+    pub fn conflict(&self, reason: impl std::fmt::Display) -> Error {
+        conflict(self.version, reason)
     }
 
     /// A conflict unless the commit is a pure compaction that says where every row went.
@@ -105,7 +102,7 @@ impl Winner {
             .await
             .and_then(|bytes| Composition::from_bytes(&bytes, path))
         {
-            Err(error @ Error::Storage(_)) => return Err(error),
+            Err(error @ Error::ObjectStore(_)) => return Err(error),
             read => read.map_err(|error| {
                 self.conflict(format!("its composition cannot be read ({error})"))
             })?,

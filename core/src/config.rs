@@ -17,7 +17,7 @@ use crate::schema::{delta, type_name};
 use crate::variant::shredding::Shredding;
 use crate::{Error, Mode, Result, Routing, features};
 
-const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// A table's schema and settings, as of some version.

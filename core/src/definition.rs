@@ -130,8 +130,9 @@ pub fn first_actions(definition: &TableDefinition, env: &dyn Env) -> Result<(Pro
     let mut properties = definition.properties.clone();
     properties.keys().try_for_each(|key| property::check_known(key))?;
     let key = property::names(&properties, property::KEY)?;
+    let format_version = crate::config::FORMAT_VERSION.to_string();
     let defaults = [
-        (property::FORMAT_VERSION, "1"),
+        (property::FORMAT_VERSION, format_version.as_str()),
         (property::MODE, if key.is_empty() { "append" } else { "primary-key" }),
         (
             property::BUCKETS,

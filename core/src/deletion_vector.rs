@@ -62,7 +62,7 @@ pub async fn load(lake: &Lake, dv: Option<&DvDescriptor>) -> Result<Arc<RoaringB
             .get_ranges(&path, std::slice::from_ref(&(start..start + size as u64 + 8)))
             .await?
             .concat();
-        checked(unframe(&framed).and_then(decode), dv, &path)
+        checked(tasks::cpu(size, move || Ok(unframe(&framed).and_then(decode))).await?, dv, &path)
     };
     lake.metadata_cache().get_or_load(&path, start, read).await
 }

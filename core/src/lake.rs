@@ -8,7 +8,7 @@ use crate::cache::Cache;
 use crate::env::Env;
 use crate::log::commit::Commit;
 use crate::log::replay::{self, replay};
-use crate::snapshot::State;
+use crate::state::State;
 use crate::storage::Storage;
 use crate::{Error, Location, Result, Version, deletion_vector, index, tasks};
 

@@ -10,7 +10,7 @@
 //! # Ok::<(), freshlake_core::Error>(())
 //! ```
 
-#![allow(missing_docs, reason = "most of it is public only to our own crates")]
+#![allow(missing_docs, reason = "most is internal; `cargo xtask lint` checks the rest")]
 
 mod bytes_reader;
 mod cache;
@@ -37,12 +37,14 @@ mod properties;
 mod read;
 mod schema;
 mod snapshot;
+mod state;
 mod storage;
 mod tail;
 mod tasks;
 mod variant;
 mod verify;
 mod version;
+mod written;
 
 pub use config::TableConfig;
 pub use definition::{Mode, Routing, TableDefinition};
@@ -54,7 +56,7 @@ pub use read::counters::ScanStats;
 pub use read::scan::{RowStream, Scan, Split};
 pub use read::view::ReadView;
 pub use schema::ddl::parse_schema;
-pub use schema::{type_name, variant_field};
+pub use schema::variant_field;
 pub use snapshot::{FileInfo, Snapshot};
 pub use tail::write_batch::{WriteBatch, WriteReceipt};
 pub use verify::VerifyReport;
@@ -92,11 +94,12 @@ pub mod internal {
         properties,
         read,
         schema,
-        snapshot,
+        state,
         storage,
         tail,
         tasks,
         variant,
-        verify
+        verify,
+        written
     );
 }

@@ -18,5 +18,5 @@ pub const BATCH_ROWS: usize = 8192;
 pub const BATCH_BYTES: usize = 4 << 20;
 
 pub fn check(what: &'static str, found: usize, limit: usize) -> Result<()> {
-    if found > limit { Err(Error::LimitExceeded { what, limit }) } else { Ok(()) }
+    if found > limit { Err(Error::LimitExceeded { what, limit: limit as u64 }) } else { Ok(()) }
 }

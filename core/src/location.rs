@@ -67,13 +67,13 @@ impl Location {
 
     /// The memory for the key index: 256 MiB by default. Past it, keys are read from storage.
     #[must_use]
-    pub fn index_budget(self, bytes: u64) -> Self {
+    pub fn index_budget_bytes(self, bytes: u64) -> Self {
         Self { index_budget_bytes: bytes, ..self }
     }
 
     /// The memory for Parquet footers and deletion vectors: 128 MiB by default.
     #[must_use]
-    pub fn metadata_budget(self, bytes: u64) -> Self {
+    pub fn metadata_budget_bytes(self, bytes: u64) -> Self {
         Self { metadata_budget_bytes: bytes, ..self }
     }
 

@@ -17,7 +17,7 @@ use crate::error::corrupt;
 use crate::{Error, Result};
 
 /// An empty file that [`Storage::check_put_if_absent`] tries to overwrite.
-pub const PROBE: &str = "_freshlake/probe";
+const PROBE: &str = "_freshlake/probe";
 
 #[derive(Clone, Debug)]
 pub struct Storage {
@@ -31,15 +31,21 @@ pub struct Storage {
 }
 
 /// Tells a file from another that later takes its path.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Stamp {
     e_tag: Option<String>,
     size: u64,
+    /// Unknown for a file that was just put.
+    pub modified_ms: Option<i64>,
 }
 
 impl Stamp {
     fn of(meta: &ObjectMeta) -> Self {
-        Self { e_tag: meta.e_tag.clone(), size: meta.size }
+        Self {
+            e_tag: meta.e_tag.clone(),
+            size: meta.size,
+            modified_ms: Some(meta.last_modified.timestamp_millis()),
+        }
     }
 
     pub fn size(&self) -> u64 {
@@ -153,9 +159,9 @@ impl Storage {
             .await
         };
         match read {
-            Err(Error::Storage(object_store::Error::NotFound { .. })) => Err(missing(path)),
+            Err(Error::ObjectStore(object_store::Error::NotFound { .. })) => Err(missing(path)),
             // Each store words a range past the end in its own way.
-            Err(error @ Error::Storage(_)) => match self.stamp(path).await {
+            Err(error @ Error::ObjectStore(_)) => match self.stamp(path).await {
                 Ok(Some(stamp)) if ranges.iter().any(|range| range.end > stamp.size) => {
                     Err(cut_short())
                 }
@@ -192,7 +198,7 @@ impl Storage {
             .put_opts(&self.resolve(path)?, bytes.into(), PutMode::Create.into())
             .await
         {
-            Ok(put) => Ok(Some(Stamp { e_tag: put.e_tag, size })),
+            Ok(put) => Ok(Some(Stamp { e_tag: put.e_tag, size, modified_ms: None })),
             Err(
                 object_store::Error::AlreadyExists { .. }
                 | object_store::Error::Precondition { .. },

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use freshlake_store_api::internal::Keys;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 
 use crate::data_file::{CHECKSUM_TAG, DataFile};
 use crate::error::corrupt;
 use crate::parquet::read::FileReader;
 use crate::read::counters::Counters;
-use crate::read::plan::keep;
 use crate::tail::route::bucket_of_key;
 use crate::tasks::{self, Stream};
 use crate::{Error, Lake, Result, Routing, TableConfig, Version, deletion_vector};
@@ -51,7 +50,7 @@ pub async fn verify(lake: &Lake) -> Result<VerifyReport> {
         {
             match checked {
                 Ok(live) => (_, rows) = (sound.push(file.clone()), rows + live),
-                Err(error @ Error::Storage(_)) => return Err(error),
+                Err(error @ Error::ObjectStore(_)) => return Err(error),
                 Err(problem) => report.problems.push(problem.to_string()),
             }
         }
@@ -155,9 +154,7 @@ impl Checker<'_> {
             &Counters::default(),
         )
         .await?;
-        Ok(reader.read(reader.all_rows(), move |batch, rows| {
-            Ok(Keys::encode(keep(&batch, rows.mask_without(&deleted))?.columns())?)
-        }))
+        Ok(reader.read_live(deleted).map(|batch| Ok(Keys::encode(batch?.columns())?)).boxed())
     }
 
     /// From the data files, not from their sidecars.
@@ -173,10 +170,8 @@ impl Checker<'_> {
                         .for_each(|key| keys.push(key));
                 }
             }
-            repeats += tasks::cpu(keys.bytes(), move || {
-                Ok(keys.len() - crate::tail::stored::distinct(&keys).len())
-            })
-            .await?;
+            repeats +=
+                tasks::cpu(keys.bytes(), move || Ok(keys.len() - keys.distinct().len())).await?;
         }
         Ok(repeats)
     }

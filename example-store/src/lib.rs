@@ -40,7 +40,7 @@ impl StoreFactory for ListStoreFactory {
         Ok(Vec::new())
     }
 
-    async fn open(&self, _spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
+    async fn open_shard(&self, _spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
         Ok(Arc::new(ListStore::default()))
     }
 }

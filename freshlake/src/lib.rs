@@ -1,7 +1,7 @@
 //! Stream rows in, query them at once, and commit them exactly once as a Delta Lake table.
 //!
 //! A [`Table`] is an ordinary Delta table. A [`Writer`] holds its uncommitted rows, the *tail*, in
-//! a [store](store::RealtimeStore), and commits them in the background. A [`ReadView`] is one
+//! a [store](store::api::RealtimeStore), and commits them in the background. A [`ReadView`] is one
 //! snapshot plus the tail.
 //!
 //! ```
@@ -24,8 +24,7 @@ pub use freshlake_committer::{
 pub use freshlake_core::{
     CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, Mode, ReadView, Result, Routing,
     RowProblem, RowStream, Scan, ScanStats, Snapshot, Split, TableConfig, TableDefinition,
-    VerifyReport, Version, WriteBatch, WriteReceipt, col, lit, parse_schema, type_name,
-    variant_field,
+    VerifyReport, Version, WriteBatch, WriteReceipt, col, lit, parse_schema, variant_field,
 };
 pub use freshlake_store_api::{Bucket, OFFSET_COLUMN, Offset, RowKind, ShardId, TableId};
 pub use table::Table;
@@ -35,7 +34,7 @@ pub use writer::{Writer, WriterMetrics, WriterOptions};
 pub mod store {
     pub use freshlake_store_api as api;
     pub use freshlake_store_api::{
-        Footprint, RealtimeStore, StoreError, StoreFactory, TailId, Usage,
+        Footprint, OffsetRange, StoreError, StoreFactory, StoreResult, TailId, Usage,
     };
     pub use freshlake_store_log as log;
     pub use freshlake_store_log::LogStoreFactory;

@@ -8,10 +8,10 @@ use freshlake_committer::internal as committer;
 use freshlake_core::internal::history::history;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::read::view;
-
 use freshlake_core::internal::tail::Tail;
+use freshlake_store_log::internal::ReadOnlyTail;
 
-use crate::store::StoreFactory;
+use crate::store::log::LogReader;
 use crate::{
     ChangeFeed, CommitInfo, CommitOutcome, Cursor, Error, FeedOptions, Location, Prepared,
     ReadView, Result, Snapshot, TableConfig, TableDefinition, Version, Writer, WriterOptions,
@@ -66,11 +66,12 @@ impl Table {
         Ok(view::committed(&self.lake, self.lake.refresh().await?))
     }
 
-    /// The latest committed rows, and on top of them a tail that another process is writing, such
-    /// as a [`LogReader`](crate::store::log::LogReader)'s. It shows a prefix of each shard.
-    pub async fn view_with_tail(&self, tail: impl StoreFactory) -> Result<ReadView> {
+    /// The latest committed rows, and on top of them a log that another process is writing. It
+    /// shows a prefix of each shard.
+    pub async fn view_with_tail(&self, log: &LogReader) -> Result<ReadView> {
         self.lake.refresh().await?;
-        let tail = Tail::open(&self.lake.detached(), Arc::new(tail), false).await?;
+        let tail =
+            Tail::open(&self.lake.detached(), Arc::new(ReadOnlyTail::new(log)), false).await?;
         let view = tail.view().await;
         tail.close().await.and(view)
     }
@@ -90,9 +91,10 @@ impl Table {
         changefeed::open(&self.lake, options).await
     }
 
-    /// The latest committed rows, and the cursor of every change after them, under these filters.
-    pub async fn baseline(&self, options: &FeedOptions) -> Result<(ReadView, Cursor)> {
-        changefeed::baseline(&self.lake, options).await
+    /// The latest committed rows, and the cursor of every change after them. The options' filters
+    /// bind the cursor, and do not apply to the view.
+    pub async fn baseline(&self, options: FeedOptions) -> Result<(ReadView, Cursor)> {
+        changefeed::baseline(&self.lake, &options).await
     }
 
     /// Adds nullable columns at the end of the schema. Earlier rows, committed or not, read as null

@@ -30,13 +30,6 @@ pub enum RowKind {
 }
 
 impl RowKind {
-    /// The kind that is stored as `code`.
-    pub fn from_code(code: i8) -> Option<Self> {
-        [Self::Insert, Self::UpdateBefore, Self::UpdateAfter, Self::Delete]
-            .get(usize::try_from(code).ok()?)
-            .copied()
-    }
-
     /// Whether the row stands in the table afterwards.
     pub fn is_upsert(self) -> bool {
         matches!(self, Self::Insert | Self::UpdateAfter)

@@ -7,14 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::{StoreError, StoreResult};
-
-/// Runs work that may block on a thread of its own.
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> StoreResult<T> + Send + 'static,
-) -> StoreResult<T> {
-    tokio::task::spawn_blocking(work).await.map_err(StoreError::other)?
-}
+use crate::{StoreError, StoreResult, blocking};
 
 /// Something locked, which one writer may use until it closes.
 #[derive(Debug)]

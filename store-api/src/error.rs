@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use arrow::error::ArrowError;
 
-use crate::{SegmentId, TableId};
+use crate::{Offset, SegmentId, TableId};
 
 /// The result of a store's call.
 pub type StoreResult<T> = Result<T, StoreError>;
@@ -15,8 +15,8 @@ pub type StoreResult<T> = Result<T, StoreError>;
 #[allow(missing_docs, reason = "the messages say what the fields hold")]
 pub enum StoreError {
     /// A file could not be read or written.
-    #[error("cannot use {}: {source}", path.display())]
-    Io { path: PathBuf, source: std::io::Error },
+    #[error("cannot use {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: std::io::Error },
     /// Stored bytes are not what was written.
     #[error(
         "{location} is damaged: {reason}; restore it, or remove the store and replay the source"
@@ -35,6 +35,11 @@ pub enum StoreError {
     /// A later release wrote the store.
     #[error("{location} has format version {found}, which this release cannot read; upgrade it")]
     NewerFormat { location: String, found: u32 },
+    /// A read of a log starts below what it still holds.
+    #[error(
+        "offset {requested} is no longer in the log, which starts at {first}; read the earlier rows from the table"
+    )]
+    BelowRetention { requested: Offset, first: Offset },
     /// The segment was never sealed, or is reclaimed.
     #[error("the store holds no sealed segment {}", .0.get())]
     UnknownSegment(SegmentId),
@@ -54,6 +59,6 @@ impl StoreError {
 
     /// For `map_err`: names the file that an I/O error is about.
     pub fn io(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
-        move |source| Self::Io { path: path.into(), source }
+        move |cause| Self::Io { path: path.into(), cause }
     }
 }

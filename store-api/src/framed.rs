@@ -11,7 +11,7 @@ use futures::{StreamExt, TryFutureExt, stream};
 use imbl::Vector;
 use parking_lot::Mutex;
 
-use crate::claim::blocking;
+use crate::blocking;
 use crate::{
     BatchStream, Footprint, Offset, OffsetRange, ReadRequest, RealtimeStore, RowOrder,
     SealedSegment, SegmentId, ShardSpec, StoreError, StoreResult, StoreView, StoredBatch, Usage,
@@ -258,15 +258,19 @@ struct FramedView<B: Backing> {
 impl<B: Backing> FramedView<B> {
     fn reader(&self, frames: Vec<Frame<B::Place>>, request: &ReadRequest) -> BatchStream {
         let (backing, order, request) = (self.backing.clone(), self.order.clone(), request.clone());
-        let is_at_hand = backing.is_at_hand(&frames);
-        let work = move || {
-            // The merge needs the key, which the projection may leave out, so that comes last.
-            let merged = order
-                .merge(read(&*backing, &frames, &ReadRequest::new(request.range()))?, usize::MAX)?;
-            let projection = request.within(request.range());
-            Ok(merged.map(|batch| Ok(projection.apply(&batch?)?)).collect::<Vec<StoreResult<_>>>())
+        let batches = async move {
+            let is_at_hand = backing.is_at_hand(&frames);
+            let work = move || {
+                // The merge needs the key, which the projection may leave out, so that comes last.
+                let whole = read(&*backing, &frames, &ReadRequest::new(request.range()))?;
+                let (merged, projection) =
+                    (order.merge(whole, usize::MAX)?, request.within(request.range()));
+                Ok(merged
+                    .map(|batch| Ok(projection.apply(&batch?)?))
+                    .collect::<Vec<StoreResult<_>>>())
+            };
+            if is_at_hand { work() } else { blocking(work).await }
         };
-        let batches = async move { if is_at_hand { work() } else { blocking(work).await } };
         batches.map_ok(stream::iter).try_flatten_stream().boxed()
     }
 }

@@ -13,9 +13,9 @@ use arrow::datatypes::{
 };
 use arrow::error::ArrowError;
 
+use crate::search::{gallop, intersect_numbers, leapfrog};
+
 const HEAD_BYTES: usize = 8;
-/// When one list of keys is longer than this many times the other, skipping beats stepping.
-const MAX_MERGED_RATIO: usize = 12;
 
 /// One encoded key. Most comparisons end at `head`, and an integer key has no `rest`.
 #[derive(Clone, Copy, Debug, Eq)]
@@ -216,67 +216,32 @@ impl Keys {
         gallop(from, self.len(), |row| self.get(row) < key)
     }
 
+    /// In sorted keys, the first row that has `key`.
+    #[inline]
+    pub fn position(&self, key: Key<'_>) -> Option<usize> {
+        Some(self.seek(0, key)).filter(|&row| row < self.len() && self.get(row) == key)
+    }
+
+    /// The keys in order, each once.
+    #[must_use]
+    pub fn distinct(&self) -> Self {
+        if self.is_short() {
+            let mut heads = self.heads.clone();
+            heads.sort_unstable();
+            heads.dedup();
+            return Self::from_heads(heads);
+        }
+        let mut rows = self.sorted_rows();
+        rows.dedup_by(|a, b| self.get(*a as usize) == self.get(*b as usize));
+        self.take(&rows)
+    }
+
     /// Calls `found` with each of our rows whose key is among `rows` of `wanted`. Both are sorted.
-    pub fn intersect(&self, wanted: &Self, rows: Range<usize>, mut found: impl FnMut(usize)) {
-        if !self.is_short() || !wanted.is_short() {
-            return leapfrog(self.len(), rows, |row| self.get(row), |row| wanted.get(row), found);
-        }
-        let (ours, theirs) = (&self.heads[..], &wanted.heads[rows]);
-        if ours.len().max(theirs.len()) > MAX_MERGED_RATIO * ours.len().min(theirs.len()) {
-            return leapfrog(
-                ours.len(),
-                0..theirs.len(),
-                |row| ours[row],
-                |row| theirs[row],
-                found,
-            );
-        }
-        // Which side moves is a coin toss, so it is computed rather than branched on.
-        let (mut row, mut other) = (0, 0);
-        while let (Some(have), Some(want)) = (ours.get(row), theirs.get(other)) {
-            if have == want {
-                found(row);
-            }
-            (row, other) = (row + usize::from(have <= want), other + usize::from(have > want));
-        }
-    }
-}
-
-/// The first row from `from` on that is not below. The cost follows the distance moved.
-#[inline]
-fn gallop(from: usize, end: usize, is_below: impl Fn(usize) -> bool) -> usize {
-    let (mut low, mut step) = (from, 4);
-    while low + step <= end && is_below(low + step - 1) {
-        (low, step) = (low + step, step * 4);
-    }
-    let mut size = (low + step - 1).min(end).saturating_sub(low);
-    while size > 0 {
-        let half = size / 2;
-        low = std::hint::select_unpredictable(is_below(low + half), low + size - half, low);
-        size = half;
-    }
-    low
-}
-
-fn leapfrog<K: Ord>(
-    count: usize,
-    rows: Range<usize>,
-    ours: impl Fn(usize) -> K,
-    theirs: impl Fn(usize) -> K,
-    mut found: impl FnMut(usize),
-) {
-    let (mut row, mut other) = (0, rows.start);
-    while row < count && other < rows.end {
-        let (have, want) = (ours(row), theirs(other));
-        match have.cmp(&want) {
-            std::cmp::Ordering::Less => row = gallop(row + 1, count, |row| ours(row) < want),
-            std::cmp::Ordering::Greater => {
-                other = gallop(other + 1, rows.end, |other| theirs(other) < have)
-            }
-            std::cmp::Ordering::Equal => {
-                found(row);
-                row += 1;
-            }
+    pub fn intersect(&self, wanted: &Self, rows: Range<usize>, found: impl FnMut(usize)) {
+        if self.is_short() && wanted.is_short() {
+            intersect_numbers(&self.heads, &wanted.heads[rows], found)
+        } else {
+            leapfrog(self.len(), rows, |row| self.get(row), |row| wanted.get(row), found)
         }
     }
 }
@@ -348,12 +313,13 @@ mod tests {
 
     #[test]
     fn searches_agree_with_a_linear_scan() {
-        for (count, step, rest) in
-            (0..70).flat_map(|count| [(count, 1, &[][..]), (count, 29, &[]), (count, 3, &[1])])
+        for (count, step, rest) in (0..70)
+            .chain([400])
+            .flat_map(|count| [(count, 1, &[][..]), (count, 29, &[]), (count, 3, &[1])])
         {
             let (mut ours, mut wanted) = (Keys::default(), Keys::default());
             (0..count).for_each(|row| ours.push(Key { head: row / 2 * 3, rest }));
-            (0..120).step_by(step).for_each(|head| wanted.push(Key { head, rest }));
+            (0..700).step_by(step).for_each(|head| wanted.push(Key { head, rest }));
             wanted.iter().for_each(|key| {
                 assert_eq!(ours.seek(0, key), ours.iter().take_while(|have| *have < key).count())
             });

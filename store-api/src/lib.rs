@@ -21,6 +21,7 @@
 //! ```
 
 mod batch;
+mod blocking;
 mod claim;
 #[cfg(feature = "conformance")]
 pub mod conformance;
@@ -32,6 +33,7 @@ mod offset;
 mod order;
 mod predicate;
 mod request;
+mod search;
 mod statistics;
 mod store;
 mod value;
@@ -41,6 +43,7 @@ pub use async_trait::async_trait;
 pub use futures;
 
 pub use batch::{KIND_COLUMN, OFFSET_COLUMN, RowKind, StoredBatch};
+pub use blocking::blocking;
 pub use error::{StoreError, StoreResult};
 pub use ids::{Bucket, SegmentId, ShardId, TableId, TailId};
 pub use offset::{Offset, OffsetRange};
@@ -58,7 +61,7 @@ pub use value::Value;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::batch::{SYSTEM_COLUMNS, batch_bytes, kinds, offsets};
-    pub use crate::claim::{Claim, blocking};
+    pub use crate::claim::Claim;
     pub use crate::framed::{Backing, Frame, FramedStore, unreclaimed};
     pub use crate::keys::{Key, Keys, is_key_type};
     pub use crate::order::{Gather, sort_by_key};

@@ -1,7 +1,7 @@
 //! The two orders in which a store holds rows.
 
-use arrow::array::RecordBatch;
-use arrow::compute::interleave_record_batch;
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
+use arrow::compute::{filter_record_batch, interleave_record_batch};
 use arrow::error::ArrowError;
 
 use crate::batch::{SYSTEM_COLUMNS, batch_bytes};
@@ -110,8 +110,26 @@ impl Iterator for Gather {
                 self.batches[first_batch as usize].slice(first_row as usize, picks.len())
             ));
         }
+        if let Some(mask) = as_mask(picks) {
+            let rows = self.batches[first_batch as usize].slice(first_row as usize, mask.len());
+            return Some(filter_record_batch(&rows, &mask));
+        }
         let picks: Vec<_> =
             picks.iter().map(|&(batch, row)| (batch as usize, row as usize)).collect();
         Some(interleave_record_batch(&self.batches.iter().collect::<Vec<_>>(), &picks))
     }
+}
+
+/// Picks that are most of a stretch of one batch, in its order. A filter copies those in runs.
+fn as_mask(picks: &[(u32, u32)]) -> Option<BooleanArray> {
+    let (&(batch, first), &(last_batch, last)) = picks.first().zip(picks.last())?;
+    let span = last.checked_sub(first)? as usize + 1;
+    (batch == last_batch && span <= 2 * picks.len() && picks.is_sorted_by(|a, b| a < b)).then(
+        || {
+            let mut mask = BooleanBufferBuilder::new(span);
+            mask.append_n(span, false);
+            picks.iter().for_each(|(_, row)| mask.set_bit((row - first) as usize, true));
+            mask.finish().into()
+        },
+    )
 }

@@ -24,6 +24,7 @@ pub enum Comparison {
 
 impl Comparison {
     /// Whether it holds for a left side that is ordered so against the right.
+    #[doc(hidden)]
     pub fn accepts(self, ordering: Ordering) -> bool {
         match self {
             Self::Equal => ordering.is_eq(),

@@ -69,6 +69,7 @@ impl ReadRequest {
     }
 
     /// How many batches [`may_match`](Self::may_match) has ruled out, here and in clones.
+    #[doc(hidden)]
     pub fn batches_pruned(&self) -> u64 {
         self.pruned.load(Ordering::Relaxed)
     }
@@ -98,6 +99,7 @@ impl ReadRequest {
 
     /// The same request for a batch whose offsets all lie in `envelope`. If the range covers
     /// that, [`apply`](Self::apply) need not look at each row.
+    #[doc(hidden)]
     #[must_use]
     pub fn within(&self, envelope: OffsetRange) -> Self {
         let covered = self.range.union(envelope) == self.range;

@@ -31,7 +31,7 @@ pub trait StoreFactory: Send + Sync + 'static {
 
     /// Opens a shard's store. A durable one then holds, in its building segment, every
     /// acknowledged row at or above the watermark and no row below it.
-    async fn open(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>>;
+    async fn open_shard(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>>;
 
     /// Releases the factory's own files and locks. A writer calls it last, after closing its stores.
     async fn close(&self) -> StoreResult<()> {

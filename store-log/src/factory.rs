@@ -5,10 +5,10 @@ use std::fs::{File, TryLockError};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use freshlake_store_api::internal::{Claim, FramedStore, blocking};
+use freshlake_store_api::internal::{Claim, FramedStore};
 use freshlake_store_api::{
     RealtimeStore, ShardId, ShardSpec, StoreError, StoreFactory, StoreResult, StoredShard, TableId,
-    TailId, async_trait,
+    TailId, async_trait, blocking,
 };
 use parking_lot::Mutex;
 
@@ -16,7 +16,8 @@ use crate::append::Appender;
 use crate::folder::{self, Identity};
 use crate::{LogOptions, ShardLog, disk, shard};
 
-/// Opens stores that append to logs in one folder. It serves one writer, and clones share it.
+/// Opens stores that append to logs in one folder. It and its clones serve one writer; open the
+/// folder again for the next.
 #[derive(Clone, Debug)]
 pub struct LogStoreFactory {
     tail_id: TailId,
@@ -134,6 +135,16 @@ pub fn store(
     options: LogOptions,
     spec: ShardSpec,
 ) -> StoreResult<Arc<dyn RealtimeStore>> {
+    if log.first_offset() > spec.watermark {
+        return Err(StoreError::Corrupt {
+            location: log.0.folder.display().to_string(),
+            reason: format!(
+                "its rows from offset {} to {} are neither there nor committed",
+                spec.watermark,
+                log.first_offset()
+            ),
+        });
+    }
     let frames = log.frames_from(spec.watermark)?;
     Ok(Arc::new(FramedStore::new(Appender::new(log, options, spec.watermark), spec, frames)?))
 }
@@ -158,7 +169,7 @@ impl StoreFactory for LogStoreFactory {
         .await
     }
 
-    async fn open(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
+    async fn open_shard(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
         let folder = self.folder.get()?;
         blocking(move || {
             folder.bind(&spec.table)?;

@@ -14,7 +14,7 @@
 //!         let log = reader.shard(&shard)?;
 //!         let mut next = log.first_offset();
 //!         while let Some(run) = log.read_raw(next, Offset::MAX, 1 << 20)? {
-//!             println!("{shard} {}: {} bytes", run.envelope(), run.bytes());
+//!             println!("{shard} {}: {} bytes", run.envelope(), run.size_bytes());
 //!             next = run.envelope().end();
 //!         }
 //!     }
@@ -34,9 +34,11 @@ mod segment;
 mod select;
 mod shard;
 
+pub use bytes;
+
 pub use factory::LogStoreFactory;
 pub use options::LogOptions;
-pub use raw::{FileRun, RawFrame, RawRun, ReadError};
+pub use raw::{FileRun, RawFrame, RawRun};
 pub use reader::LogReader;
 pub use shard::ShardLog;
 
@@ -44,4 +46,5 @@ pub use shard::ShardLog;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::disk::Disk;
+    pub use crate::reader::ReadOnlyTail;
 }

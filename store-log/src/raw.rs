@@ -8,29 +8,10 @@ use bytes::Bytes;
 use freshlake_store_api::arrow::array::RecordBatch;
 use freshlake_store_api::arrow::buffer::Buffer;
 use freshlake_store_api::arrow::ipc::reader::StreamDecoder;
-use freshlake_store_api::{Offset, OffsetRange, StoreError, StoreResult};
+use freshlake_store_api::{OffsetRange, StoreResult};
 
 use crate::format::{FrameHeader, HEADER_BYTES};
 use crate::segment::{SegmentFile, damage};
-
-/// Why a log could not be read.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ReadError {
-    /// The offset is below what the log still holds.
-    #[error(
-        "offset {requested} is no longer in the log, which starts at {first}; read the earlier rows from the table"
-    )]
-    BelowRetention {
-        /// The offset asked for.
-        requested: Offset,
-        /// The least offset that can be asked for.
-        first: Offset,
-    },
-    /// A file could not be read, or is damaged.
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
 
 /// Whole, neighbouring frames, byte for byte as they were written. They may hold rows outside the
 /// range asked for.
@@ -55,7 +36,7 @@ pub struct RawFrame {
     /// From its least offset to one past its greatest.
     pub envelope: OffsetRange,
     /// How many rows it has.
-    pub rows: u32,
+    pub rows: u64,
     /// An Arrow IPC record batch message, which continues a stream that began with the run's schema.
     pub message: Bytes,
 }
@@ -89,7 +70,7 @@ impl RawRun {
     }
 
     /// How many bytes there are.
-    pub fn bytes(&self) -> u64 {
+    pub fn size_bytes(&self) -> u64 {
         self.place.range.end - self.place.range.start
     }
 
@@ -118,7 +99,7 @@ impl RawRun {
                 })?;
                 frames.push(RawFrame {
                     envelope: header.envelope,
-                    rows: header.rows,
+                    rows: header.rows.into(),
                     message: chunk.split_to(header.frame_bytes() as usize).slice(HEADER_BYTES..),
                 });
                 position += header.frame_bytes();

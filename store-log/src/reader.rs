@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use freshlake_store_api::internal::blocking;
 use freshlake_store_api::{
     RealtimeStore, ShardId, ShardSpec, StoreError, StoreFactory, StoreResult, StoredShard, TableId,
-    TailId, async_trait,
+    TailId, async_trait, blocking,
 };
 use parking_lot::Mutex;
 
@@ -17,13 +16,11 @@ use crate::{LogOptions, ShardLog};
 /// A log opened only for reading, while a writer may be appending to it. It sees a prefix of each
 /// shard, takes no lock and changes nothing.
 ///
-/// As a [`StoreFactory`] it lets a table be queried with its tail. Its own methods may block.
+/// `Table::view_with_tail` queries a table with it. Its own methods may block.
 #[derive(Clone, Debug)]
 pub struct LogReader {
     folder: PathBuf,
     identity: Identity,
-    /// The logs as they were listed, which is before the engine takes its snapshot.
-    listed: Arc<Mutex<HashMap<ShardId, ShardLog>>>,
 }
 
 impl LogReader {
@@ -39,11 +36,7 @@ impl LogReader {
                 "it holds no Freshlake log",
             ))
         };
-        Ok(Self {
-            identity: Identity::read(&folder)?.ok_or_else(absent)?,
-            folder,
-            listed: Arc::default(),
-        })
+        Ok(Self { identity: Identity::read(&folder)?.ok_or_else(absent)?, folder })
     }
 
     /// The shards that the log has now.
@@ -61,15 +54,29 @@ impl LogReader {
     }
 }
 
+/// A reader's log as the tail of one view.
+pub struct ReadOnlyTail {
+    reader: LogReader,
+    /// The logs as they were listed, which is before the engine takes its snapshot.
+    listed: Mutex<HashMap<ShardId, ShardLog>>,
+}
+
+impl ReadOnlyTail {
+    /// It serves one view.
+    pub fn new(reader: &LogReader) -> Self {
+        Self { reader: reader.clone(), listed: Mutex::default() }
+    }
+}
+
 #[async_trait]
-impl StoreFactory for LogReader {
+impl StoreFactory for ReadOnlyTail {
     fn tail_id(&self) -> TailId {
-        self.identity.tail
+        self.reader.identity.tail
     }
 
     async fn list_shards(&self, table: &TableId) -> StoreResult<Vec<StoredShard>> {
-        self.identity.check(&self.folder, table)?;
-        let reader = self.clone();
+        let reader = self.reader.clone();
+        reader.identity.check(&reader.folder, table)?;
         let listed =
             blocking(move || folder::list_unreclaimed(&reader.folder, |shard| reader.shard(shard)))
                 .await?;
@@ -79,8 +86,8 @@ impl StoreFactory for LogReader {
         Ok(listed.into_iter().map(|(stored, _)| stored).collect())
     }
 
-    async fn open(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
-        let (reader, listed) = (self.clone(), self.listed.lock().remove(&spec.shard));
+    async fn open_shard(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
+        let (reader, listed) = (self.reader.clone(), self.listed.lock().remove(&spec.shard));
         blocking(move || {
             crate::factory::store(
                 listed.map_or_else(|| reader.shard(&spec.shard), Ok)?,

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use crate::folder::entries;
 use crate::format::FrameHeader;
-use crate::raw::{FileRun, RawRun, ReadError};
+use crate::raw::{FileRun, RawRun};
 use crate::segment::{Segment, SegmentFile, damage};
 use crate::select::{Fetch, Located, select};
 
@@ -103,13 +103,12 @@ impl ShardLog {
             else {
                 continue;
             };
-            if segment.scan(is_last, shared.index_interval_bytes)? && shared.is_written_here {
-                segment
-                    .file
-                    .file
-                    .set_len(segment.bytes)
-                    .and_then(|()| segment.file.file.sync_data())
-                    .map_err(StoreError::io(path))?;
+            let is_torn = segment.scan(is_last, shared.index_interval_bytes)?;
+            if is_last && shared.is_written_here {
+                let file = &segment.file.file;
+                let cut = if is_torn { file.set_len(segment.bytes) } else { Ok(()) };
+                // A killed writer's last frame may be unsynced, and its replay will be skipped.
+                cut.and_then(|()| file.sync_data()).map_err(StoreError::io(path))?;
             }
             match segments.back() {
                 Some(before) if before.end == segment.file.base => {}
@@ -161,11 +160,10 @@ impl ShardLog {
         fetch_offset: Offset,
         limit_offset: Offset,
         max_bytes: u64,
-    ) -> Result<Option<RawRun>, ReadError> {
-        Ok(self
-            .read_file_range(fetch_offset, limit_offset, max_bytes)?
+    ) -> StoreResult<Option<RawRun>> {
+        self.read_file_range(fetch_offset, limit_offset, max_bytes)?
             .map(|place| self.load(place))
-            .transpose()?)
+            .transpose()
     }
 
     /// The frames that [`read_raw`](Self::read_raw) would return, without reading them.
@@ -174,7 +172,7 @@ impl ShardLog {
         fetch_offset: Offset,
         limit_offset: Offset,
         max_bytes: u64,
-    ) -> Result<Option<FileRun>, ReadError> {
+    ) -> StoreResult<Option<FileRun>> {
         let state = self.0.state.lock();
         if let Some(first) = state
             .segments
@@ -182,7 +180,7 @@ impl ShardLog {
             .map(|segment| segment.file.base)
             .filter(|first| fetch_offset < *first)
         {
-            return Err(ReadError::BelowRetention { requested: fetch_offset, first });
+            return Err(StoreError::BelowRetention { requested: fetch_offset, first });
         }
         let number = state.segments.partition_point(|segment| segment.end <= fetch_offset);
         let Some(segment) = state.segments.get(number).cloned() else { return Ok(None) };

@@ -11,7 +11,7 @@ use freshlake_store_api::arrow::array::{ArrayRef, Int8Array, Int64Array, RecordB
 use freshlake_store_api::futures::future::join_all;
 use freshlake_store_api::*;
 use freshlake_store_log::internal::Disk;
-use freshlake_store_log::{LogOptions, LogReader, LogStoreFactory, RawRun, ReadError, ShardLog};
+use freshlake_store_log::{LogOptions, LogReader, LogStoreFactory, RawRun, ShardLog};
 
 conformance_tests!(durable, LogStoreFactory::open);
 
@@ -63,7 +63,7 @@ impl Log {
     async fn open(folder: &Path, options: LogOptions, watermark: i64) -> StoreResult<Self> {
         let factory = LogStoreFactory::open_with(folder, options).await?;
         Ok(Self {
-            store: factory.open(spec(0, watermark)).await?,
+            store: factory.open_shard(spec(0, watermark)).await?,
             log: factory.shard(&spec(0, 0).shard)?,
             factory,
         })
@@ -243,7 +243,7 @@ async fn only_committed_segments_expire_and_a_read_below_them_says_so() {
         );
         assert_eq!(
             first > 0,
-            matches!(log.log.read_raw(at(19), Offset::MAX, 1), Err(ReadError::BelowRetention { first, .. }) if first == at(20))
+            matches!(log.log.read_raw(at(19), Offset::MAX, 1), Err(StoreError::BelowRetention { first, .. }) if first == at(20))
         );
     }
 }
@@ -355,7 +355,7 @@ async fn a_full_disk_and_then_a_power_cut_lose_nothing_acknowledged() {
             }
         };
         assert!(
-            matches!(error, StoreError::Io { source, .. } if source.kind() == std::io::ErrorKind::StorageFull)
+            matches!(error, StoreError::Io { cause: source, .. } if source.kind() == std::io::ErrorKind::StorageFull)
         );
         log.close().await;
         for path in segments(folder.path()) {
@@ -390,9 +390,10 @@ async fn shards_sync_at_the_same_time() {
     )
     .await
     .unwrap();
-    let written = join_all(
-        (0..4).map(async |bucket| factory.open(spec(bucket, 0)).await?.write(batch(0..1)).await),
-    )
-    .await;
+    let written =
+        join_all((0..4).map(async |bucket| {
+            factory.open_shard(spec(bucket, 0)).await?.write(batch(0..1)).await
+        }))
+        .await;
     assert!(written.iter().all(Result::is_ok));
 }

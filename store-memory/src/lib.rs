@@ -69,7 +69,7 @@ impl StoreFactory for MemoryStoreFactory {
         Ok(Vec::new())
     }
 
-    async fn open(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
+    async fn open_shard(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
         Ok(Arc::new(MemoryStore::new(spec.order, self.spiller.clone())))
     }
 }

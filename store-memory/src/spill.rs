@@ -12,7 +12,7 @@ use freshlake_store_api::arrow::ipc::writer::FileWriter;
 use freshlake_store_api::futures::{StreamExt, stream};
 use freshlake_store_api::{
     BatchStream, ColumnStatistics, Footprint, OffsetRange, ReadRequest, RowOrder, Statistics,
-    StoreError, StoreResult, StoredBatch,
+    StoreError, StoreResult, StoredBatch, blocking,
 };
 use parking_lot::Mutex;
 
@@ -167,11 +167,7 @@ impl SpillFile {
         let (file, request) = (self.clone(), request.clone());
         let read = move |index| {
             let (file, request) = (file.clone(), request.clone());
-            async move {
-                tokio::task::spawn_blocking(move || file.read(index, &request))
-                    .await
-                    .map_err(StoreError::other)?
-            }
+            blocking(move || file.read(index, &request))
         };
         stream::iter(wanted).then(read).boxed()
     }

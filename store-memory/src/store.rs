@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use freshlake_store_api::{
     BatchStream, Offset, OffsetRange, ReadRequest, RealtimeStore, RowOrder, SealedSegment,
-    SegmentId, StoreError, StoreResult, StoreView, StoredBatch, Usage, async_trait,
+    SegmentId, StoreError, StoreResult, StoreView, StoredBatch, Usage, async_trait, blocking,
 };
 use parking_lot::Mutex;
 
@@ -40,7 +40,7 @@ impl MemoryStore {
         if rows <= MAX_INLINE_MERGE_ROWS {
             return merge();
         }
-        tokio::task::spawn_blocking(merge).await.map_err(StoreError::other)?
+        blocking(merge).await
     }
 }
 

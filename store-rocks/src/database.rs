@@ -24,6 +24,8 @@ pub struct Database {
     folder: PathBuf,
     pub tail_id: TailId,
     deleted_bytes: AtomicU64,
+    /// By shard, so that one that is opened again does not delete them.
+    pub held: parking_lot::Mutex<std::collections::HashMap<String, crate::shard::Held>>,
 }
 
 /// A shard's frames sort by their end offset.
@@ -77,8 +79,13 @@ impl Database {
         options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
         let db = DB::open(&options, &folder)
             .map_err(|error| translate(error, folder.display().to_string()))?;
-        let mut database =
-            Self { db, folder, tail_id: TailId::random(), deleted_bytes: AtomicU64::new(0) };
+        let mut database = Self {
+            db,
+            folder,
+            tail_id: TailId::random(),
+            deleted_bytes: AtomicU64::new(0),
+            held: Default::default(),
+        };
         match database.get(IDENTITY_KEY)?.as_deref().map(|identity| identity.split_first_chunk()) {
             None if database.db.iterator(rocksdb::IteratorMode::Start).next().is_none() => {
                 database.put_durably(

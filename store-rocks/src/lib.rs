@@ -16,9 +16,10 @@ mod shard;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use freshlake_store_api::internal::{Claim, FramedStore, blocking};
+use freshlake_store_api::internal::{Claim, FramedStore};
 use freshlake_store_api::{
     RealtimeStore, ShardSpec, StoreFactory, StoreResult, StoredShard, TableId, TailId, async_trait,
+    blocking,
 };
 
 use crate::database::Database;
@@ -56,7 +57,7 @@ impl StoreFactory for RocksStoreFactory {
         blocking(move || database.bind(&table).and_then(|()| database.list_shards())).await
     }
 
-    async fn open(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
+    async fn open_shard(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
         let database = self.database.get()?;
         blocking(move || {
             database.bind(&spec.table)?;

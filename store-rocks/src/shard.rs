@@ -1,6 +1,6 @@
 //! One shard's frames in the database.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 
 use freshlake_store_api::arrow::array::RecordBatch;
@@ -14,6 +14,9 @@ use crate::database::{Database, FRAME_HEADER_BYTES, frame_header, frame_key};
 
 /// Held by every segment and view that has the frame. It keeps the frame and the database.
 pub struct Pin(Arc<Database>);
+
+/// The frames of a closed shard that views still have, by their ends.
+pub type Held = HashMap<Offset, Weak<Pin>>;
 
 pub struct Shard {
     name: String,
@@ -31,10 +34,9 @@ struct State {
 impl State {
     fn pin(
         &mut self,
-        database: &Arc<Database>,
+        place: Arc<Pin>,
         Frame { envelope, rows, bytes, columns, .. }: Frame<()>,
     ) -> Frame<Arc<Pin>> {
-        let place = Arc::new(Pin(database.clone()));
         self.stored.push_back((envelope.end(), bytes, Arc::downgrade(&place)));
         Frame { envelope, rows, bytes, columns, place }
     }
@@ -51,11 +53,17 @@ impl Shard {
             committed: Offset::ZERO,
             stored: VecDeque::new(),
         };
+        let held = database.held.lock().remove(&name).unwrap_or_default();
+        let place = |end| {
+            held.get(&end)
+                .and_then(Weak::upgrade)
+                .unwrap_or_else(|| Arc::new(Pin(database.clone())))
+        };
         let frames = database
             .frames(Some(&name))?
             .into_values()
             .flatten()
-            .map(|frame| state.pin(&database, frame))
+            .map(|frame| state.pin(place(frame.envelope.end()), frame))
             .collect();
         Ok((Self { name, state: Mutex::new(state) }, frames))
     }
@@ -83,7 +91,10 @@ impl Backing for Shard {
         writer.write(rows)?;
         let value = writer.into_inner()?;
         database.put_durably(&frame_key(&self.name, frame.envelope.end()), &value)?;
-        Ok(self.state.lock().pin(&database, Frame { bytes: value.len() as u64, ..frame }))
+        Ok(self
+            .state
+            .lock()
+            .pin(Arc::new(Pin(database)), Frame { bytes: value.len() as u64, ..frame }))
     }
 
     fn read(&self, frames: &[Frame<Arc<Pin>>]) -> StoreResult<Vec<RecordBatch>> {
@@ -124,7 +135,12 @@ impl Backing for Shard {
         } else {
             Ok(())
         };
-        self.state.lock().database = None;
+        let mut state = self.state.lock();
+        let held = state.stored.iter().filter(|(_, _, pin)| pin.strong_count() > 0);
+        let held: Held = held.map(|(end, _, pin)| (*end, pin.clone())).collect();
+        if let Some(database) = state.database.take().filter(|_| !held.is_empty()) {
+            database.held.lock().insert(self.name.clone(), held);
+        }
         released
     }
 }

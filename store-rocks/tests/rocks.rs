@@ -25,7 +25,7 @@ async fn reclamation_frees_disk() {
     };
     let factory = RocksStoreFactory::open(folder.path()).await.unwrap();
     let store = factory
-        .open(ShardSpec::new(
+        .open_shard(ShardSpec::new(
             TableId::new("t"),
             ShardId::new("", Bucket::new(0)),
             RowOrder::ByOffset,

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::process::{Run, cargo, command, root, target};
 
-const UNPUBLISHED: [&str; 3] = ["xtask", "freshlake-bench", "freshlake-example-store"];
+const UNPUBLISHED: [&str; 4] =
+    ["xtask", "freshlake-bench", "freshlake-fuzz", "freshlake-example-store"];
 
 pub fn check() -> Result<()> {
     let scratch = std::env::temp_dir().join(format!("freshlake-install-{}", std::process::id()));

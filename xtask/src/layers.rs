@@ -29,6 +29,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("sql", &["freshlake"]),
     ("cli", &["freshlake", "sql"]),
     ("bench", &["freshlake"]),
+    ("fuzz", &["freshlake", "cli"]),
     ("xtask", &[]),
 ];
 

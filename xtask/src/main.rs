@@ -1,10 +1,13 @@
 //! Set-up, tests, lint and benchmarks. Run `cargo xtask` for the list.
 
+mod api;
+mod fuzz;
 mod install;
 mod layers;
 mod process;
 mod python;
 mod rocksdb;
+mod wrapper;
 
 use std::process::{Command, ExitCode};
 
@@ -15,9 +18,12 @@ use crate::process::{Run, cargo, target};
 const USAGE: &str = "usage: cargo xtask TASK
 
   test [FILTER]      set everything up, then run the Rust tests and the outside readers
-  lint               rustfmt, clippy, rustdoc, the crates' layers, ruff and mypy
+  lint               rustfmt, clippy, rustdoc, the crates' layers, the API listing, ruff and mypy
+  api                write the listing of the public API, after a change that is meant
   conformance PATH   run the conformance kit on a store plugin's crate
   simulate           run the engine against its model: --seeds N (1000), or --seed S to replay one
+  fuzz SECONDS [TARGET...]
+                     fuzz each parser, or only those named, for this long
   install-check      install from git and from the package archives, and run the main job
   bench [ARGS...]    run Freshlake and its peers on one workload; --help lists the arguments";
 
@@ -25,10 +31,17 @@ const USAGE: &str = "usage: cargo xtask TASK
 const EVERYTHING: [&str; 3] = ["--workspace", "--all-features", "--locked"];
 
 fn main() -> ExitCode {
+    if let Some(code) = wrapper::run() {
+        return code;
+    }
     let args: Vec<String> = std::env::args().skip(1).collect();
     let done = match args.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("test", filter)) => test(filter),
         Some(("lint", [])) => lint(),
+        Some(("api", [])) => api::write(),
+        Some(("fuzz", [seconds, targets @ ..])) if let Ok(seconds) = seconds.parse() => {
+            fuzz::run(seconds, targets)
+        }
         Some(("conformance", [path])) => conformance(path),
         Some(("simulate", [])) => simulate(0..1000),
         Some(("simulate", [flag, number]))
@@ -60,6 +73,15 @@ fn everywhere(subcommand: &str) -> Result<Command> {
     Ok(cargo)
 }
 
+/// An optimised cargo command, with one feature set of its own: DataFusion would double the wait.
+fn optimised(subcommand: &str) -> Result<Command> {
+    let mut cargo = cargo(subcommand);
+    cargo.args(["--release", "--locked", "--features", "freshlake-bench/rocks"]);
+    cargo.args(["--package", "freshlake-bench", "--package", "freshlake-cli"]);
+    cargo.envs(rocksdb::environment()?);
+    Ok(cargo)
+}
+
 fn test(filter: &[String]) -> Result<()> {
     everywhere("test")?.args(filter).run()?;
     if !filter.is_empty() {
@@ -83,6 +105,7 @@ fn lint() -> Result<()> {
     layers::check()?;
     everywhere("clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run()?;
     everywhere("doc")?.arg("--no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
+    api::check()?;
     let python = python::tests()?;
     python.module("ruff").args(["check", "."]).run()?;
     python.module("ruff").args(["format", "--check", "."]).run()?;
@@ -116,28 +139,15 @@ fn conformance(path: &str) -> Result<()> {
 }
 
 fn simulate(seeds: std::ops::Range<u64>) -> Result<()> {
-    let mut tests = everywhere("test")?;
-    tests
-        .args(["--test", "engine", "--", "simulation::with_faults"])
+    optimised("test")?
+        .args(["--package", "freshlake", "--test", "engine", "--", "simulation::with_faults"])
         .env("FRESHLAKE_SEEDS", format!("{seeds:?}"))
         .run()
 }
 
 fn bench(args: &[String]) -> Result<()> {
     let (python, rocksdb) = (python::benchmarks()?, rocksdb::environment()?);
-    cargo("build")
-        .args([
-            "--release",
-            "--locked",
-            "--package",
-            "freshlake-bench",
-            "--package",
-            "freshlake-cli",
-            "--features",
-            "freshlake-bench/rocks",
-        ])
-        .envs(rocksdb.clone())
-        .run()?;
+    optimised("build")?.run()?;
     python
         .script("bench/run.py")
         .arg("--bin-dir")

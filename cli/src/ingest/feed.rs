@@ -8,7 +8,8 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
 use super::ColumnFlags;
-use super::resume::{Position, Start, other_contents};
+use super::journal::Start;
+use super::position::{Position, other_contents};
 use super::shape::{Shaped, Shaper, Unshaped};
 use super::survey::{self, Source};
 use crate::input::cells::{Problem, quoted};

@@ -1,13 +1,16 @@
 //! Writing the inputs' rows, each with its position.
 
+use std::collections::VecDeque;
+
 use anyhow::{Result, bail};
 use freshlake::{Error, RowKind, WriteBatch, WriteReceipt, Writer};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::watch;
 
 use super::feed::{Event, Feed};
+use super::journal::{Journal, Start};
+use super::position::{Position, identity};
 use super::rejects::{Rejects, refusal};
-use super::resume::{self, Journal, Position, Start};
 use super::shape::Shaped;
 use super::survey::Source;
 use super::{IngestArgs, Totals};
@@ -62,19 +65,25 @@ impl<'a> Job<'a> {
     }
 
     pub async fn run(&mut self, sources: Vec<Source>) -> Result<()> {
-        let mut sources = sources.into_iter();
-        while let Some(source) = sources.next() {
+        let mut sources = VecDeque::from(sources);
+        while let Some(source) = sources.pop_front() {
             let (is_file, mut progress) = (
                 source.input.bytes.is_some(),
                 Progress { name: source.input.name(), ..Progress::default() },
             );
             let taken = self.take(source, &mut progress).await;
+            let next = sources.pop_front_if(|next| next.input.bytes.is_some());
+            // The commit waits for the disk, and the next file can be decoded meanwhile.
+            let next = next.map(|next| tokio::task::spawn_blocking(|| next.read_ahead()));
             let settled = self.settle(progress).await;
             taken.and(settled)?;
+            if let Some(next) = next {
+                sources.push_front(next.await?);
+            }
             match (*self.is_stopped.borrow(), is_file) {
                 (false, _) => {}
                 // A pipe has no end to wait for.
-                (true, false) if sources.len() == 0 => break,
+                (true, false) if sources.is_empty() => break,
                 (true, _) => bail!(
                     "interrupted; the rows taken are committed, and the same command adds the rest"
                 ),
@@ -85,7 +94,7 @@ impl<'a> Job<'a> {
 
     async fn take(&mut self, source: Source, progress: &mut Progress) -> Result<()> {
         let is_tracked = source.input.bytes.is_some() && self.args.columns.offset_column.is_none();
-        progress.file = is_tracked.then(|| resume::identity(&source.input.path)).transpose()?;
+        progress.file = is_tracked.then(|| identity(&source.input.path)).transpose()?;
         let start = self
             .journal
             .start(self.writer, progress.file.as_deref(), &mut self.interrupted)
@@ -99,7 +108,7 @@ impl<'a> Job<'a> {
             chunk_records: self.args.commit_rows.map_or(usize::MAX, |rows| rows as usize),
             is_tracked,
             is_durable: self.journal.is_durable(),
-            takes_replaced: self.journal.takes_replaced,
+            takes_replaced: self.args.replaced,
         };
         let (mut events, mut is_stopped) = (feed.spawn(start), self.is_stopped.clone());
         loop {
@@ -137,7 +146,7 @@ impl<'a> Job<'a> {
             progress.known.check_unmoved(self.writer, file).await?;
         }
         if let Some(file) = progress.file.as_ref().filter(|_| progress.position.is_open()) {
-            resume::commit_position(self.writer, file, &progress.position).await?;
+            progress.position.commit(self.writer, file).await?;
         }
         progress.has_rows = true;
         Ok(())
@@ -225,7 +234,7 @@ impl<'a> Job<'a> {
             .write(if progress.is_replay { batch.skip_replayed() } else { batch })
             .await
         {
-            Err(Error::InvalidRow { row, problem })
+            Err(Error::InvalidRow { row, problem, .. })
                 if !matches!(problem, freshlake::RowProblem::BackwardOffset { .. }) =>
             {
                 Ok(Err((row, problem.to_string())))
@@ -257,7 +266,7 @@ impl<'a> Job<'a> {
         match &progress.file {
             Some(file) if is_caught_up && (progress.has_rows || progress.is_replay) => {
                 progress.position.close();
-                resume::commit_position(self.writer, file, &progress.position).await
+                progress.position.commit(self.writer, file).await
             }
             _ => self.commit().await,
         }

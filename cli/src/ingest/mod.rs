@@ -4,8 +4,9 @@
 
 mod feed;
 mod job;
+mod journal;
+mod position;
 mod rejects;
-mod resume;
 mod shape;
 mod survey;
 
@@ -18,9 +19,10 @@ use freshlake::arrow::datatypes::Schema;
 use freshlake::{Error, Table, WriterOptions};
 
 use self::job::Job;
+use self::journal::Journal;
+pub use self::position::files_among;
 use self::rejects::Rejects;
-use self::resume::Journal;
-use self::survey::Source;
+pub use self::survey::Source;
 use crate::Stats;
 use crate::args::{TableArg, misuse};
 use crate::create::{self, TableFlags};
@@ -43,7 +45,10 @@ pub struct IngestArgs {
     /// Where a known file now has other contents, add it as a new one
     #[arg(long)]
     replaced: bool,
-    /// Commit after this many rows [default: 1000000]
+    /// Keep what an interrupted run left of its file in a durable store, and go on without the rest
+    #[arg(long)]
+    abandon_interrupted: bool,
+    /// Commit after about this many rows [default: 1000000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     commit_rows: Option<u64>,
     /// Commit at least this often
@@ -118,11 +123,17 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
         ),
         other => other.into(),
     })?;
-    let journal =
-        Journal::new((args.store != Store::Memory).then(|| store.tail_id()), args.replaced);
+    let journal = Journal::new(
+        (args.store != Store::Memory).then(|| store.tail_id()),
+        args.abandon_interrupted,
+    );
 
     // A refusal here must leave the store's rows uncommitted, so it does not close the writer.
     let interrupted = journal.interrupted(&writer).await?;
+    // Its rows in the store have the next offsets, so no other file's may come before the rest.
+    sources.sort_by_cached_key(|source| {
+        position::identity(&source.input.path).ok() != interrupted || interrupted.is_none()
+    });
     let mut job = Job::new(&args, &writer, journal, interrupted, rejects);
     let outcome = job.run(sources).await;
     // Whatever ended the run, the rows before it are good.
@@ -176,8 +187,8 @@ async fn open_table(args: &IngestArgs, sources: &mut [Source]) -> Result<Table> 
     };
     args.flags.check(&table.config())?;
     shape::check_flags(&args.columns, table.config().schema())?;
-    sources
-        .iter_mut()
-        .for_each(|source| source.input.known_columns = names(table.config().schema()));
+    // Without a header, the order of --schema is that of the fields.
+    let columns = names(args.flags.schema.as_ref().unwrap_or(table.config().schema()));
+    sources.iter_mut().for_each(|source| source.input.known_columns = columns.clone());
     Ok(table)
 }

@@ -14,7 +14,7 @@ use crate::output::json;
 pub struct Rejects(BufWriter<File>);
 
 impl Rejects {
-    /// Appends, since a second run does not meet the first one's bad rows again.
+    /// Appends, since a second run of a file passes over the bad rows that the first has met.
     pub fn open(path: Option<&Path>, inputs: &[PathBuf]) -> Result<Option<Self>> {
         let Some(path) = path else { return Ok(None) };
         if path.canonicalize().is_ok_and(|path| {
@@ -52,11 +52,11 @@ impl Rejects {
                 .into_owned(),
             };
             let line = chunk.line(problem.record, records_before);
-            writeln!(
-                self.0,
-                "{}",
-                serde_json::json!({"file": file, "line": line, "column": problem.column, "error": problem.cause, "row": row})
-            )?;
+            let Problem { column, cause, .. } = problem;
+            let entry = serde_json::json!({
+                "file": file, "line": line, "column": column, "error": cause, "row": row
+            });
+            writeln!(self.0, "{entry}")?;
         }
         self.0.flush().context("cannot write the rejects")
     }

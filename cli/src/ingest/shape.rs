@@ -9,7 +9,7 @@ use freshlake::arrow::compute::{cast, filter_record_batch};
 use freshlake::arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use freshlake::internal::schema::conform::{Source, batch_of, conform, conform_batch, exact_cast};
 use freshlake::internal::tail::check::nulls;
-use freshlake::{RowKind, TableConfig};
+use freshlake::{RowKind, RowProblem, TableConfig};
 
 use super::ColumnFlags;
 use crate::input::cells::{Cell, Problem, Row, quoted};
@@ -29,7 +29,10 @@ pub fn check_flags(flags: &ColumnFlags, schema: &Schema) -> Result<()> {
     match names::find(schema.fields(), name).map(|index| schema.field(index)) {
         None => bail!("--offset-column `{name}` is not a column of the table"),
         Some(field) if !field.data_type().is_integer() => {
-            bail!("--offset-column `{name}` is a {}, not an integer", freshlake::type_name(field))
+            bail!(
+                "--offset-column `{name}` is a {}, not an integer",
+                freshlake::internal::schema::type_name(field)
+            )
         }
         Some(_) => Ok(()),
     }
@@ -84,6 +87,13 @@ impl Shaper<'_> {
                     )),
                 }
             }
+        }
+        if self.config.key().is_empty() {
+            let refused = rows.iter().filter(|row| row.kind != RowKind::Insert);
+            problems
+                .extend(refused.map(|row| {
+                    Problem::new(row.record, None, RowProblem::NotAnInsert.to_string())
+                }));
         }
         let batch = self.assemble(columns, rows.len())?;
         let required = nulls(&batch, self.config, |row| rows[row].kind.is_upsert());
@@ -238,12 +248,10 @@ fn kind(operation: &str) -> Option<RowKind> {
         (RowKind::Delete, &["d", "-d", "delete"]),
         (RowKind::UpdateBefore, &["-u", "update_before", "update_preimage"]),
     ];
-    SPELLINGS
-        .iter()
-        .find(|(_, spellings)| {
-            spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(operation.trim()))
-        })
-        .map(|(kind, _)| *kind)
+    let operation = operation.trim();
+    let is_spelled =
+        |spellings: &[&str]| spellings.iter().any(|known| known.eq_ignore_ascii_case(operation));
+    SPELLINGS.iter().find(|(_, spellings)| is_spelled(spellings)).map(|(kind, _)| *kind)
 }
 
 impl Shaped {

@@ -27,6 +27,12 @@ impl Source {
         Ok(self.opened.insert(reader))
     }
 
+    /// Reads the first chunk. The ingest meets any error again.
+    pub fn read_ahead(mut self) -> Self {
+        drop(self.reader().map(Reader::peek));
+        self
+    }
+
     /// Starts a file again from its first row.
     pub fn rewind(&mut self) {
         self.opened = None;
@@ -37,7 +43,7 @@ impl Source {
         if self.input.bytes.is_none() {
             let reader = self.reader()?;
             visit(&reader.empty_chunk())?;
-            return reader.peek()?.map_or(Ok(true), visit).map(drop);
+            return reader.peek().map_or(Ok(true), visit).map(drop);
         }
         let mut reader = self.input.open()?;
         let mut chunk = Some(reader.empty_chunk());
@@ -77,7 +83,7 @@ impl Source {
         })
     }
 
-    /// With less evidence, more values are refused as ambiguous, so an error here loses nothing.
+    /// The ingest meets any error again, and less evidence only refuses more values as ambiguous.
     fn evidence(&mut self) -> Evidence {
         let mut evidence = Evidence::default();
         drop(self.survey(|chunk| {
@@ -145,6 +151,9 @@ pub fn infer_schema(
         source
             .infer(&mut inference, key, &conventions, |_| true)
             .with_context(|| source.input.name())?;
+        if let Some(failure) = source.opened.as_mut().and_then(Reader::take_early_failure) {
+            return Err(failure.context(format!("cannot read {}", source.input.name())));
+        }
         columns.op_column.iter().for_each(|name| inference.remove(name));
         inference.fields().with_context(|| source.input.name())?;
         if source.input.bytes.is_some() {

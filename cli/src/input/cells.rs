@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use freshlake::RowKind;
 use freshlake::arrow::datatypes::DataType;
+use freshlake::internal::limits::{self, MAX_COLUMNS};
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
@@ -93,6 +94,9 @@ impl<'a> Cells<'a> {
     /// Adds a row of named cells. Call [`finish`](Self::finish) after the last.
     pub fn push(&mut self, row: Row, cells: impl IntoIterator<Item = (String, Cell<'a>)>) {
         for (name, cell) in cells {
+            if self.columns.len() > MAX_COLUMNS {
+                break;
+            }
             let column = &mut self.columns.entry(name).or_default().cells;
             column.resize(self.rows.len(), Cell::Null);
             column.push(cell);
@@ -102,15 +106,10 @@ impl<'a> Cells<'a> {
 
     /// Whether so many names have come that the chunk must not grow; then it has a fatal problem.
     pub fn is_too_wide(&mut self, record: usize) -> bool {
-        let limit = freshlake::internal::limits::MAX_COLUMNS;
-        let problem = (self.columns.len() > limit).then(|| {
-            Problem::new(
-                record,
-                None,
-                format!("the number of columns is over the limit of {limit}"),
-            )
-        });
-        problem.map(|problem| self.problems.push(Problem { is_fatal: true, ..problem })).is_some()
+        let Err(error) = check_width(self.columns.len()) else { return false };
+        self.problems
+            .push(Problem { is_fatal: true, ..Problem::new(record, None, error.to_string()) });
+        true
     }
 
     pub fn finish(mut self) -> Self {
@@ -119,6 +118,10 @@ impl<'a> Cells<'a> {
             .for_each(|column| column.cells.resize(self.rows.len(), Cell::Null));
         self
     }
+}
+
+pub fn check_width(columns: usize) -> freshlake::Result<()> {
+    limits::check("the number of columns", columns, MAX_COLUMNS)
 }
 
 pub const NOT_UTF8: &str =

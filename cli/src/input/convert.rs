@@ -12,8 +12,8 @@ use freshlake::arrow::array::{
 use freshlake::arrow::buffer::{NullBuffer, OffsetBuffer};
 use freshlake::arrow::compute::filter;
 use freshlake::arrow::datatypes::*;
+use freshlake::internal::schema::type_name;
 use freshlake::internal::schema::{children, is_variant};
-use freshlake::type_name;
 use serde_json::value::RawValue;
 
 use super::cells::{Cell, Object, quoted};

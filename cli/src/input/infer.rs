@@ -65,9 +65,7 @@ impl Inference {
         is_wanted: impl Fn(&str) -> bool,
         conventions: &Conventions,
     ) -> Result<()> {
-        if cells.columns.len() > MAX_COLUMNS {
-            bail!("the number of columns is over the limit of {MAX_COLUMNS}");
-        }
+        super::cells::check_width(cells.columns.len())?;
         self.first_problem =
             self.first_problem.take().or_else(|| Some(cells.problems.first()?.cause.clone()));
         for (name, column) in cells.columns.iter().filter(|(name, _)| is_wanted(name)) {

@@ -12,28 +12,25 @@ mod debezium;
 pub mod infer;
 mod json;
 pub mod names;
+mod reader;
+mod record;
 pub mod text;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::mpsc::{Receiver, sync_channel};
-
-use std::time::{Duration, Instant};
+use std::sync::mpsc::sync_channel;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use freshlake::arrow::array::RecordBatch;
 
 pub use self::bytes::fingerprint;
-use self::cells::Cells;
+pub use self::reader::Reader;
+use self::reader::Source;
+pub use self::record::{Chunk, Record, Syntax};
+use self::record::{Records, check_length};
 use self::text::{DateOrder, DecimalMark};
 use crate::args::misuse;
-
-/// How long inference waits for more of a pipe, so that its result does not hang on a race.
-const FIRST_LOOK: Duration = Duration::from_millis(250);
-const CHUNK_BYTES: usize = 4 << 20;
-pub const CHUNK_RECORDS: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
@@ -96,81 +93,6 @@ pub struct Input {
     pub known_columns: Vec<String>,
 }
 
-/// One CSV row or JSON value.
-#[derive(Default)]
-pub struct Record {
-    pub line: u64,
-    /// As it was written, without its line ending.
-    pub raw: Vec<u8>,
-    /// A CSV row's fields without their quotes, and where each ends.
-    fields: Vec<u8>,
-    ends: Vec<usize>,
-    /// The input ended inside it.
-    is_cut: bool,
-}
-
-type Records = Box<dyn Iterator<Item = Result<Record>> + Send>;
-
-/// How records become cells.
-pub enum Syntax {
-    Csv(csv::Dialect),
-    Json,
-    Debezium,
-}
-
-pub enum Chunk {
-    Text(Arc<Syntax>, Vec<Record>),
-    Columnar(RecordBatch),
-}
-
-impl Chunk {
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Text(_, records) => records.len(),
-            Self::Columnar(batch) => batch.num_rows(),
-        }
-    }
-
-    /// A record's line, or in a format without lines its row, counted from 1.
-    pub fn line(&self, record: usize, records_before: u64) -> u64 {
-        match self {
-            Self::Text(_, records) => records.get(record).map_or(1, |record| record.line),
-            Self::Columnar(_) => records_before + record as u64 + 1,
-        }
-    }
-}
-
-impl Syntax {
-    pub fn cells<'a>(&'a self, records: &'a [Record], key: &[String]) -> Cells<'a> {
-        match self {
-            Self::Csv(dialect) => dialect.cells(records),
-            Self::Json => json::cells(records),
-            Self::Debezium => debezium::cells(records, key),
-        }
-    }
-
-    /// What a record's meaning depends on besides itself.
-    pub fn header(&self) -> String {
-        if let Self::Csv(dialect) = self { dialect.names.join("\n") } else { String::new() }
-    }
-}
-
-pub struct Reader {
-    source: Source,
-    /// A chunk that was looked at and put back, or the rest of one that was too long.
-    held: Option<Chunk>,
-    /// An error that waits until the records before it are taken.
-    failure: Option<anyhow::Error>,
-    pub bytes_read: Arc<AtomicU64>,
-}
-
-enum Source {
-    File(Arc<Syntax>, Records),
-    /// Another thread reads, so that a chunk can end with whatever has arrived.
-    Pipe(Arc<Syntax>, Receiver<Result<Record>>),
-    Columnar(columnar::Batches),
-}
-
 impl Input {
     pub fn new(path: &Path, flags: &InputFlags) -> Result<Self> {
         let metadata = (path != "-")
@@ -206,7 +128,7 @@ impl Input {
         let bytes_read = Arc::default();
         let source =
             self.source(&bytes_read).with_context(|| format!("cannot read {}", self.name()))?;
-        Ok(Reader { source, held: None, failure: None, bytes_read })
+        Ok(Reader::new(source, bytes_read))
     }
 
     fn source(&self, bytes_read: &Arc<AtomicU64>) -> Result<Source> {
@@ -241,107 +163,4 @@ impl Input {
         });
         Ok(Source::Pipe(Arc::new(syntax), receiver))
     }
-}
-
-impl Reader {
-    pub fn syntax(&self) -> Option<&Syntax> {
-        match &self.source {
-            Source::File(syntax, _) | Source::Pipe(syntax, _) => Some(syntax),
-            Source::Columnar(_) => None,
-        }
-    }
-
-    /// A chunk with no rows, which still tells the input's columns if it has a header or a schema.
-    pub fn empty_chunk(&self) -> Chunk {
-        match &self.source {
-            Source::File(syntax, _) | Source::Pipe(syntax, _) => {
-                Chunk::Text(syntax.clone(), Vec::new())
-            }
-            Source::Columnar(batches) => Chunk::Columnar(RecordBatch::new_empty(batches.schema())),
-        }
-    }
-
-    /// The next chunk, which stays in place.
-    pub fn peek(&mut self) -> Result<Option<&Chunk>> {
-        if self.held.is_none() {
-            self.held = self.read(FIRST_LOOK)?;
-        }
-        Ok(self.held.as_ref())
-    }
-
-    /// Up to `most` records. From a pipe it waits only for the first.
-    pub fn next(&mut self, most: usize) -> Result<Option<Chunk>> {
-        let Some(chunk) =
-            self.held.take().map_or_else(|| self.read(Duration::ZERO), |held| Ok(Some(held)))?
-        else {
-            return Ok(None);
-        };
-        Ok(Some(match chunk {
-            chunk if chunk.len() <= most => chunk,
-            Chunk::Text(syntax, mut records) => {
-                let first = records.drain(..most).collect();
-                self.held = Some(Chunk::Text(syntax.clone(), records));
-                Chunk::Text(syntax, first)
-            }
-            Chunk::Columnar(batch) => {
-                self.held = Some(Chunk::Columnar(batch.slice(most, batch.num_rows() - most)));
-                Chunk::Columnar(batch.slice(0, most))
-            }
-        }))
-    }
-
-    /// A pipe gets `grace` after its first record to send more.
-    fn read(&mut self, grace: Duration) -> Result<Option<Chunk>> {
-        let mut deadline = None;
-        let mut time_left = || {
-            deadline
-                .get_or_insert_with(|| Instant::now() + grace)
-                .saturating_duration_since(Instant::now())
-        };
-        if let Some(failure) = self.failure.take() {
-            return Err(failure);
-        }
-        let (syntax, arriving): (_, &mut dyn Iterator<Item = _>) = match &mut self.source {
-            Source::Columnar(batches) => return Ok(columnar::next(batches)?.map(Chunk::Columnar)),
-            Source::File(syntax, records) => (syntax.clone(), records),
-            Source::Pipe(syntax, receiver) => (
-                syntax.clone(),
-                &mut receiver
-                    .recv()
-                    .ok()
-                    .into_iter()
-                    .chain(std::iter::from_fn(|| receiver.recv_timeout(time_left()).ok())),
-            ),
-        };
-        let (mut records, mut bytes) = (Vec::new(), 0);
-        while records.len() < CHUNK_RECORDS
-            && bytes < CHUNK_BYTES
-            && self.failure.is_none()
-            && let Some(record) = arriving.next()
-        {
-            match record {
-                Ok(record) => {
-                    bytes += record.raw.len();
-                    records.push(record);
-                }
-                Err(error) => self.failure = Some(error),
-            }
-        }
-        if records.is_empty() {
-            self.failure.take().map_or(Ok(None), Err)
-        } else {
-            Ok(Some(Chunk::Text(syntax, records)))
-        }
-    }
-}
-
-/// Stops a record from growing without end, as one with an open quote would.
-fn check_length(record: &Record) -> Result<()> {
-    let limit = freshlake::internal::limits::MAX_ROW_BYTES;
-    anyhow::ensure!(
-        record.raw.len() <= limit,
-        "the row at line {} is over the limit of {limit} bytes; a quote or a bracket may be left open",
-        record.line
-    );
-    Ok(())
 }

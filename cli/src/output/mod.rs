@@ -176,8 +176,16 @@ pub fn check_binary() -> Result<()> {
 /// It blocks only the main thread, which runs no other task.
 pub fn write_bytes(bytes: &[u8]) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
-    Ok(stdout.write_all(bytes).and_then(|()| stdout.flush())?)
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
+        std::io::ErrorKind::BrokenPipe => StdoutClosed.into(),
+        _ => error.into(),
+    })
 }
+
+/// The reader of our output has had enough, as `head` does, which is no failure.
+#[derive(Debug, thiserror::Error)]
+#[error("stdout is closed")]
+pub struct StdoutClosed;
 
 pub fn print(text: impl Display) -> Result<()> {
     write_text(format!("{text}\n").as_bytes())

@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use freshlake_core::Result;
 use freshlake_core::internal::data_file::DataFile;
+use freshlake_core::internal::error::conflict;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::{Add, Tags};
 use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::parquet::footer::row_count;
-use freshlake_core::internal::parquet::rolling::Written;
-use freshlake_core::internal::snapshot::State;
+use freshlake_core::internal::state::State;
+use freshlake_core::internal::written::Written;
 use freshlake_core::internal::{deletion_vector, features};
 use roaring::RoaringBitmap;
 
 use super::CompactionReport;
 use crate::composition::{Composition, Positions};
 use crate::edits::Edits;
-use crate::rebase::{Attempt, Loser};
-use crate::row_edit::live_file;
+use crate::rebase::{Attempt, Loser, live_file};
 use crate::winner::{ConflictRules, Touch, Winner};
 
 /// A compaction that has written its files, and is not yet committed.
@@ -124,10 +124,10 @@ impl Loser for Rewrite {
 
     fn edits(&self, base: &State) -> Result<Edits> {
         if !self.deleted.is_empty() && features::check_deletable(base.config()).is_err() {
-            return Err(freshlake_core::Error::Conflict {
-                winner: base.version(),
-                reason: "it deleted rows, and the table takes no deletion vectors".into(),
-            });
+            return Err(conflict(
+                base.version(),
+                "it deleted rows, and the table takes no deletion vectors",
+            ));
         }
         let mut edits = Edits::adding(&self.outputs, base)?;
         self.deleted.iter().for_each(|(path, rows)| edits.delete_added(path, rows));

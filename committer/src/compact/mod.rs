@@ -9,7 +9,7 @@ use std::sync::Arc;
 use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::features;
 use freshlake_core::internal::lake::Lake;
-use freshlake_core::internal::snapshot::State;
+use freshlake_core::internal::state::State;
 use freshlake_core::{Error, Result, Routing, TableConfig, Version};
 use freshlake_store_api::ShardId;
 
@@ -60,20 +60,30 @@ pub fn plan(
     options: &CompactOptions,
     shards: Option<&[ShardId]>,
 ) -> Result<CompactionPlan> {
+    plan_with(lake, read, options, shards, true)
+}
+
+fn plan_with(
+    lake: &Lake,
+    read: Arc<State>,
+    options: &CompactOptions,
+    shards: Option<&[ShardId]>,
+    routes: bool,
+) -> Result<CompactionPlan> {
     let config = read.config();
     features::check_writable(config)?;
     let mut files: Vec<_> = match shards {
         None => read.files().cloned().collect(),
         // A writer leaves the files of an append table's other writers to them.
-        Some(shards) => shards
-            .iter()
-            .flat_map(|shard| read.files_of(shard))
+        Some(shards) => read
+            .files_of_any(shards)
+            .into_iter()
             .filter(|file| file.is_ours() || config.internal.is_keyed())
             .collect(),
     };
     let kind = |file: &DataFile| (file.partition.clone(), file.bucket, is_mergeable(config, file));
     files.sort_by_cached_key(|file| (kind(file), file.path.clone()));
-    files.dedup_by(|a, b| a.path == b.path);
+    files.retain(|file| routes || !needs_routing(config, file));
 
     let mut groups: Vec<_> = files
         .iter()
@@ -104,8 +114,8 @@ pub fn plan(
 
 impl CompactionPlan {
     /// How many files it will rewrite.
-    pub fn files(&self) -> usize {
-        self.groups.iter().map(Vec::len).sum()
+    pub fn files(&self) -> u64 {
+        self.groups.iter().map(|group| group.len() as u64).sum()
     }
 }
 
@@ -127,7 +137,11 @@ pub async fn compact(
     // Each file takes part in at most a few rounds, so this is only reached while more arrive.
     let (most_rounds, mut rounds) = (4 + 4 * start.file_count() / MAX_GROUPS, 0);
     while rounds < most_rounds {
-        let plan = plan(lake, lake.current(), options, shards)?;
+        // Routing loses to any commit that replaces one of its rows, and must not hold up the rest.
+        let mut plan = plan_with(lake, lake.current(), options, shards, total.replans == 0)?;
+        if plan.files() == 0 && total.replans > 0 {
+            plan = plan_with(lake, lake.current(), options, shards, true)?;
+        }
         if plan.files() == 0 {
             break;
         }

@@ -44,7 +44,7 @@ impl CompactOptions {
         Self { min_files: 10, max_deleted_share: 0.3, is_tiered: true }
     }
 
-    /// How many small files a shard needs before they are merged; at least 2.
+    /// How many small files a shard needs before they are merged. It is held between 2 and 64.
     pub fn min_files(self, files: usize) -> Self {
         Self { min_files: files.clamp(2, MAX_SOURCES), ..self }
     }

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
-use freshlake_core::Result;
 use freshlake_core::internal::data_file::{DataFile, decode_path};
 use freshlake_core::internal::log::action::{Add, Tags};
 use freshlake_core::internal::parquet::read::FileReader;
-use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter, Written};
+use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter};
 use freshlake_core::internal::read::counters::Counters;
-use freshlake_core::internal::read::plan::keep;
 use freshlake_core::internal::tail::route::{bucket_of_key, by_bucket};
 use freshlake_core::internal::tasks::{self, Stream};
+use freshlake_core::internal::written::Written;
 use freshlake_core::internal::{deletion_vector, file_stats};
+use freshlake_core::{Result, TableConfig};
 use freshlake_store_api::Bucket;
+use freshlake_store_api::internal::batch_bytes;
 use futures::TryStreamExt;
 
 use super::{CompactionPlan, PendingCompaction, needs_routing};
@@ -22,7 +23,7 @@ use crate::composition::{self, Composition, Group, Source};
 use crate::rewrite::{combine, is_mergeable};
 
 impl CompactionPlan {
-    /// Writes the new files, in memory that does not grow with the shard. Other commits may go on.
+    /// Writes the new files, holding only the one being encoded for each bucket. Other commits may go on.
     #[tracing::instrument(name = "compact", skip_all, fields(files = self.files()))]
     pub async fn run(self) -> Result<PendingCompaction> {
         let written = Written::default();
@@ -83,12 +84,7 @@ impl CompactionPlan {
             skipped: (*skipped).clone(),
             taken: Default::default(),
         };
-        Ok((
-            reader.read(reader.all_rows(), move |batch, rows| {
-                keep(&batch, rows.mask_without(&skipped))
-            }),
-            source,
-        ))
+        Ok((reader.read_live(skipped), source))
     }
 
     async fn rewrite(
@@ -137,17 +133,22 @@ impl CompactionPlan {
         };
         let mut buckets: Vec<_> = (0..config.buckets()).map(writer).collect();
         while let Some(batch) = batches.try_next().await? {
-            let keys = config.internal.keys_of(&batch)?;
+            let config = config.clone();
             for (bucket, rows) in
-                by_bucket((0..batch.num_rows() as u32).collect(), config.buckets(), |row| {
-                    bucket_of_key(keys.get(row), config.buckets())
-                })
+                tasks::cpu(batch_bytes(&batch), move || dealt(&batch, &config)).await?
             {
-                buckets[bucket.get() as usize]
-                    .write(take_record_batch(&batch, &UInt32Array::from(rows))?)
-                    .await?;
+                buckets[bucket.get() as usize].write(rows).await?;
             }
         }
         Ok(tasks::try_all(buckets.into_iter().map(RollingWriter::finish).collect()).await?.concat())
     }
+}
+
+fn dealt(batch: &RecordBatch, config: &TableConfig) -> Result<Vec<(Bucket, RecordBatch)>> {
+    let (keys, buckets) = (config.internal.keys_of(batch)?, config.buckets());
+    let all = (0..batch.num_rows() as u32).collect();
+    by_bucket(all, buckets, |row| bucket_of_key(keys.get(row), buckets))
+        .into_iter()
+        .map(|(bucket, rows)| Ok((bucket, take_record_batch(batch, &UInt32Array::from(rows))?)))
+        .collect()
 }

@@ -92,7 +92,9 @@ impl Bound {
                 })?;
                 (field, Self::new(&field.name().as_str().into(), &Schema::empty())?)
             }
-            (DataType::Map(..), [key, value]) => (value, cast_to(selector, key.data_type())?),
+            (DataType::Map(..), [key, value]) => {
+                (value, super::coerce::exactly(selector, key.data_type())?)
+            }
             (DataType::List(_), [element]) => (element, require(selector, &DataType::Int64)?),
             _ => {
                 return Err(invalid_expression(format!(
@@ -265,7 +267,9 @@ fn typed_args(op: &Op, args: Vec<Bound>) -> Result<Vec<Bound>> {
                         .cloned()
                         .map(Ok)
                         .chain(
-                            args[1..].iter().map(|wanted| cast_to(wanted.clone(), key.data_type())),
+                            args[1..].iter().map(|wanted| {
+                                super::coerce::exactly(wanted.clone(), key.data_type())
+                            }),
                         )
                         .collect()
                 }

@@ -60,10 +60,10 @@ fn finer_than(text: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
 
 /// The arguments, cast to one type.
 pub fn unify(mut args: Vec<Bound>) -> Result<Vec<Bound>> {
-    let mut variable = args.iter().filter(|arg| {
-        arg.as_literal().is_none()
-            || args.iter().all(|a| a.as_literal().is_some()) && arg.as_text().is_none()
-    });
+    let is_constant = args.iter().all(|arg| arg.as_literal().is_some());
+    let mut variable = args
+        .iter()
+        .filter(|arg| arg.as_literal().is_none() || is_constant && arg.as_text().is_none());
     let mut common =
         variable.try_fold(DataType::Null, |common, arg| meet(&common, arg.data_type()))?;
     for arg in &mut args {

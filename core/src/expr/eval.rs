@@ -18,6 +18,7 @@ use super::bind::Bound;
 use super::{Arithmetic, Op};
 use crate::Result;
 use crate::error::invalid_expression;
+use crate::parquet::dictionary::spelled;
 use crate::schema::conform::exact_cast;
 
 type Kernel<T = ArrayRef> = Result<T, ArrowError>;
@@ -78,20 +79,40 @@ impl Bound {
 
     /// The rows in which a condition is true, rather than false or null.
     pub fn holds(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
-        let result = self.evaluate(batch)?;
-        let values = result.as_boolean().values();
-        Ok(result.nulls().map_or_else(|| values.clone(), |valid| values & valid.inner()))
+        Ok(super::guard::rows_that_are(true, &self.evaluate(batch)?))
+    }
+
+    /// Tests each value of a dictionary once, where a test of a column against constants allows.
+    fn by_codes(&self, batch: &RecordBatch) -> Option<ArrayRef> {
+        let (Op::Compare(_) | Op::In | Op::Like { .. }, [first, rest @ ..]) =
+            (&self.op, &self.args[..])
+        else {
+            return None;
+        };
+        let Op::Column(name) = &first.op else { return None };
+        let coded = batch.column_by_name(name)?.as_any_dictionary_opt()?;
+        let values = Some(coded.values()).filter(|values| values.len() <= batch.num_rows())?;
+        let constant = |arg: &Self| arg.operand(batch).ok().filter(|arg| arg.is_constant);
+        let args =
+            [Some(Operand::column(values.clone()))].into_iter().chain(rest.iter().map(constant));
+        let outcomes = kernel(&self.op, &args.collect::<Option<Vec<_>>>()?, values.len()).ok()?;
+        take(&outcomes, coded.keys(), None).ok()
     }
 
     fn operand(&self, batch: &RecordBatch) -> Result<Operand> {
         match &self.op {
             Op::Literal(value) => Ok(Operand { array: value.clone(), is_constant: true }),
             Op::Column(name) => {
-                Ok(Operand::column(batch.column(batch.schema_ref().index_of(name)?).clone()))
+                Ok(Operand::column(spelled(batch.column(batch.schema_ref().index_of(name)?))?))
             }
+            _ if let Some(outcomes) = self.by_codes(batch) => Ok(Operand::column(outcomes)),
             op => {
-                let mut args =
-                    self.args.iter().map(|arg| arg.operand(batch)).collect::<Result<Vec<_>>>()?;
+                let mut args = match op {
+                    Op::And | Op::Or | Op::Case | Op::Coalesce if self.can_fail() => {
+                        self.guarded_operands(batch)?
+                    }
+                    _ => self.args.iter().map(|arg| arg.operand(batch)).collect::<Result<_>>()?,
+                };
                 if args.iter().all(|arg| arg.is_constant)
                     && let Some(first) = args.first_mut()
                 {
@@ -207,10 +228,7 @@ fn is_in(value: &Operand, list: &[Operand]) -> Kernel<BooleanArray> {
             &list.iter().map(|item| item.array.as_ref()).collect::<Vec<_>>(),
         )?])?;
         let (listed, keys) = (listed.take(&listed.sorted_rows()), Keys::encode([&value.array])?);
-        let is_listed = |key| {
-            Some(listed.seek(0, key))
-                .is_some_and(|row| row < listed.len() && listed.get(row) == key)
-        };
+        let is_listed = |key| listed.position(key).is_some();
         return Ok(BooleanArray::new(
             keys.iter().map(is_listed).collect(),
             value.array.nulls().cloned(),

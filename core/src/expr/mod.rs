@@ -3,6 +3,7 @@
 pub mod bind;
 mod coerce;
 mod eval;
+mod guard;
 mod hint;
 mod parse;
 
@@ -256,10 +257,22 @@ impl std::str::FromStr for Expr {
 macro_rules! constants {
     ($($rust:ty => $array:ty as $item:ty),*) => {$(
         impl From<$rust> for Expr {
-            fn from(value: $rust) -> Self { Self::new(Op::Literal(Arc::new(<$array>::from(vec![<$item>::from(value)]))), []) }
+            fn from(value: $rust) -> Self {
+                Self::new(Op::Literal(Arc::new(<$array>::from(vec![<$item>::from(value)]))), [])
+            }
         }
     )*};
 }
 
-constants!(bool => BooleanArray as bool, i32 => Int64Array as i64, i64 => Int64Array as i64, f32 => Float32Array as f32, f64 => Float64Array as f64,
-    &str => StringArray as &str, String => StringArray as String, &[u8] => BinaryArray as &[u8]);
+constants!(
+    bool => BooleanArray as bool,
+    i32 => Int64Array as i64,
+    u32 => Int64Array as i64,
+    i64 => Int64Array as i64,
+    f32 => Float32Array as f32,
+    f64 => Float64Array as f64,
+    &str => StringArray as &str,
+    &String => StringArray as String,
+    String => StringArray as String,
+    &[u8] => BinaryArray as &[u8]
+);

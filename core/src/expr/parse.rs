@@ -67,7 +67,7 @@ fn whole<T>(sql: &str, parse: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserEr
             }
             ParserError::RecursionLimitExceeded => crate::Error::LimitExceeded {
                 what: "the depth of an expression",
-                limit: MAX_EXPRESSION_DEPTH,
+                limit: MAX_EXPRESSION_DEPTH as u64,
             },
         },
     )

@@ -4,6 +4,7 @@
 //! immutable as their files: no commit updates them, they serve every version alike, and a cache
 //! can hold whichever blocks fit its budget.
 
+mod hiding;
 mod packing;
 pub mod sidecar;
 
@@ -13,12 +14,13 @@ use freshlake_store_api::internal::Keys;
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
 
+pub use self::hiding::HidingKeys;
 use self::sidecar::{BLOCK_KEYS, Block, Directory, Sidecar, SortedKeys};
 use crate::data_file::DataFile;
 use crate::error::corrupt;
 use crate::parquet::read::FileReader;
-use crate::parquet::rolling::Written;
 use crate::read::counters::Counters;
+use crate::written::Written;
 use crate::{Lake, Result, TableConfig, tasks};
 
 pub const FOLDER: &str = "_freshlake/keys";
@@ -143,6 +145,10 @@ impl KeyIndex {
             start = storage.get_up_to(&path, 0..front_bytes as u64).await.ok()?;
         }
         let directory = Arc::new(Directory::decode(&start, &path, &file.path).ok()?);
+        // The rebuild reads the footer, and so finds out whether it is the log that is wrong.
+        if file.rows().is_some_and(|rows| rows != directory.rows as u64) {
+            return None;
+        }
         self.lake.index_cache().insert(&file.path, DIRECTORY, directory.clone());
         Some(directory)
     }

@@ -5,3 +5,4 @@ pub mod checkpoint;
 pub mod commit;
 pub mod listing;
 pub mod replay;
+pub mod tombstones;

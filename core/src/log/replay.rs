@@ -7,7 +7,7 @@ use super::checkpoint;
 use super::commit::Commit;
 use super::listing::{Listing, commit_path, last_checkpoint};
 use crate::error::corrupt;
-use crate::snapshot::{Anchor, State};
+use crate::state::{Anchor, State};
 use crate::storage::Storage;
 use crate::tasks::{self, Stream};
 use crate::{Error, Result, Version};
@@ -20,6 +20,8 @@ pub trait Replay: Sized + Send + 'static {
     fn start(version: Version, actions: Actions, anchor: Anchor) -> Result<Self>;
 
     fn apply(&mut self, commit: Commit) -> Result<()>;
+
+    fn file_count(&self) -> usize;
 }
 
 impl Replay for State {
@@ -31,6 +33,10 @@ impl Replay for State {
 
     fn apply(&mut self, commit: Commit) -> Result<()> {
         self.advance(commit)
+    }
+
+    fn file_count(&self) -> usize {
+        State::file_count(self)
     }
 }
 
@@ -78,7 +84,12 @@ async fn replay_listed<R: Replay>(
 }
 
 pub async fn apply<R: Replay>(mut replayed: R, commit: Commit) -> Result<R> {
-    tasks::cpu(work_bytes(&commit.actions), move || replayed.apply(commit).map(|()| replayed)).await
+    // New metadata is applied to every file again.
+    let bytes = if commit.actions.metadata.is_some() { 256 * replayed.file_count() } else { 0 };
+    tasks::cpu(bytes + work_bytes(&commit.actions), move || {
+        replayed.apply(commit).map(|()| replayed)
+    })
+    .await
 }
 
 fn work_bytes(actions: &Actions) -> usize {

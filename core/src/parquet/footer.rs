@@ -1,7 +1,7 @@
 //! A data file's Parquet metadata, with its page index.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
 use parquet::DecodeResult;
@@ -10,12 +10,13 @@ use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 
+use super::dictionary;
 use crate::cache::Cached;
 use crate::data_file::DataFile;
 use crate::error::corrupt;
 use crate::{Lake, Result, tasks};
 
-/// The cache's name for a file's footer; its other parts are deletion vectors, at later offsets.
+/// The part of a data file that the cache holds.
 pub const PART: u64 = 0;
 /// Enough for most footers with their page index, so that one request usually does.
 const FIRST_READ_BYTES: u64 = 128 << 10;
@@ -24,6 +25,7 @@ pub struct Footer {
     pub arrow: ArrowReaderMetadata,
     /// The positions of each row group's rows.
     pub row_groups: Vec<Range<u32>>,
+    coded: OnceLock<Option<ArrowReaderMetadata>>,
 }
 
 impl Cached for Footer {
@@ -43,7 +45,12 @@ impl Footer {
         let row_groups = metadata.row_groups().iter().map(rows).collect::<Option<_>>();
         let row_groups = row_groups
             .ok_or_else(|| ParquetError::General("it claims 2^32 rows or more".into()))?;
-        Ok(Self { arrow: arrow_metadata(Arc::new(metadata))?, row_groups })
+        Ok(Self { arrow: arrow_metadata(Arc::new(metadata))?, row_groups, coded: OnceLock::new() })
+    }
+
+    /// Like `arrow`, but text that is stored in dictionaries stays in them.
+    pub fn coded(&self) -> &ArrowReaderMetadata {
+        self.coded.get_or_init(|| dictionary::coded_metadata(self)).as_ref().unwrap_or(&self.arrow)
     }
 
     pub fn parquet(&self) -> &ParquetMetaData {
@@ -94,11 +101,18 @@ async fn read(lake: &Lake, file: &DataFile) -> Result<Footer> {
     let mut ranges = Vec::from_iter(Some(size.saturating_sub(FIRST_READ_BYTES)..size));
     loop {
         let parts = fetch(lake, file, &ranges).await?;
-        let step = tasks::decoding(path, || {
-            decoder.push_ranges(ranges, parts)?;
-            decoder.try_decode()
-        });
-        match step? {
+        let (work_bytes, path) = (parts.iter().map(|part| part.len()).sum(), path.clone());
+        let step;
+        (step, decoder) = tasks::cpu(work_bytes, move || {
+            let step = tasks::decoding(&path, || {
+                decoder.push_ranges(ranges, parts)?;
+                decoder.try_decode()
+            });
+            Ok((step?, decoder))
+        })
+        .await?;
+        let path = &file.path;
+        match step {
             DecodeResult::NeedsData(more) => ranges = more,
             DecodeResult::Data(metadata) => return tasks::decoding(path, || Footer::new(metadata)),
             DecodeResult::Finished => return Err(corrupt(path, "it has no footer")),

@@ -1,6 +1,7 @@
 //! Data files: writing them, and reading just the rows and columns that are wanted.
 
 pub mod bloom;
+pub mod dictionary;
 pub mod footer;
 pub mod prune;
 pub mod read;

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use arrow::datatypes::{DataType, FieldRef, Fields, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection, RowSelectionPolicy};
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+use roaring::RoaringBitmap;
 
+use super::dictionary::{coded_field, spelled_batch};
 use super::footer::{self, Footer};
 use super::rows::Rows;
 use crate::data_file::DataFile;
@@ -17,6 +19,7 @@ use crate::error::corrupt;
 use crate::expr::repeat;
 use crate::limits::{BATCH_BYTES, BATCH_ROWS};
 use crate::read::counters::{Counter, Counters};
+use crate::read::plan::keep;
 use crate::schema::conform::{Source, batch_of, conform};
 use crate::schema::is_variant;
 use crate::tasks::{self, Stream};
@@ -26,7 +29,7 @@ use crate::{Lake, Result, TableConfig, partition, variant};
 const MAX_INLINE_ROWS: usize = 4;
 
 /// Runs of rows that are shorter on average are decoded and masked, rather than skipped.
-const MIN_SKIPPED_RUN: usize = 8;
+const MIN_SKIPPED_RUN: usize = 64;
 
 /// A file, and the columns wanted of it. A struct in `schema` may have only some of its fields.
 pub struct FileReader {
@@ -34,6 +37,8 @@ pub struct FileReader {
     file: Arc<DataFile>,
     footer: Arc<Footer>,
     schema: SchemaRef,
+    /// The same, with the file's dictionaries.
+    coded_schema: SchemaRef,
     partition: RecordBatch,
     leaves: Vec<usize>,
     row_bytes: Vec<std::sync::OnceLock<usize>>,
@@ -58,6 +63,21 @@ impl FileReader {
             .cloned()
             .collect();
         let leaves = wanted_leaves(&footer, &stored);
+        let as_stored = |field: &FieldRef| {
+            let (coded, decoded) = (coded_field(field), footer.coded().schema());
+            let is_coded = partition.column_by_name(field.name()).is_none()
+                && decoded
+                    .field_with_name(field.name())
+                    .is_ok_and(|found| found.data_type() == coded.data_type());
+            if is_coded { coded } else { field.clone() }
+        };
+        let is_text =
+            |field: &FieldRef| matches!(field.data_type(), DataType::Utf8 | DataType::Binary);
+        let coded = schema
+            .fields()
+            .iter()
+            .map(|field| if is_text(field) { as_stored(field) } else { field.clone() });
+        let coded_schema = Arc::new(Schema::new(coded.collect::<Fields>()));
         counters.add(Counter::FilesRead, 1);
         Ok(Arc::new(Self {
             row_bytes: vec![Default::default(); footer.row_groups.len()],
@@ -65,6 +85,7 @@ impl FileReader {
             file: file.clone(),
             footer,
             schema: schema.clone(),
+            coded_schema,
             partition,
             leaves,
             counters: counters.clone(),
@@ -79,8 +100,26 @@ impl FileReader {
         (0..self.footer.rows()).into()
     }
 
+    /// Streams all rows but the `dead`.
+    pub fn read_live(self: &Arc<Self>, dead: Arc<RoaringBitmap>) -> Stream<RecordBatch> {
+        let schema = self.schema.clone();
+        self.read_coded(self.all_rows(), move |batch, rows| {
+            spelled_batch(keep(&batch, rows.mask_without(&dead))?, &schema)
+        })
+    }
+
     /// Streams `rows`. `step` gets each batch with its positions, on the thread that decoded it.
     pub fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        rows: Rows,
+        step: impl Fn(RecordBatch, Rows) -> Result<T> + Send + Sync + 'static,
+    ) -> Stream<T> {
+        let schema = self.schema.clone();
+        self.read_coded(rows, move |batch, rows| step(spelled_batch(batch, &schema)?, rows))
+    }
+
+    /// Like [`read`](Self::read), but text columns may come as dictionaries.
+    pub fn read_coded<T: Send + 'static>(
         self: &Arc<Self>,
         mut rows: Rows,
         step: impl Fn(RecordBatch, Rows) -> Result<T> + Send + Sync + 'static,
@@ -170,7 +209,7 @@ impl FileReader {
         batch_rows: usize,
     ) -> Result<ParquetRecordBatchReader> {
         let (path, span) = (&self.file.path, &self.footer.row_groups[group]);
-        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(self.footer.arrow.clone())
+        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(self.footer.coded().clone())
             .with_row_groups(vec![group])
             .with_projection(ProjectionMask::leaves(
                 self.footer.arrow.parquet_schema(),
@@ -231,9 +270,9 @@ impl FileReader {
                 (None, None) => Ok(new_null_array(field.data_type(), rows)),
             }
         };
-        let columns = self.schema.fields().iter().map(column).collect::<Result<_>>();
+        let columns = self.coded_schema.fields().iter().map(column).collect::<Result<_>>();
         columns
-            .and_then(|columns| batch_of(self.schema.clone(), columns, rows))
+            .and_then(|columns| batch_of(self.coded_schema.clone(), columns, rows))
             .map_err(|error| corrupt(path, error))
     }
 }

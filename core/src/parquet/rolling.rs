@@ -5,38 +5,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use freshlake_store_api::Bucket;
 use freshlake_store_api::internal::batch_bytes;
-use parking_lot::Mutex;
 
 use super::footer;
 use super::write::FileEncoder;
 use crate::data_file::{BUCKET_TAG, CHECKSUM_TAG, SORTED_TAG, encode_path};
 use crate::limits::{BATCH_BYTES, BATCH_ROWS};
 use crate::log::action::{Add, Tags};
+use crate::written::Written;
 use crate::{Lake, Result, TableConfig, index, partition, tasks};
-
-/// The files that an operation has written, or tried to, so that a failed one can remove them.
-#[derive(Clone, Default)]
-pub struct Written(Arc<Mutex<Vec<String>>>);
-
-impl Written {
-    pub fn note(&self, path: impl Into<String>) {
-        self.0.lock().push(path.into());
-    }
-
-    pub async fn discard(&self, lake: &Lake) {
-        let paths = std::mem::take(&mut *self.0.lock());
-        paths.iter().for_each(|path| index::forget(lake, &path.as_str().into()));
-        lake.storage().discard(paths).await;
-    }
-
-    /// Removes the files if `result` is an error.
-    pub async fn unless_failed<T>(&self, lake: &Lake, result: Result<T>) -> Result<T> {
-        if result.is_err() {
-            self.discard(lake).await;
-        }
-        result
-    }
-}
 
 /// Where some rows go.
 #[derive(Clone)]
@@ -121,7 +97,8 @@ impl RollingWriter {
         Ok(self.files)
     }
 
-    async fn encode(&mut self) -> Result<()> {
+    /// Encodes the rows so far, so that finishing is mostly waiting for storage.
+    pub async fn encode(&mut self) -> Result<()> {
         let batches = std::mem::take(&mut self.pending);
         let Some(sample) = batches.iter().max_by_key(|batch| batch.num_rows()).cloned() else {
             return Ok(());

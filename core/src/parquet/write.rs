@@ -1,7 +1,6 @@
 //! Encoding one data file in memory.
 
 use std::cmp::Ordering;
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -15,6 +14,7 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::schema::types::ColumnPath;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::footer::Footer;
 use super::prune::Zones;
@@ -107,7 +107,7 @@ fn properties(config: &TableConfig, sample: &RecordBatch) -> WriterProperties {
         .set_data_page_row_count_limit(layout.page_rows as usize)
         .set_write_batch_size(layout.page_rows.min(1024) as usize)
         // A lookup decompresses a whole page of every column.
-        .set_data_page_size_limit(24 << 10)
+        .set_data_page_size_limit(32 << 10)
         .set_dictionary_page_size_limit(256 << 10);
     for (field, column) in sample
         .schema_ref()
@@ -145,7 +145,11 @@ fn has_few_values(column: &ArrayRef) -> bool {
     let sample = column.slice(0, column.len().min(SAMPLE_ROWS));
     let rows = RowConverter::new(vec![SortField::new(sample.data_type().clone())])
         .and_then(|converter| converter.convert_columns(&[sample]));
-    rows.is_ok_and(|rows| rows.iter().collect::<HashSet<_>>().len() * 2 <= rows.num_rows())
+    let Ok(rows) = rows else { return false };
+    let mut hashes: Vec<u64> = rows.iter().map(|row| xxh3_64(row.data())).collect();
+    hashes.sort_unstable();
+    hashes.dedup();
+    hashes.len() * 2 <= rows.num_rows()
 }
 
 fn statistics(

@@ -54,7 +54,8 @@ impl FileSplit {
             return Ok(futures::stream::empty().boxed());
         }
         let dead = dead_rows(&plan, &self.file, &self.tails).await?;
-        Ok(reader.read(rows, move |batch, rows| plan.finish(&batch, rows.mask_without(&dead))))
+        Ok(reader
+            .read_coded(rows, move |batch, rows| plan.finish(&batch, rows.mask_without(&dead))))
     }
 }
 
@@ -113,7 +114,7 @@ pub async fn matching_rows(plan: Arc<Plan>, file: Arc<DataFile>) -> Result<Roari
         candidates(&plan, &reader, &file, 0..u64::MAX).await?,
         dead_rows(&plan, &file, &[]).await?,
     );
-    let matching = reader.read(rows, move |batch, rows| {
+    let matching = reader.read_coded(rows, move |batch, rows| {
         Ok(match plan.matches(&batch, rows.mask_without(&dead))? {
             None => rows.positions().collect::<RoaringBitmap>(),
             Some(matches) => rows

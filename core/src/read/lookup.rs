@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
-use freshlake_store_api::internal::{Keys, kinds, offsets};
+use freshlake_store_api::internal::{Keys, batch_bytes, kinds, offsets};
 use freshlake_store_api::{Bucket, OffsetRange, Predicate, ShardId, Value};
 use futures::TryStreamExt;
 
@@ -17,41 +17,43 @@ use crate::schema::conform::{Source, conform_batch};
 use crate::tail::masks::{self, LastWrite};
 use crate::tail::route::{bucket_of_key, by_bucket, by_partition};
 use crate::tail::stored;
-use crate::{Error, Mode, ReadView, Result, Routing, deletion_vector, tasks};
+use crate::{Error, Mode, ReadView, Result, Routing, TableConfig, deletion_vector, tasks};
 
 /// Past this many keys, pruning the tail by each of them costs more than it saves.
 const MAX_HINTED_KEYS: usize = 32;
 
 /// The rows with the keys of `wanted`, in the plan's read schema and in no order.
 pub async fn find(view: &ReadView, plan: &Plan, wanted: &RecordBatch) -> Result<Vec<RecordBatch>> {
-    let (config, keys) = (&plan.config, plan.config.internal.keys_of(wanted)?);
+    let (config, rows) = (plan.config.clone(), wanted.clone());
+    let shards = tasks::cpu(8 * batch_bytes(wanted), move || by_shard(&config, &rows)).await?;
+    let jobs = shards.into_iter().map(|(shard, keys)| find_in(view, plan, shard, wanted, keys));
+    Ok(tasks::try_all(jobs.collect()).await?.into_iter().flatten().collect())
+}
+
+/// The sorted, distinct keys of each shard.
+fn by_shard(config: &TableConfig, wanted: &RecordBatch) -> Result<Vec<(ShardId, Keys)>> {
+    let keys = config.internal.keys_of(wanted)?;
     let mut shards = Vec::new();
-    for (folder, rows) in partitions(plan, wanted)? {
+    for (folder, rows) in partitions(config, wanted)? {
         let groups = match config.routing() {
             Routing::Hash => by_bucket(rows, config.buckets(), |row| {
                 bucket_of_key(keys.get(row), config.buckets())
             }),
             Routing::Caller => vec![(Bucket::default(), rows)],
         };
-        shards.extend(
-            groups.into_iter().map(|(bucket, rows)| (ShardId::new(folder.as_str(), bucket), rows)),
-        );
+        shards.extend(groups.into_iter().map(|(bucket, rows)| {
+            (ShardId::new(folder.as_str(), bucket), keys.take(&rows).distinct())
+        }));
     }
-    let jobs = shards
-        .into_iter()
-        .map(|(shard, rows)| {
-            find_in(view, plan, shard, wanted, stored::distinct(&keys.take(&rows)))
-        })
-        .collect();
-    Ok(tasks::try_all(jobs).await?.into_iter().flatten().collect())
+    Ok(shards)
 }
 
 /// A key whose value cannot name a partition is in none.
-fn partitions(plan: &Plan, wanted: &RecordBatch) -> Result<Vec<(String, Vec<u32>)>> {
-    match by_partition(wanted, &plan.config) {
+fn partitions(config: &TableConfig, wanted: &RecordBatch) -> Result<Vec<(String, Vec<u32>)>> {
+    match by_partition(wanted, config) {
         Err(Error::InvalidRow { .. }) => {
             let alone = |row: usize| {
-                Some((by_partition(&wanted.slice(row, 1), &plan.config).ok()?.pop()?.0, row as u32))
+                Some((by_partition(&wanted.slice(row, 1), config).ok()?.pop()?.0, row as u32))
             };
             let mut grouped = std::collections::BTreeMap::<_, Vec<_>>::new();
             (0..wanted.num_rows())
@@ -96,11 +98,7 @@ async fn find_in(
     if keys.is_empty() {
         return Ok(found);
     }
-    let mut files: Vec<_> = shards.iter().flat_map(|shard| view.state().files_of(shard)).collect();
-    if shards.len() > 1 {
-        files.sort_by(|a, b| a.path.cmp(&b.path));
-        files.dedup_by(|a, b| a.path == b.path);
-    }
+    let files = view.state().files_of_any(&shards);
     let (index, keys) = (KeyIndex::for_reads(&plan.lake, &plan.config), Arc::new(keys));
     let in_file = async |file| {
         let mut positions = index.locate(file, &keys).await?;
@@ -155,7 +153,9 @@ async fn search(tail: &ShardTail, plan: &Plan, keys: &Keys, hint: Predicate) -> 
         } else {
             batch
         };
-        let (stored_keys, mut rows) = (plan.config.internal.keys_of(&batch)?, Vec::new());
+        let (config, stored, mut rows) = (plan.config.clone(), batch.clone(), Vec::new());
+        let stored_keys =
+            tasks::cpu(8 * batch.num_rows(), move || config.internal.keys_of(&stored)).await?;
         let (kinds, offsets) = (kinds(&batch)?, offsets(&batch)?);
         stored_keys.intersect(keys, 0..keys.len(), |row| {
             let place = is_upsert(kinds[row]).then_some((hits.len() as u32, rows.len() as u32));

@@ -2,7 +2,9 @@
 
 pub mod counters;
 mod file_split;
+pub mod get;
 mod lookup;
+mod needs;
 pub mod plan;
 pub mod scan;
 pub mod shard_tail;

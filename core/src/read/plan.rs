@@ -1,20 +1,20 @@
 //! What a scan reads, and how it turns those rows into its output.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use freshlake_store_api::{BatchStatistics, Predicate};
 
 use super::counters::{Counter, Counters};
+use super::needs::Needs;
 use crate::data_file::DataFile;
 use crate::expr::bind::Bound;
+use crate::parquet::dictionary::spelled_batch;
 use crate::schema::conform::batch_of;
-use crate::snapshot::State;
-use crate::variant::{leaves, path::VariantPath};
+use crate::state::State;
 use crate::{Expr, Lake, Result, TableConfig, partition};
 
 pub struct Plan {
@@ -130,7 +130,7 @@ impl Plan {
 
     /// The output for a batch of the read schema.
     pub fn finish(&self, batch: &RecordBatch, live: Option<BooleanBuffer>) -> Result<RecordBatch> {
-        let batch = keep(batch, self.matches(batch, live)?)?;
+        let batch = spelled_batch(keep(batch, self.matches(batch, live)?)?, &self.read_schema)?;
         self.counters.add(Counter::RowsMatched, batch.num_rows());
         if batch.schema_ref() == &self.schema
             && self
@@ -154,36 +154,4 @@ pub fn keep(batch: &RecordBatch, rows: Option<BooleanBuffer>) -> Result<RecordBa
         || Ok(batch.clone()),
         |rows| Ok(filter_record_batch(batch, &BooleanArray::new(rows, None))?),
     )
-}
-
-/// Which parts of a struct are needed.
-#[derive(Default)]
-struct Needs<'a> {
-    is_whole: bool,
-    variant_paths: Vec<&'a VariantPath>,
-    fields: BTreeMap<&'a str, Needs<'a>>,
-}
-
-impl<'a> Needs<'a> {
-    fn add(&mut self, path: &[&'a str], in_variant: Option<&'a VariantPath>) {
-        match path.split_first() {
-            Some((name, rest)) => self.fields.entry(name).or_default().add(rest, in_variant),
-            None if let Some(path) = in_variant => self.variant_paths.push(path),
-            None => self.is_whole = true,
-        }
-    }
-
-    fn select(&self, fields: &[FieldRef]) -> Vec<FieldRef> {
-        let narrowed =
-            |field: &FieldRef| match (self.fields.get(field.name().as_str())?, field.data_type()) {
-                (needs, _) if !needs.is_whole && !needs.variant_paths.is_empty() => {
-                    Some(Arc::new(leaves::only_paths(field, &needs.variant_paths)))
-                }
-                (needs, DataType::Struct(inner)) if !needs.is_whole => Some(Arc::new(
-                    Field::new_struct(field.name(), needs.select(inner), field.is_nullable()),
-                )),
-                _ => Some(field.clone()),
-            };
-        fields.iter().filter_map(narrowed).collect()
-    }
 }

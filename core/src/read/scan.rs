@@ -82,13 +82,17 @@ impl Scan {
     /// Streams the result, decoding on all cores.
     pub fn stream(&self) -> Result<RowStream> {
         let plan = self.plan(self.outputs.as_deref())?;
-        let streams =
-            self.splits_of(&plan)?.into_iter().map(|split| split.stream().batches).collect();
-        Ok(RowStream {
-            schema: plan.schema.clone(),
-            batches: tasks::concat_ahead(streams),
-            remaining: self.limit,
-        })
+        let (schema, batches) =
+            (plan.schema.clone(), self.run(plan, |split| split.stream().batches));
+        Ok(RowStream { schema, batches, remaining: self.limit })
+    }
+
+    /// Planning reads every file's statistics, so with many it leaves the runtime.
+    fn run<T: Send + 'static>(&self, plan: Arc<Plan>, each: fn(Split) -> Stream<T>) -> Stream<T> {
+        let (scan, work_bytes) = (self.clone(), 256 * self.view.state().file_count());
+        tasks::lazy(tasks::cpu(work_bytes, move || {
+            Ok(tasks::concat_ahead(scan.splits_of(&plan)?.into_iter().map(each).collect()))
+        }))
     }
 
     /// The whole result, in memory.
@@ -104,10 +108,8 @@ impl Scan {
 
     /// How many rows the scan yields. With no filter it reads no column but, under a tail, keys.
     pub async fn count(&self) -> Result<u64> {
-        let plan = self.plan(Some(&[]))?;
-        let counts = self.splits_of(&plan)?.into_iter().map(Split::count).collect();
-        tasks::concat_ahead(counts)
-            .try_fold(0, |sum, rows| async move { Ok(sum + rows) })
+        self.run(self.plan(Some(&[]))?, Split::count)
+            .try_fold(0u64, |sum, rows| async move { Ok(sum.saturating_add(rows)) })
             .await
             .map(|rows| rows.min(self.limit as u64))
     }
@@ -156,6 +158,7 @@ impl Scan {
 
 /// A part of a [`Scan`]. Clones are cheap.
 #[derive(Clone)]
+#[must_use = "a split does nothing until it is streamed"]
 pub struct Split {
     plan: Arc<Plan>,
     source: Source,
@@ -205,6 +208,7 @@ impl Split {
 }
 
 /// A stream of non-empty batches with one schema. It must be polled within a Tokio runtime.
+#[must_use = "a stream does nothing until it is polled"]
 pub struct RowStream {
     schema: SchemaRef,
     batches: Stream<RecordBatch>,
@@ -242,5 +246,23 @@ impl futures::Stream for RowStream {
             }
         }
         Poll::Ready(None)
+    }
+}
+
+impl std::fmt::Debug for Scan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Scan").field("filter", &self.filter).finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Split {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Split").finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for RowStream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RowStream").field("schema", &self.schema).finish_non_exhaustive()
     }
 }

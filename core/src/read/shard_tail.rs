@@ -10,9 +10,10 @@ use tokio::sync::OnceCell;
 
 use super::counters::Counter;
 use super::plan::Plan;
+use crate::index::HidingKeys;
 use crate::merge::{Sorted, gathered, merge};
 use crate::schema::conform::{Source, conform_batch};
-use crate::tail::masks::{self, HidingKeys, Masks};
+use crate::tail::masks::{self, Masks};
 use crate::tail::stored;
 use crate::tasks::{self, Stream};
 use crate::{Mode, Result, TableConfig};
@@ -59,7 +60,7 @@ impl ShardTail {
         let mut windows = merge(
             stored::read(&self.shard, self.view.as_ref(), &request, config)?,
             config,
-            |window: Sorted| Ok(stored::distinct(&window.keys)),
+            |window: Sorted| Ok(window.keys.distinct()),
         );
         let mut keys = Keys::default();
         while let Some(more) = windows.try_next().await? {
@@ -133,7 +134,7 @@ impl ShardTail {
 }
 
 /// Merge on read: the last row of each key, unless it is a delete.
-pub fn latest_rows(
+fn latest_rows(
     readers: Vec<Stream<RecordBatch>>,
     config: &Arc<TableConfig>,
 ) -> Stream<RecordBatch> {

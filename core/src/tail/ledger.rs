@@ -7,8 +7,8 @@ use freshlake_store_api::{Offset, OffsetRange, RealtimeStore, SealedSegment, Sha
 
 use super::masks::{MaskRun, Masks};
 use super::route::Part;
-use crate::snapshot::State;
-use crate::{Error, Result, Version};
+use crate::state::State;
+use crate::{Error, Result, TableConfig, Version};
 
 /// In each shard, `reclaimed <= watermark <= sealed <= next`.
 pub struct Shard {
@@ -110,6 +110,8 @@ pub struct Ledger {
     pub issued: VecDeque<Epoch>,
     last_number: u64,
     observed: Option<Version>,
+    /// The table as the rows were routed for it.
+    routed_for: Option<Arc<TableConfig>>,
     ending: Option<Ending>,
 }
 
@@ -185,6 +187,15 @@ impl Ledger {
     /// committed them; any other movement fences it.
     pub fn observe(&mut self, state: &State, writer_id: &str) -> Result<()> {
         if self.observed.replace(state.version()) != Some(state.version()) {
+            let (then, now) =
+                (self.routed_for.get_or_insert_with(|| state.config().clone()), state.config());
+            if (then.partition_by(), then.key(), then.buckets(), then.mode())
+                != (now.partition_by(), now.key(), now.buckets(), now.mode())
+            {
+                self.stop(
+                    "another writer has changed the table's partitions, key or buckets".into(),
+                );
+            }
             let committed = state.committed_number(writer_id);
             while let Some(epoch) = self.issued.pop_front_if(|epoch| epoch.number <= committed) {
                 for range in epoch.ranges() {

@@ -3,7 +3,6 @@
 //! It is a short list of immutable sorted runs, so a view pins it by cloning the list. Runs never
 //! merge across a seal, so a prepare sees the masks of its own segment and of no later write.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
@@ -12,46 +11,15 @@ use arrow::compute::filter_record_batch;
 use freshlake_store_api::internal::{Key, Keys, batch_bytes, kinds, offsets};
 use freshlake_store_api::{Offset, OffsetRange, ReadRequest, ShardId, StoreView};
 use futures::TryStreamExt;
-use parking_lot::Mutex;
-use roaring::{RoaringBitmap, RoaringTreemap};
+use roaring::RoaringTreemap;
 
 use super::stored;
-use crate::data_file::DataFile;
-use crate::index::KeyIndex;
+use crate::index::HidingKeys;
 use crate::merge::is_upsert;
 use crate::{Result, TableConfig, tasks};
 
 /// Oldest first.
 pub type Masks = Vec<Arc<MaskRun>>;
-
-/// The splits of one file share one search.
-type Located = tokio::sync::OnceCell<Arc<RoaringBitmap>>;
-
-/// Sorted, distinct keys that hide the committed rows with the same keys.
-#[derive(Default)]
-pub struct HidingKeys {
-    pub keys: Arc<Keys>,
-    /// Only a cache: commits and compaction move rows to other files.
-    positions: Mutex<HashMap<Arc<str>, Arc<Located>>>,
-}
-
-impl HidingKeys {
-    pub fn new(keys: Keys) -> Self {
-        Self { keys: Arc::new(keys), positions: Mutex::default() }
-    }
-
-    pub async fn positions_in(
-        &self,
-        file: &Arc<DataFile>,
-        index: &KeyIndex,
-    ) -> Result<Arc<RoaringBitmap>> {
-        let located = self.positions.lock().entry(file.path.clone()).or_default().clone();
-        located
-            .get_or_try_init(|| async { index.locate(file, &self.keys).await.map(Arc::new) })
-            .await
-            .cloned()
-    }
-}
 
 /// The keys of some consecutive writes.
 pub struct MaskRun {
@@ -201,23 +169,20 @@ pub enum LastWrite {
 }
 
 pub fn last_write(runs: &[Arc<MaskRun>], key: Key<'_>) -> Option<LastWrite> {
-    let in_run = |run: &Arc<MaskRun>| {
-        Some(run.hiding.keys.seek(0, key))
-            .filter(|&row| row < run.len() && run.hiding.keys.get(row) == key)
-            .map(|row| run.lasts[row])
-    };
+    let in_run = |run: &Arc<MaskRun>| Some(run.lasts[run.hiding.keys.position(key)?]);
     runs.iter()
         .rev()
         .find_map(in_run)
         .map(|last| if last < 0 { LastWrite::Delete } else { LastWrite::Upsert { offset: last } })
 }
 
-/// The keys whose last write in these runs is a delete, sorted.
+/// The keys that any of these runs ends by deleting, sorted. They apply only to earlier files, so
+/// it does no harm if a later run writes one again.
 pub fn deleted_keys(runs: &[Arc<MaskRun>]) -> Keys {
     let mut deleted = Keys::default();
     for run in runs {
         let rows = (0..run.len()).filter(|&row| run.lasts[row] < 0);
         rows.for_each(|row| deleted.push(run.hiding.keys.get(row)));
     }
-    super::stored::distinct(&deleted)
+    deleted.distinct()
 }

@@ -11,8 +11,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshlake_store_api::{
-    Footprint, Offset, RealtimeStore, ShardId, ShardSpec, StoreFactory, TailId, Usage,
+    Footprint, KIND_COLUMN, OFFSET_COLUMN, Offset, RealtimeStore, ShardId, ShardSpec, StoreError,
+    StoreFactory, StoreResult, TailId, Usage,
 };
+use futures::FutureExt;
 use parking_lot::Mutex;
 
 pub use self::ledger::{Epoch, SealedRange};
@@ -20,10 +22,11 @@ use self::ledger::{Ledger, Shard};
 use self::route::Part;
 use self::write_batch::{WriteBatch, WriteReceipt};
 use crate::config::row_order;
+use crate::error::unsupported;
 use crate::limits::{self, MAX_OPEN_SHARDS};
 use crate::read::shard_tail::ShardTail;
-use crate::snapshot::State;
-use crate::{Error, Lake, Mode, ReadView, Result, tasks};
+use crate::state::State;
+use crate::{Error, Lake, Mode, ReadView, Result, TableConfig, partition, tasks};
 
 /// Past this many open shards, those with no uncommitted row are closed.
 const MAX_IDLE_SHARDS: usize = 256;
@@ -46,6 +49,7 @@ impl Tail {
         factory: Arc<dyn StoreFactory>,
         skips_replayed: bool,
     ) -> Result<Arc<Self>> {
+        check_names(lake.current().config())?;
         let writer_id = lake.env().new_id().simple().to_string();
         let tail = Arc::new(Self {
             lake: lake.clone(),
@@ -65,7 +69,17 @@ impl Tail {
 
     async fn recover(&self, stored: Vec<freshlake_store_api::StoredShard>) -> Result<()> {
         let state = self.lake.refresh().await?;
+        self.checked_state()?;
         for stored in &stored {
+            let (fields, folder) =
+                (&state.config().internal.partition_fields, stored.shard.partition());
+            if !partition::folder_of_values(fields, &partition::values_of_folder(fields, folder))
+                .is_ok_and(|again| again == folder)
+            {
+                let reason =
+                    "the store holds rows for other partitions; remove it, and replay its source";
+                return Err(unsupported("write", "schema change", reason));
+            }
             let (first, watermark) = (stored.unreclaimed.begin(), state.watermark(&stored.shard));
             if first < watermark
                 && !self.skips_replayed
@@ -84,7 +98,12 @@ impl Tail {
         let (config, watermark) = (state.config(), state.watermark(id));
         let store = self
             .factory
-            .open(ShardSpec::new(config.id().clone(), id.clone(), row_order(config), watermark))
+            .open_shard(ShardSpec::new(
+                config.id().clone(),
+                id.clone(),
+                row_order(config),
+                watermark,
+            ))
             .await?;
         let mut shard = Shard::new(store.clone(), watermark);
         let recovered = async {
@@ -191,7 +210,7 @@ impl Tail {
             })
             .collect();
         let writes: Vec<_> =
-            stores.iter().map(|(store, part)| store.write(part.batch.clone())).collect();
+            stores.iter().map(|(store, part)| unwound(store.write(part.batch.clone()))).collect();
         Ok(futures::future::join_all(writes).await.into_iter().collect::<Result<(), _>>()?)
     }
 
@@ -203,7 +222,7 @@ impl Tail {
             tail.checked_state()?;
             let (building, mut sealed) = (tail.stores(Shard::is_building), Vec::new());
             for (id, store) in building {
-                let segment = store.seal_for_commit().await.inspect_err(|error| {
+                let segment = unwound(store.seal_for_commit()).await.inspect_err(|error| {
                     tail.ledger.lock().stop(format!("a store failed to seal ({error})"))
                 })?;
                 sealed.push((id, segment));
@@ -308,4 +327,17 @@ impl Tail {
         }
         Ok(result?)
     }
+}
+
+/// A table made elsewhere may have a column that stored batches could not tell from their own.
+fn check_names(config: &TableConfig) -> Result<()> {
+    let is_taken = |name: &&str| config.schema().fields().find(name).is_some();
+    let taken = [KIND_COLUMN, OFFSET_COLUMN].into_iter().find(is_taken);
+    taken.map_or(Ok(()), |name| Err(unsupported("write", name, "the column's name is reserved")))
+}
+
+/// A panic may have left other shards ahead of the ledger, so it stops the writer as an error does.
+async fn unwound<T>(call: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
+    let ended = std::panic::AssertUnwindSafe(call).catch_unwind().await;
+    ended.unwrap_or_else(|_| Err(StoreError::other("the store panicked")))
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::{FieldRef, SchemaRef};
-use freshlake_store_api::internal::{Keys, SYSTEM_COLUMNS};
+use freshlake_store_api::internal::SYSTEM_COLUMNS;
 use freshlake_store_api::{BatchStream, ReadRequest, ShardId, StoreView};
 use futures::{StreamExt, stream};
 
@@ -148,12 +148,4 @@ fn pad(
         batch.num_rows(),
     )
     .map_err(|error| error.to_string())
-}
-
-/// The keys in order, each once.
-pub fn distinct(keys: &Keys) -> Keys {
-    let mut rows =
-        if keys.is_sorted() { (0..keys.len() as u32).collect() } else { keys.sorted_rows() };
-    rows.dedup_by(|a, b| keys.get(*a as usize) == keys.get(*b as usize));
-    keys.take(&rows)
 }

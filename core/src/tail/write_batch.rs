@@ -74,6 +74,7 @@ impl WriteBatch {
     /// Drops and counts rows whose offset their shard has passed, instead of refusing the batch.
     /// It needs [`offsets`](Self::offsets).
     #[must_use]
+    #[doc(hidden)]
     pub fn skip_replayed(self) -> Self {
         Self { skips_replayed: true, ..self }
     }

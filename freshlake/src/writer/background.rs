@@ -22,18 +22,23 @@ pub struct Signals {
     pub due: Notify,
     /// Held while a compaction runs.
     pub compacting: tokio::sync::Mutex<()>,
-    failure: Mutex<Option<Arc<Error>>>,
+    pub commit_failure: Failure,
+    pub compaction_failure: Failure,
 }
 
-impl Signals {
+/// A task's last failure.
+#[derive(Default)]
+pub struct Failure(Mutex<Option<Arc<Error>>>);
+
+impl Failure {
     /// Each failure is reported once.
-    pub fn take_failure(&self) -> Result<()> {
-        self.failure.lock().take().map_or(Ok(()), |cause| Err(Error::Background(cause)))
+    pub fn take(&self) -> Result<()> {
+        self.0.lock().take().map_or(Ok(()), |cause| Err(Error::Background(cause)))
     }
 
-    fn fail(&self, error: Error) {
+    fn set(&self, error: Error) {
         tracing::warn!(%error, "background work failed");
-        *self.failure.lock() = Some(Arc::new(error));
+        *self.0.lock() = Some(Arc::new(error));
     }
 }
 
@@ -74,7 +79,7 @@ async fn keep_committing(pipeline: Arc<Pipeline>, signals: Arc<Signals>, interva
             pipeline.refresh().await.map(drop)
         };
         if let Err(error) = done {
-            signals.fail(error);
+            signals.commit_failure.set(error);
             pipeline.freed.notify_waiters();
             tokio::time::sleep(RETRY_PAUSE).await;
         }
@@ -90,7 +95,11 @@ async fn keep_compacting(pipeline: Arc<Pipeline>, signals: Arc<Signals>, options
         match compact(pipeline.tail.lake(), &options, Some(&shards)).await {
             Ok(report) => pipeline.metrics.lock().files_compacted += report.files_removed,
             Err(Error::Conflict { .. }) => {}
-            Err(error) => signals.fail(error),
+            Err(error) => {
+                // They are looked at again after the next commit.
+                pipeline.grown.0.lock().extend(shards);
+                signals.compaction_failure.set(error);
+            }
         }
     }
 }

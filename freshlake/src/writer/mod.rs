@@ -8,7 +8,7 @@ mod pipeline;
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshlake_core::internal::error::invalid_argument;
+use freshlake_core::internal::error::{budget_full, invalid_argument};
 use freshlake_core::internal::features;
 use freshlake_core::internal::tail::Tail;
 use parking_lot::Mutex;
@@ -20,7 +20,7 @@ pub use self::options::WriterOptions;
 use self::pipeline::Pipeline;
 use crate::store::MemoryStoreFactory;
 use crate::{
-    CommitOutcome, EditReport, Error, Expr, Offset, Prepared, ReadView, Result, Table, Version,
+    CommitOutcome, EditReport, Expr, Offset, Prepared, ReadView, Result, Table, Version,
     WriteBatch, WriteReceipt,
 };
 
@@ -32,7 +32,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 /// Takes rows for a table, makes them queryable at once, and commits each exactly once.
 ///
 /// All methods take `&self`, so tasks can share a writer in an `Arc`. One writer owns a shard at a
-/// time: if another commits to it, this one is [fenced](Error::Fenced).
+/// time: if another commits to it, this one is [fenced](crate::Error::Fenced).
 ///
 /// Call [`close`](Self::close). Dropping a writer commits nothing, just as a crash does not.
 pub struct Writer {
@@ -79,7 +79,7 @@ impl Writer {
     /// Takes a batch, whole or not at all. When it returns, every later [`view`](Self::view) has
     /// the rows, and a durable store has synced them. It waits while the memory budget is full.
     ///
-    /// If a store fails partway, the writer is [stopped](Error::WriterStopped). A write that the
+    /// If a store fails partway, the writer is [stopped](crate::Error::WriterStopped). A write that the
     /// caller stops waiting for may still take effect, whole.
     #[tracing::instrument(level = "debug", skip_all)]
     pub async fn write(&self, batch: impl Into<WriteBatch>) -> Result<WriteReceipt> {
@@ -116,7 +116,7 @@ impl Writer {
     pub async fn commit(&self) -> Result<CommitOutcome> {
         let outcome = self.pipeline.commit().await;
         // This call has done, or failed at, the same work.
-        drop(self.signals.take_failure());
+        drop(self.signals.commit_failure.take());
         outcome
     }
 
@@ -124,7 +124,8 @@ impl Writer {
     /// process. Returns `None` if nothing is new. Writes go on meanwhile. After an error, the next
     /// call covers the same rows.
     ///
-    /// It needs [`WriterOptions::manual_commits`].
+    /// It needs [`WriterOptions::manual_commits`]. After a failed [`commit`](Self::commit) it is
+    /// refused, until that or [`prepare_again`](Self::prepare_again) succeeds.
     pub async fn prepare(&self) -> Result<Option<Prepared>> {
         self.check_manual()?;
         self.pipeline.prepare().await
@@ -175,7 +176,11 @@ impl Writer {
     }
 
     /// Commits what is left, and releases the store. Returns a version that holds every row. If
-    /// the commit fails the writer stays open with its rows, and `close` can be called again.
+    /// the commit fails the writer stays open with its rows, and `close` can be called again. Once
+    /// closed, it gives [`WriterStopped`](crate::Error::WriterStopped).
+    ///
+    /// It commits under [`WriterOptions::manual_commits`] too, so a coordinator's worker ends with
+    /// [`abandon`](Self::abandon).
     pub async fn close(&self) -> Result<Version> {
         let _call = self.calls.write().await;
         // A compaction that is cut off would leave its files to vacuum.
@@ -197,7 +202,9 @@ impl Writer {
     }
 
     fn check(&self) -> Result<()> {
-        self.pipeline.tail.checked_state().and_then(|_| self.signals.take_failure())
+        self.pipeline.tail.checked_state()?;
+        self.signals.commit_failure.take()?;
+        self.signals.compaction_failure.take()
     }
 
     fn check_manual(&self) -> Result<()> {
@@ -226,7 +233,7 @@ impl Writer {
         while !self.has_room(bytes) {
             self.check()?;
             if started.elapsed() >= self.options.max_wait {
-                return Err(Error::BudgetFull { budget_bytes: self.options.memory_budget_bytes });
+                return Err(budget_full(self.options.memory_budget_bytes));
             }
             // Only sealed rows can be spilled.
             self.pipeline.tail.seal().await?;

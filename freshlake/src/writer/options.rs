@@ -39,7 +39,8 @@ impl WriterOptions {
         }
     }
 
-    /// The store for the tail, in place of memory.
+    /// The store for the tail, in place of memory. A durable factory serves one writer, even if
+    /// these options are cloned; open it again for the next.
     pub fn store(self, factory: impl StoreFactory) -> Self {
         self.shared_store(Arc::new(factory))
     }
@@ -76,7 +77,7 @@ impl WriterOptions {
     }
 
     /// Writes wait while the tail holds this much memory: 256 MiB by default.
-    pub fn memory_budget(self, bytes: u64) -> Self {
+    pub fn memory_budget_bytes(self, bytes: u64) -> Self {
         Self { memory_budget_bytes: bytes, ..self }
     }
 
@@ -96,7 +97,7 @@ impl WriterOptions {
             ("commit_rows", self.commit_rows == 0),
             ("commit_bytes", self.commit_bytes == 0),
             ("commit_interval", self.commit_interval.is_zero()),
-            ("memory_budget", self.memory_budget_bytes == 0),
+            ("memory_budget_bytes", self.memory_budget_bytes == 0),
         ];
         zeros
             .into_iter()
@@ -113,6 +114,15 @@ impl Default for WriterOptions {
 
 impl std::fmt::Debug for WriterOptions {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("WriterOptions").finish_non_exhaustive()
+        f.debug_struct("WriterOptions")
+            .field("commit_rows", &self.commit_rows)
+            .field("commit_bytes", &self.commit_bytes)
+            .field("commit_interval", &self.commit_interval)
+            .field("manual_commits", &self.is_manual)
+            .field("compaction", &self.compaction)
+            .field("memory_budget_bytes", &self.memory_budget_bytes)
+            .field("max_wait", &self.max_wait)
+            .field("skip_replayed", &self.skips_replayed)
+            .finish_non_exhaustive()
     }
 }

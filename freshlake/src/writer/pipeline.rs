@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshlake_committer::internal::{Audience, commit, prepare, shards_of};
+use freshlake_core::internal::error::invalid_argument;
 use freshlake_core::internal::tail::Tail;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -16,6 +17,8 @@ pub struct Pipeline {
     pub tail: Arc<Tail>,
     /// The issued values that may be uncommitted. Its lock keeps prepares in order.
     prepared: tokio::sync::Mutex<Vec<Prepared>>,
+    /// The number of the last value that the caller was given.
+    handed_out: Mutex<u64>,
     /// Rows and bytes written since the last seal.
     pub waiting: Mutex<(u64, u64)>,
     pub metrics: Mutex<WriterMetrics>,
@@ -30,6 +33,7 @@ impl Pipeline {
         Self {
             tail,
             prepared: Default::default(),
+            handed_out: Mutex::default(),
             waiting: Mutex::default(),
             metrics: Mutex::default(),
             freed: Notify::new(),
@@ -53,8 +57,14 @@ impl Pipeline {
         let mut prepared = self.prepared.lock().await;
         self.refresh().await?;
         self.forget_committed(&mut prepared);
+        if self.tail.issued().last().is_some_and(|epoch| epoch.number > *self.handed_out.lock()) {
+            return Err(invalid_argument(
+                "a failed commit has left rows that no prepared value covers; call `prepare_again`",
+            ));
+        }
         let value = self.prepare_next(Audience::Anyone).await?;
         prepared.extend(value.clone());
+        self.hand_out(value.as_ref());
         Ok(value)
     }
 
@@ -62,7 +72,13 @@ impl Pipeline {
         let mut prepared = self.prepared.lock().await;
         self.refresh().await?;
         prepared.clear();
-        self.restore(&mut prepared, Audience::Anyone).await.map(|()| prepared.clone())
+        self.restore(&mut prepared, Audience::Anyone).await?;
+        self.hand_out(prepared.last());
+        Ok(prepared.clone())
+    }
+
+    fn hand_out(&self, last: Option<&Prepared>) {
+        last.into_iter().for_each(|value| *self.handed_out.lock() = value.number());
     }
 
     async fn prepare_next(&self, audience: Audience) -> Result<Option<Prepared>> {

@@ -95,7 +95,7 @@ async fn a_value_whose_file_is_gone_is_refused_and_can_be_prepared_again() {
         writer.write(WriteBatch::deletes(keys([9]))).await.unwrap();
         let lost = prepared(&writer, upserts([(1, 1)])).await;
         store.remove(&files(&table, ending).await[0]).await;
-        assert_error!(table.commit(std::slice::from_ref(&lost)).await, Error::MissingFile { path } if path.ends_with(ending));
+        assert_error!(table.commit(std::slice::from_ref(&lost)).await, Error::MissingFile { path, .. } if path.ends_with(ending));
 
         writer.write(rows([(2, 2)])).await.unwrap();
         table.commit(&writer.prepare_again().await.unwrap()).await.unwrap();
@@ -318,4 +318,20 @@ async fn a_writer_makes_a_lost_value_again_even_under_later_ones() {
     drop(prepared(&writer, upserts([(2, 2)])).await);
     writer.close().await.unwrap();
     assert_eq!(committed(&table).await, [(1, 1), (2, 2)]);
+}
+
+#[tokio::test]
+async fn rows_of_a_failed_commit_are_not_passed_over_by_the_next_prepare() {
+    let store = FaultyStore::default();
+    let table = Table::create(store.location(), definition(Mode::PrimaryKey)).await.unwrap();
+    let writer = writer(&table).await;
+    writer.write(rows([(1, 1)])).await.unwrap();
+    store.fail(|verb, path| (verb == "get" && path.ends_with(".json")).then_some(Fault::Before));
+    assert_error!(writer.commit().await, Error::ObjectStore(_));
+    store.heal();
+    assert_error!(writer.prepare().await, Error::InvalidArgument { .. });
+    let values = writer.prepare_again().await.unwrap();
+    assert!(writer.prepare().await.unwrap().is_none());
+    table.commit(&values).await.unwrap();
+    assert_eq!(committed(&table).await, [(1, 1)]);
 }

@@ -43,6 +43,13 @@ async fn each_operator_follows_sql() {
         ("s ILIKE 'äB'", "true false -"),
         ("upper(s) || length(s)", "ÄB2 0 -"),
         ("coalesce(n, 9)", "7 0 9"),
+        (
+            "CASE WHEN n = 0 THEN 9223372036854775807 + n WHEN n = 1 THEN CAST(s AS long) ELSE n END",
+            "7 9223372036854775807 -",
+        ),
+        ("n = 0 AND 9223372036854775807 + n > 0", "false true -"),
+        ("n = 7 OR 9223372036854775807 + n < 0", "true false -"),
+        ("coalesce(n, CAST(s AS long))", "7 0 -"),
         ("CASE WHEN n > 0 THEN 'some' WHEN n = 0 THEN 'none' END", "some none -"),
         ("CASE n WHEN 7 THEN 1 ELSE 2.5 END", "1.0 2.5 2.5"),
         ("CAST(d AS int)", "12 0 -"),

@@ -66,7 +66,7 @@ async fn drain_by_cursor(table: &Table, options: FeedOptions, page_size: usize) 
     {
         assert!(page.changes.num_rows() <= page_size);
         changes.extend(changes_of(&page.changes));
-        options = options.from_cursor(page.cursor.to_string().parse().unwrap());
+        options = options.resume(page.cursor.to_string().parse().unwrap());
     }
     changes
 }
@@ -181,7 +181,7 @@ async fn both_paths_and_every_page_size_agree_with_a_naive_difference() {
                 );
             }
         }
-        let net = drain_by_cursor(&table, FeedOptions::new().from_version(3).net(), 5).await;
+        let net = drain_by_cursor(&table, FeedOptions::new().start_at(3).net(), 5).await;
         assert_eq!(
             in_order(net),
             naive(last as u64, scans[2].clone(), scans[last].clone(), is_keyed),
@@ -205,7 +205,7 @@ async fn with_last_commit(mode: Mode, files: i64) -> (Table, FeedOptions) {
         put(&writer, (0..20).map(|id| (20 * file + id, 0))).await;
     }
     put(&writer, (0..10).map(|id| (id, 1))).await;
-    (writer.table().clone(), FeedOptions::new().from_version(files as u64 + 1))
+    (writer.table().clone(), FeedOptions::new().start_at(files as u64 + 1))
 }
 
 #[tokio::test]
@@ -269,11 +269,9 @@ async fn a_commit_with_doubtful_tags_takes_the_exact_path() {
                 String::from_utf8(store.read(&entry_path(2)).await).unwrap().replace(from, to),
             )
             .await;
-        let (changes, stats) = drain(
-            &Table::open(store.location()).await.unwrap(),
-            FeedOptions::new().from_version(2),
-        )
-        .await;
+        let (changes, stats) =
+            drain(&Table::open(store.location()).await.unwrap(), FeedOptions::new().start_at(2))
+                .await;
         assert_eq!(
             (changes, stats.path),
             (vec![(2, Some(Row::new(1, 0)), Some(Row::new(1, 1)))], FeedPath::Exact),
@@ -294,8 +292,7 @@ async fn each_bad_cursor_has_its_own_error() {
         .unwrap()
         .unwrap()
         .cursor;
-    let (text, from_cursor) =
-        (cursor.to_string(), || FeedOptions::new().from_cursor(cursor.clone()));
+    let (text, resume) = (cursor.to_string(), || FeedOptions::new().resume(cursor.clone()));
     for at in 0..text.len() {
         let other = if &text[at..=at] == "A" { "B" } else { "A" };
         assert_error!(
@@ -304,13 +301,13 @@ async fn each_bad_cursor_has_its_own_error() {
         );
     }
     assert_error!(
-        with_last_commit(Mode::PrimaryKey, 1).await.0.changes(from_cursor()).await,
+        with_last_commit(Mode::PrimaryKey, 1).await.0.changes(resume()).await,
         Error::CursorOfAnotherTable
     );
-    assert_error!(table.changes(from_cursor().columns(["id"])).await, Error::CursorOfAnotherFilter);
+    assert_error!(table.changes(resume().columns(["id"])).await, Error::CursorOfAnotherFilter);
     table.compact(CompactOptions::new()).await.unwrap();
     table.vacuum(VacuumOptions::new().retain(std::time::Duration::ZERO).force()).await.unwrap();
-    assert_error!(table.changes(from_cursor()).await.unwrap().next_page().await, Error::HistoryGone { version } if version.get() == 2);
+    assert_error!(table.changes(resume()).await.unwrap().next_page().await, Error::HistoryGone { version, .. } if version.get() == 2);
 }
 
 #[tokio::test]
@@ -360,12 +357,12 @@ async fn a_baseline_and_its_cursor_miss_nothing() {
         .await
         .unwrap();
     let (writer, options) =
-        (writer(&table).await, FeedOptions::new().partition("p", "a").to_version(6));
+        (writer(&table).await, FeedOptions::new().partition("p", "a").end_at(6));
     put(&writer, [(0, 0), (1, 0)]).await;
-    let (view, cursor) = table.baseline(&options).await.unwrap();
+    let (view, cursor) = table.baseline(options.clone()).await.unwrap();
     let following = tokio::spawn(
         table
-            .changes(options.from_cursor(cursor))
+            .changes(options.resume(cursor))
             .await
             .unwrap()
             .follow(std::time::Duration::from_secs(1))
@@ -432,7 +429,22 @@ async fn equal_rows_cancel_even_when_they_must_be_spilled() {
         (2, None, Some(Row { v: Some(1), ..rows[14].clone() })),
     );
     assert_eq!(
-        drain(writer.table(), FeedOptions::new().from_version(2).max_page_bytes(1000)).await.0,
+        drain(writer.table(), FeedOptions::new().start_at(2).max_page_bytes(1000)).await.0,
         [old.clone(), old, new.clone(), new]
+    );
+}
+
+#[tokio::test]
+async fn a_feed_from_now_has_only_later_commits() {
+    let table = table(Mode::PrimaryKey).await;
+    let writer = writer(&table).await;
+    put(&writer, [(1, 1)]).await;
+    let mut feed = table.changes(FeedOptions::new().start_now()).await.unwrap();
+    put(&writer, [(2, 2)]).await;
+    let page = feed.next_page().await.unwrap().unwrap();
+    assert_eq!(changes_of(&page.changes), [(2, None, Some(Row::new(2, 2)))]);
+    assert_error!(
+        table.baseline(FeedOptions::new().columns(["absent"])).await,
+        Error::InvalidExpression { .. }
     );
 }

@@ -60,8 +60,11 @@ impl Store {
 async fn run(seed: u64, mode: Mode, store: Store) {
     let (mut rng, location, folder) =
         (Rng::with_seed(seed), in_memory(), tempfile::tempdir().unwrap());
-    let location =
-        if rng.bool() { location.index_budget(600).metadata_budget(0) } else { location };
+    let location = if rng.bool() {
+        location.index_budget_bytes(600).metadata_budget_bytes(0)
+    } else {
+        location
+    };
     let mut table =
         Table::create(location.clone(), random_definition(&mut rng, mode)).await.unwrap();
     let mut writer =

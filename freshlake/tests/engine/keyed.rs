@@ -123,7 +123,7 @@ async fn colliding_keys_and_bad_sidecars_change_no_result() {
             None => store.remove(&sidecar).await,
         }
 
-        let table = Table::open(store.location().index_budget(1000)).await.unwrap();
+        let table = Table::open(store.location().index_budget_bytes(1000)).await.unwrap();
         let writer = writer(&table).await;
         writer.write(batch((0..9003).step_by(3).collect(), "new")).await.unwrap();
         for _ in 0..2 {

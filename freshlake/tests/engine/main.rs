@@ -8,6 +8,8 @@ mod conflicts;
 mod exactly_once;
 mod expressions;
 mod feed;
+mod foreign;
+mod formats;
 mod histories;
 mod keyed;
 mod nested;

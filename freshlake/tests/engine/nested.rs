@@ -22,7 +22,8 @@ use crate::histories::Store;
 async fn column(view: &ReadView, sql: &str) -> freshlake::Result<String> {
     let mut cells = Vec::new();
     for batch in view.scan().select(&format!("id, {sql}"))?.collect().await? {
-        let values = if freshlake::type_name(batch.schema().field(1)) == "variant" {
+        let values = if freshlake::internal::schema::type_name(batch.schema().field(1)) == "variant"
+        {
             Arc::new(print_all(batch.column(1))?)
         } else {
             batch.column(1).clone()

@@ -31,6 +31,7 @@ enum Defect {
     HidesRowsFromHints,
     ReportsNoUsage,
     FailsSecondWrite,
+    PanicsInWrite,
     ForgetsWatermark,
     ListsNothing,
     ChangesTailId,
@@ -73,11 +74,11 @@ impl StoreFactory for Broken<dyn StoreFactory> {
             .collect())
     }
 
-    async fn open(&self, mut spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
+    async fn open_shard(&self, mut spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
         if self.defect() == Defect::ForgetsWatermark {
             spec.watermark = Offset::ZERO;
         }
-        Ok(Arc::new(Broken(self.0.open(spec).await?, self.1.clone())))
+        Ok(Arc::new(Broken(self.0.open_shard(spec).await?, self.1.clone())))
     }
 
     async fn close(&self) -> StoreResult<()> {
@@ -93,6 +94,7 @@ impl RealtimeStore for Broken<dyn RealtimeStore> {
         {
             return Err(StoreError::other("the disk is full"));
         }
+        assert_ne!(self.defect(), Defect::PanicsInWrite);
         self.0.write(batch).await
     }
 
@@ -365,7 +367,7 @@ async fn spilled_rows_stay_queryable_and_their_files_go_with_the_last_view() {
             .await
             .writer(
                 manual()
-                    .memory_budget(budget)
+                    .memory_budget_bytes(budget)
                     .max_wait(std::time::Duration::from_secs(20))
                     .store(factory.clone()),
             )
@@ -409,8 +411,8 @@ async fn a_reader_of_the_log_is_not_fenced_by_the_commits_of_its_writer() {
     let reader = Table::open(store.healthy()).await.unwrap();
     for round in 0..20 {
         writer.write(rows([(0, round)])).await.unwrap();
-        let view =
-            reader.view_with_tail(freshlake::store::log::LogReader::open(folder.path()).unwrap());
+        let log = freshlake::store::log::LogReader::open(folder.path()).unwrap();
+        let view = reader.view_with_tail(&log);
         let (view, _) = tokio::join!(view, async {
             // At a later step of the reader's each time.
             for _ in 0..round {
@@ -420,5 +422,49 @@ async fn a_reader_of_the_log_is_not_fenced_by_the_commits_of_its_writer() {
             reader.snapshot().await.unwrap()
         });
         assert_eq!(pairs(&view.unwrap()).await, [(0, round)]);
+    }
+}
+
+#[tokio::test]
+async fn a_store_that_panics_in_a_write_stops_the_writer() {
+    let (table, store) = (table(Mode::Append).await, MemoryStoreFactory::new());
+    let writer = table.writer(manual().store(broken(store, Defect::PanicsInWrite))).await.unwrap();
+    assert_error!(writer.write(rows([(1, 1)])).await, Error::Store(_));
+    assert_error!(writer.write(rows([(1, 1)])).await, Error::WriterStopped { .. });
+}
+
+#[tokio::test]
+async fn a_log_that_has_lost_its_first_segment_is_refused() {
+    let (table, folder) = (table(Mode::Append).await, tempfile::tempdir().unwrap());
+    let open = async || {
+        let options = freshlake::store::log::LogOptions::new().segment_bytes(1);
+        table
+            .writer(manual().store(LogStoreFactory::open_with(folder.path(), options).await?))
+            .await
+    };
+    let writer = open().await.unwrap();
+    for id in 0..3 {
+        writer.write(rows([(id, 0)])).await.unwrap();
+    }
+    writer.abandon().await.unwrap();
+    std::fs::remove_file(folder.path().join(format!("bucket-0/{:020}.log", 0))).unwrap();
+    assert_error!(open().await, Error::Store(StoreError::Corrupt { .. }));
+}
+
+#[tokio::test]
+async fn a_view_outlasts_the_closing_and_reopening_of_its_idle_shard() {
+    for store in crate::histories::Store::ALL {
+        let (definition, folder) =
+            (definition(Mode::Append).partition_by(["p"]), tempfile::tempdir().unwrap());
+        let table = Table::create(in_memory(), definition).await.unwrap();
+        let writer =
+            table.writer(manual().shared_store(store.open(folder.path()).await)).await.unwrap();
+        writer.write(rows([(1, 1)])).await.unwrap();
+        let view = writer.view().await.unwrap();
+        let many: Vec<_> = (0..260).map(|p| Row { p: p.to_string(), ..Row::new(0, 0) }).collect();
+        writer.write(batch(&many)).await.unwrap();
+        writer.commit().await.unwrap();
+        put(&writer, [(2, 2)]).await;
+        assert_eq!(pairs(&view).await, [(1, 1)], "{store:?}");
     }
 }

@@ -39,7 +39,11 @@ async fn a_refused_write_changes_nothing() {
         assert_error!(writer.write(columns(vec![("id", longs(&[1])), ("w", longs(&[1]))])).await, Error::SchemaMismatch { column, .. } if column == "w");
         assert_error!(
             writer.write(upserts([(1, 2), (1, 3), (1, 4)]).offsets([200, 201, 201])).await,
-            Error::InvalidRow { row: 2, problem: RowProblem::BackwardOffset { offset: 201, .. } }
+            Error::InvalidRow {
+                row: 2,
+                problem: RowProblem::BackwardOffset { offset: 201, .. },
+                ..
+            }
         );
         assert_error!(
             writer.write(upserts([(1, 2)]).offsets([100])).await,
@@ -70,7 +74,7 @@ async fn a_refused_write_changes_nothing() {
             ]);
             assert_error!(
                 writer.write(rows).await,
-                Error::InvalidRow { row: 1, problem: RowProblem::Partition { .. } }
+                Error::InvalidRow { row: 1, problem: RowProblem::Partition { .. }, .. }
             );
         }
         if mode == Mode::Append {
@@ -78,11 +82,11 @@ async fn a_refused_write_changes_nothing() {
                 writer
                     .write(upserts([(1, 2), (2, 2)]).kinds([RowKind::Insert, RowKind::Delete]))
                     .await,
-                Error::InvalidRow { row: 1, problem: RowProblem::NotAnInsert }
+                Error::InvalidRow { row: 1, problem: RowProblem::NotAnInsert, .. }
             );
         } else {
             let rows = columns(vec![("id", longs(&[1, 2])), ("p", texts(&[Some("a"), None]))]);
-            assert_error!(writer.write(rows).await, Error::InvalidRow { row: 1, problem: RowProblem::NullKey { column } } if column == "p");
+            assert_error!(writer.write(rows).await, Error::InvalidRow { row: 1, problem: RowProblem::NullKey { column, .. }, .. } if column == "p");
         }
 
         assert_eq!((visible(&writer).await, writer.next_offset(), writer.metrics()), before);
@@ -127,7 +131,7 @@ async fn a_delete_needs_only_its_key_even_where_columns_are_not_null() {
             .mode(mode);
         let writer = writer(&Table::create(in_memory(), definition).await.unwrap()).await;
         writer.write(columns(vec![("id", longs(&[1, 2])), ("v", longs(&[5, 6]))])).await.unwrap();
-        assert_error!(writer.write(columns(vec![("id", longs(&[1]))])).await, Error::InvalidRow { problem: RowProblem::Null { column }, .. } if column == "v");
+        assert_error!(writer.write(columns(vec![("id", longs(&[1]))])).await, Error::InvalidRow { problem: RowProblem::Null { column, .. }, .. } if column == "v");
         writer.write(WriteBatch::deletes(columns(vec![("id", longs(&[1]))]))).await.unwrap();
         assert_eq!(
             &writer.view().await.unwrap().scan().collect().await.unwrap()[0]["v"],

@@ -233,7 +233,7 @@ impl World {
         let is_expected = |error: &Error| {
             matches!(
                 error,
-                Error::Storage(_)
+                Error::ObjectStore(_)
                     | Error::CommitUnknown { .. }
                     | Error::Fenced { .. }
                     | Error::MissingFile { .. }
@@ -362,7 +362,11 @@ impl World {
     async fn commit(&mut self, number: usize) {
         let Some(writer) = &self.sources[number].writer else { return };
         let committed = match self.rng.u8(..4) {
-            0 => writer.prepare().await.map(|_| false),
+            0 => match writer.prepare().await {
+                // A commit has failed, and the rows are still the writer's to commit.
+                Err(Error::InvalidArgument { .. }) if self.is_troubled => Ok(false),
+                prepared => prepared.map(|_| false),
+            },
             1 => {
                 async {
                     self.maintainer.commit(&writer.prepare_again().await?).await.map(|_| false)
@@ -448,9 +452,7 @@ impl World {
         let options = FeedOptions::new().max_changes(self.rng.usize(1..20));
         let mut feed = self
             .observer
-            .changes(
-                self.consumer.1.clone().into_iter().fold(options.clone(), FeedOptions::from_cursor),
-            )
+            .changes(self.consumer.1.clone().into_iter().fold(options.clone(), FeedOptions::resume))
             .await
             .unwrap();
         loop {
@@ -458,7 +460,7 @@ impl World {
                 Ok(Some(page)) => replay(&mut self.consumer.0, changes_of(&page.changes)),
                 Ok(None) => break self.consumer.1 = Some(feed.cursor().clone()),
                 Err(Error::HistoryGone { .. }) if self.has_vacuumed => {
-                    let (view, cursor) = self.observer.baseline(&options).await.unwrap();
+                    let (view, cursor) = self.observer.baseline(options.clone()).await.unwrap();
                     break self.consumer = (sorted(view.scan()).await, Some(cursor));
                 }
                 Err(error) => panic!("{}: {error}", self.context),

@@ -253,3 +253,18 @@ async fn a_live_file_that_the_log_spells_another_way_is_kept() {
         .await;
     assert_eq!(table.vacuum(everything()).await.unwrap().data_files, 0);
 }
+
+#[tokio::test]
+async fn old_puts_that_a_crash_cut_off_are_removed() {
+    let folder = tempfile::tempdir().unwrap();
+    let table = Table::create(folder.path(), definition(Mode::Append)).await.unwrap();
+    let files = [("a.parquet#1", 30, false), ("b.parquet#1", 0, true), ("notes#1", 30, true)];
+    for (name, days, _) in files {
+        let file = std::fs::File::create(folder.path().join(name)).unwrap();
+        file.set_modified(std::time::SystemTime::now() - days * 24 * HOUR).unwrap();
+    }
+    assert_eq!(table.vacuum(VacuumOptions::new()).await.unwrap().data_files, 1);
+    for (name, _, is_kept) in files {
+        assert_eq!(folder.path().join(name).exists(), is_kept, "{name}");
+    }
+}

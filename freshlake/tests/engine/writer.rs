@@ -45,8 +45,8 @@ async fn a_background_failure_shows_on_the_next_call_and_loses_nothing() {
     store.fail(|verb, _| (verb == "put").then_some(Fault::Before));
     writer.write(rows([(1, 1)])).await.unwrap();
     sleep(MOMENT).await;
-    assert_error!(writer.write(rows([(2, 2)])).await, Error::Background(cause) if matches!(*cause, Error::Storage(_)));
-    assert_error!(writer.close().await, Error::Storage(_));
+    assert_error!(writer.write(rows([(2, 2)])).await, Error::Background(cause) if matches!(*cause, Error::ObjectStore(_)));
+    assert_error!(writer.close().await, Error::ObjectStore(_));
     store.heal();
     writer.close().await.unwrap();
     assert_eq!(committed(&table).await, [(1, 1)]);
@@ -56,7 +56,7 @@ async fn a_background_failure_shows_on_the_next_call_and_loses_nothing() {
 #[tokio::test(start_paused = true)]
 async fn writes_wait_for_memory() {
     let table = table(Mode::Deduplicate).await;
-    let writer = table.writer(hourly().memory_budget(4000)).await.unwrap();
+    let writer = table.writer(hourly().memory_budget_bytes(4000)).await.unwrap();
     for round in 0..30 {
         writer.write(rows((0..20).map(|id| (20 * round + id, 0)))).await.unwrap();
         assert!(writer.metrics().tail.total().memory_bytes <= 4000);
@@ -69,11 +69,11 @@ async fn writes_wait_for_memory() {
 async fn a_manual_writer_says_when_its_budget_stays_full() {
     let writer = table(Mode::Append)
         .await
-        .writer(manual().memory_budget(100).max_wait(Duration::from_secs(1)))
+        .writer(manual().memory_budget_bytes(100).max_wait(Duration::from_secs(1)))
         .await
         .unwrap();
     writer.write(rows((0..20).map(|id| (id, 0)))).await.unwrap();
-    assert_error!(writer.write(rows([(20, 0)])).await, Error::BudgetFull { budget_bytes: 100 });
+    assert_error!(writer.write(rows([(20, 0)])).await, Error::BudgetFull { budget_bytes: 100, .. });
     writer.commit().await.unwrap();
     writer.write(rows([(20, 0)])).await.unwrap();
     assert_eq!(visible(&writer).await.len(), 21);

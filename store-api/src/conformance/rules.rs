@@ -254,7 +254,7 @@ pub async fn shards_are_independent(session: &mut Session) -> Verdict {
     ] {
         session.store = session
             .factory
-            .open(ShardSpec::new(table(), other, session.order.clone(), Offset::ZERO))
+            .open_shard(ShardSpec::new(table(), other, session.order.clone(), Offset::ZERO))
             .await?;
         let (sealed, rows) = session.segment().await?;
         same(session.visible().await?, &rows)?;

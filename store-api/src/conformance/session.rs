@@ -51,8 +51,9 @@ impl Session {
         let folder = tempfile::tempdir()?;
         let factory = subject.0(folder.path().into()).await?;
         require(factory.list_shards(&table()).await?.is_empty(), "a new factory lists shards")?;
-        let store =
-            factory.open(ShardSpec::new(table(), shard(), order.clone(), Offset::ZERO)).await?;
+        let store = factory
+            .open_shard(ShardSpec::new(table(), shard(), order.clone(), Offset::ZERO))
+            .await?;
         // Past 32 bits, and past what a double holds exactly.
         Ok(Self {
             store,
@@ -86,7 +87,7 @@ impl Session {
         let listed = self.factory.list_shards(&table()).await?;
         self.store = self
             .factory
-            .open(ShardSpec::new(table(), shard(), self.order.clone(), watermark))
+            .open_shard(ShardSpec::new(table(), shard(), self.order.clone(), watermark))
             .await?;
         Ok(listed)
     }

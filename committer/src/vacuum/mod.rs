@@ -1,14 +1,17 @@
 //! Removing the files that no retained version needs, and the log's old entries.
 
+mod staged;
+
 use std::collections::HashSet;
 use std::time::Duration;
 
 use freshlake_core::Result;
 use freshlake_core::internal::error::invalid_argument;
 use freshlake_core::internal::lake::Lake;
-use freshlake_core::internal::log::checkpoint::{self, FullState, files_of};
+use freshlake_core::internal::log::checkpoint;
 use freshlake_core::internal::log::listing::{LOG_FOLDER, Listing, split_name};
 use freshlake_core::internal::log::replay::{read_commits, replay};
+use freshlake_core::internal::log::tombstones::{FullState, files_of};
 use freshlake_core::internal::storage::{Listed, Storage};
 use freshlake_core::internal::{features, index, tasks};
 use futures::TryStreamExt;
@@ -133,7 +136,20 @@ pub async fn vacuum(lake: &Lake, options: &VacuumOptions) -> Result<VacuumReport
         .into_iter()
         .chain(log.into_iter().map(|file| (Kind::Log, file)))
         .for_each(|(kind, file)| report.count(kind, file.size));
-    Ok(report)
+    let (Some(root), is_dry_run) = (storage.local_folder(), options.is_dry_run) else {
+        return Ok(report);
+    };
+    // Even a forced vacuum leaves a put that may still be running.
+    let cutoff_ms = cutoff(retention.max(LEAST_SAFE_RETENTION));
+    tasks::cpu(usize::MAX, move || {
+        for (kind, path, bytes) in staged::find(&root, cutoff_ms) {
+            if is_dry_run || std::fs::remove_file(path).is_ok() {
+                report.count(kind, bytes);
+            }
+        }
+        Ok(report)
+    })
+    .await
 }
 
 /// The table's own files that are no younger than `cutoff_ms`, and the log's.

@@ -1,0 +1,101 @@
+//! Splitting CSV text into records.
+
+use std::io::BufRead;
+
+use anyhow::Result;
+use csv_core::{ReadRecordResult, ReaderBuilder};
+
+use super::is_blank;
+use crate::input::{Record, check_length};
+
+/// Yields the records that are not blank.
+pub struct Splitter<R> {
+    text: R,
+    parser: csv_core::Reader,
+    line: u64,
+    is_after_cr: bool,
+    fields: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl<R: BufRead> Splitter<R> {
+    pub fn new(text: R, delimiter: u8, line: u64) -> Self {
+        Self {
+            text,
+            parser: ReaderBuilder::new().delimiter(delimiter).build(),
+            line,
+            is_after_cr: false,
+            fields: vec![0; 1024],
+            ends: vec![0; 64],
+        }
+    }
+
+    fn read(&mut self) -> Result<Option<Record>> {
+        let (mut record, mut written, mut ended) =
+            (Record { line: self.line, ..Record::default() }, 0, 0);
+        loop {
+            let arrived = self.text.fill_buf()?;
+            // A last line without an ending gets one, so only an open quote leaves a record unfinished.
+            let input = if arrived.is_empty() { b"\n" } else { arrived };
+            let (result, read, bytes, fields) = self.parser.read_record(
+                input,
+                &mut self.fields[written..],
+                &mut self.ends[ended..],
+            );
+            (written, ended) = (written + bytes, ended + fields);
+            let (is_end, read) = (arrived.is_empty(), read.min(arrived.len()));
+            record.raw.extend_from_slice(&arrived[..read]);
+            self.text.consume(read);
+            check_length(&record)?;
+            match result {
+                ReadRecordResult::OutputFull => self.fields.resize(2 * self.fields.len(), 0),
+                ReadRecordResult::OutputEndsFull => self.ends.resize(2 * self.ends.len(), 0),
+                ReadRecordResult::InputEmpty if !is_end => {}
+                ReadRecordResult::Record => return Ok(Some(self.finish(record, written, ended))),
+                _ if is_blank(&record.raw) => return Ok(None),
+                _ => {
+                    self.parser.reset();
+                    return Ok(Some(Record {
+                        is_cut: true,
+                        ..self.finish(record, written, ended)
+                    }));
+                }
+            }
+        }
+    }
+
+    /// A line ends in CR, LF or both, and a record may end between the two.
+    fn count_lines(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            self.line += u64::from(byte == b'\r' || (byte == b'\n' && !self.is_after_cr));
+            self.is_after_cr = byte == b'\r';
+        }
+    }
+
+    fn finish(&mut self, mut record: Record, written: usize, ended: usize) -> Record {
+        let is_ending = |byte: &u8| b"\r\n".contains(byte);
+        let start = record.raw.iter().take_while(|byte| is_ending(byte)).count();
+        self.count_lines(&record.raw[..start]);
+        record.line = self.line;
+        self.count_lines(&record.raw[start..]);
+        record.raw.drain(..start);
+        while record.raw.pop_if(|byte| is_ending(byte)).is_some() {}
+        Record {
+            fields: self.fields[..written].to_vec(),
+            ends: self.ends[..ended].to_vec(),
+            ..record
+        }
+    }
+}
+
+impl<R: BufRead> Iterator for Splitter<R> {
+    type Item = Result<Record>;
+
+    fn next(&mut self) -> Option<Result<Record>> {
+        // A lone `""` is how a row of one empty field is written.
+        let is_row =
+            |record: &Record| !is_blank(&record.fields) || record.raw == b"\"\"" || record.is_cut;
+        std::iter::from_fn(|| self.read().transpose())
+            .find(|record| record.as_ref().map_or(true, is_row))
+    }
+}

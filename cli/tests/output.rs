@@ -1,0 +1,76 @@
+//! The flags, the output formats and ingest's stored positions, which scripts and tables rely on.
+
+use std::path::Path;
+use std::process::Command;
+
+/// Runs commands in a folder that has `orders.csv`, and returns them with what they print.
+fn transcript(folder: &Path, commands: &[&str]) -> String {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("../samples/orders.csv");
+    std::fs::copy(sample, folder.join("orders.csv")).unwrap();
+    let run = |line: &&str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_freshlake"));
+        // `~` stands for a space inside an argument.
+        command.args(line.split(' ').map(|word| word.replace('~', " ")));
+        let done = command.current_dir(folder).env("COLUMNS", "100").output().unwrap();
+        let [stdout, stderr] =
+            [done.stdout, done.stderr].map(|text| String::from_utf8(text).unwrap());
+        format!("$ freshlake {line}\n{stdout}{stderr}[{}]\n\n", done.status.code().unwrap())
+    };
+    let text: String = commands.iter().map(run).collect();
+    text.replace(&folder.canonicalize().unwrap().display().to_string(), "FOLDER")
+}
+
+#[test]
+fn flags() {
+    let names =
+        "create ingest scan get delete update changes compact vacuum verify sql tail info history";
+    let commands: Vec<_> = names.split(' ').map(|name| format!("{name} -h")).collect();
+    let commands: Vec<_> = ["-h"].into_iter().chain(commands.iter().map(String::as_str)).collect();
+    insta::assert_snapshot!(transcript(tempfile::tempdir().unwrap().path(), &commands));
+}
+
+#[test]
+fn output() {
+    let commands = [
+        "ingest t orders.csv --key id --op-column op --buckets 1 --store log:l --stats",
+        "scan t -o table",
+        "scan t -o csv --where amount~>~100",
+        "scan t --columns id,updated --limit 1",
+        "scan t --count --stats",
+        "get t 1002",
+        "tail l --from 7",
+        "update t --set status~=~'paid' --where id~=~1004 --stats",
+        "delete t --where id~=~1001 --stats",
+        "changes t --from 3 --stats",
+        "changes t --net -o csv",
+        "compact t --stats",
+        "vacuum t --dry-run --stats",
+        "verify t --stats",
+        "info t",
+        "info t -o table",
+        "history t --limit 2",
+        "scan absent",
+        "vacuum t --retain 1s",
+    ];
+    let filters = vec![
+        (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "ID"),
+        (r"[\d.]+ s, [\d,]+ rows?/s", "SPEED"),
+        (r"[\d.]+ (Ki)?B\b", "SIZE"),
+        (r#""(rows_per_second|bytes\w*|timestamp|engine)":(\d+|"[^"]*")"#, r#""$1":_"#),
+    ];
+    insta::with_settings!({filters => filters}, {
+        insta::assert_snapshot!(transcript(tempfile::tempdir().unwrap().path(), &commands));
+    });
+}
+
+/// If these changed, a second run would take an ingested file for another.
+#[test]
+fn ingest_positions() {
+    let folder = tempfile::tempdir().unwrap();
+    transcript(folder.path(), &["ingest t orders.csv --key id --op-column op --store log:l"]);
+    let entry =
+        std::fs::read_to_string(folder.path().join("t/_delta_log/00000000000000000002.json"));
+    let entry = entry.unwrap().replace(folder.path().canonicalize().unwrap().to_str().unwrap(), "");
+    let positions: Vec<_> = entry.lines().filter(|line| line.contains("/ingest/")).collect();
+    insta::assert_snapshot!(positions.join("\n"));
+}

@@ -1,0 +1,60 @@
+//! A fuzz target for each of Freshlake's parsers. `cargo xtask fuzz` runs them.
+//!
+//! A target mends its input's checksums, so that the fuzzer gets past them, and then uses what was
+//! parsed. Any error is fine; a panic, a hang or a large allocation is not.
+
+mod fixtures;
+mod inputs;
+mod stored;
+mod tables;
+
+/// One parser.
+pub struct Target {
+    /// How the command line names it.
+    pub name: &'static str,
+    /// Inputs that it accepts.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+    /// Parses an input and uses it.
+    pub accepts: fn(&[u8]) -> anyhow::Result<()>,
+}
+
+impl Target {
+    /// Panics if the input leads to a panic, also in another task.
+    pub fn run(&self, bytes: &[u8]) {
+        if let Err(error) = (self.accepts)(bytes) {
+            assert!(!matches!(error.downcast_ref(), Some(freshlake::Error::Aborted { .. })));
+        }
+    }
+}
+
+/// Every target.
+pub const TARGETS: [Target; 11] = [
+    Target { name: "log-actions", seeds: tables::log_seeds, accepts: tables::log },
+    Target { name: "cursors", seeds: tables::cursor_seeds, accepts: tables::cursor },
+    Target { name: "prepared", seeds: tables::prepared_seeds, accepts: tables::prepared },
+    Target { name: "expressions", seeds: tables::expression_seeds, accepts: tables::expression },
+    Target { name: "deletion-vectors", seeds: stored::vector_seeds, accepts: stored::vector },
+    Target { name: "sidecars", seeds: stored::sidecar_seeds, accepts: stored::sidecar },
+    Target { name: "compositions", seeds: stored::composition_seeds, accepts: stored::composition },
+    Target { name: "frames", seeds: stored::segment_seeds, accepts: stored::segment },
+    Target { name: "debezium", seeds: inputs::debezium_seeds, accepts: inputs::debezium },
+    Target { name: "csv", seeds: inputs::csv_seeds, accepts: inputs::csv },
+    Target { name: "json", seeds: inputs::json_seeds, accepts: inputs::json },
+];
+
+#[cfg(test)]
+mod tests {
+    /// A target that refused its own seeds would fuzz nothing but the refusal.
+    #[test]
+    fn each_target_accepts_its_seeds_and_survives_their_halves() {
+        for target in &super::TARGETS {
+            let seeds = (target.seeds)();
+            assert!(!seeds.is_empty(), "{}", target.name);
+            for seed in seeds {
+                (target.accepts)(&seed)
+                    .unwrap_or_else(|error| panic!("{}: {error:#}", target.name));
+                target.run(&seed[..seed.len() / 2]);
+            }
+        }
+    }
+}
