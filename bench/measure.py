@@ -79,7 +79,7 @@ class Bench:
     def extra(self, name: str) -> Sample:
         return figures(self.bin_dir / "freshlake-bench", "extra", name, self.data())
 
-    def cli(self, mode: str) -> Sample:
+    def cli(self, mode: str, *flags: str) -> Sample:
         """Time the upserts as one `ingest` process, which starts with a cold index."""
         data, cli = self.data(), self.bin_dir / "freshlake"
         rows = json.loads((data / "rows.json").read_text())
@@ -89,7 +89,7 @@ class Bench:
             table, keyed = Path(folder) / "table", ["--key", "id", "--mode", mode]
             output(cli, "ingest", table, data / "base.parquet", *keyed, *columns)
             start = time.perf_counter()
-            output(cli, "ingest", table, *changes, *columns)
+            output(cli, "ingest", table, *changes, *columns, *flags)
             seconds = time.perf_counter() - start
             count = output(cli, "scan", table, "--count")
         return {

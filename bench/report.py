@@ -86,13 +86,15 @@ def failures(results: Results) -> str:
 
 def render(results: Results) -> str:
     stores = {ours(m, store): f"{m}, {store}" for m in MODES for store in LASTING_STORES}
+    ways = {"cli": "no compaction", "cli-compacting": "compacting"}
+    commands = {ours(m, way): f"{m}, {label}" for m in MODES for way, label in ways.items()}
     sections = [
         f"Medians at scale {results.scale:g} on {results.cores} cores.",
         'Ratios: "at least" is how many times faster we are; "at most" is our figure over theirs.',
         figures(results, "Contenders", {name: LABELS[name] for name in CONTENDERS}),
         *(verdicts(results, mode) for mode in MODES),
         figures(results, "Stores", stores),
-        figures(results, "Command line, cold index", {ours(m, "cli"): m for m in MODES}),
+        figures(results, "Command line, cold index", commands),
         figures(results, "Ten times the rows", {ours(m, "tenfold"): m for m in MODES}),
         *(flat_extra(results, name) for name in results.measured(FLAT_EXTRAS)),
         failures(results),

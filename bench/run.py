@@ -28,7 +28,9 @@ def plan(bench: Bench, runs: int, peers: list[str], extras: list[str]) -> list[J
     stores = ["memory", *(LASTING_STORES if "stores" in extras else [])]
     each: list[Job] = [(ours(m, s), partial(bench.library, m, s)) for s in stores for m in MODES]
     if "cli" in extras:
-        each += [(ours(mode, "cli"), partial(bench.cli, mode)) for mode in MODES]
+        # Like the library's run, the first compacts nothing.
+        for name, flags in (("cli", ["--no-compact"]), ("cli-compacting", [])):
+            each += [(ours(mode, name), partial(bench.cli, mode, *flags)) for mode in MODES]
     each += [(name, partial(bench.peer, name)) for name in peers]
     once: list[Job] = [(name, partial(bench.extra, name)) for name in extras if name in FLAT_EXTRAS]
     if "tenfold" in extras:

@@ -41,6 +41,18 @@ def test_its_store_takes_no_other_rows_first(freshlake, flags):
     assert_each_row_once(freshlake)
 
 
+@pytest.mark.parametrize("flags", [[], ["--replaced"], ["--abandon-interrupted"]])
+def test_it_is_finished_before_the_files_that_are_named_first(freshlake, flags):
+    freshlake("ingest", "t", "b.csv", "a.csv", *STORE, "--rejects", "rejects", *flags)
+    assert_each_row_once(freshlake)
+    assert freshlake.count("t") == CHUNK + 11
+
+
+def test_it_can_be_abandoned(freshlake):
+    freshlake("ingest", "t", "b.csv", *STORE, "--abandon-interrupted")
+    assert freshlake.count("t") == CHUNK + 1
+
+
 def test_a_run_with_another_store_does_not_close_the_file(freshlake):
     freshlake("ingest", "t", "-", "--format", "csv", stdin="id,p\n")
     freshlake(*RESUME)

@@ -166,3 +166,40 @@ def test_a_position_outlives_checkpoints_and_compaction(freshlake):
     freshlake("compact", "t")
     assert list(freshlake.folder.glob("t/_delta_log/*.checkpoint.parquet"))
     assert counts(freshlake, "a.csv", "b.csv") == (0, 8)
+
+
+def test_a_file_without_a_header_is_known_after_a_column_is_added(freshlake):
+    path = freshlake.write("in.csv", "x,y\n")
+    freshlake("create", "t", "--schema", "a string, b string")
+    assert counts(freshlake, path, "--no-header", "--schema", "b string, a string") == (1, 0)
+    counts(freshlake, freshlake.write("more.jsonl", [{"c": 1}]), "--evolve")
+    assert counts(freshlake, path, "--no-header") == (0, 1)
+    assert {"a": "y", "b": "x", "c": None} in freshlake.scan("t")
+
+
+def test_positions_of_a_later_release_are_refused(freshlake):
+    counts(freshlake, save(freshlake, "in.csv", numbered([1])))
+    entry = freshlake.folder / "t/_delta_log" / f"{1:020}.json"
+    entry.write_text(entry.read_text().replace("ingest/1/", "ingest/2/"))
+    assert "upgrade" in freshlake("ingest", "t", "in.csv", code=1).stderr
+    assert freshlake.count("t") == 1
+
+
+@pytest.mark.parametrize("flags", [[], ["--schema", "n long"]])
+def test_a_pipe_that_fails_in_its_first_chunk_is_a_failure(freshlake, flags):
+    rows, stream = pa.table({"n": range(1000)}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, rows.schema) as writer:
+        writer.write(rows)
+    cut = stream.getvalue().to_pybytes()[:-100]
+    assert "stdin" in freshlake("ingest", "t", "-", *flags, stdin=cut, code=1).stderr
+
+
+def test_a_closed_rejects_pipe_is_a_failure(freshlake):
+    flags = ["--schema", "n long", "--format", "jsonl", "--rejects", "/dev/stdout"]
+    process = freshlake.start("ingest", "t", "-", *flags, bufsize=0)
+    process.stdin.write(b"bad\n")
+    process.stdout.readline()
+    process.stdout.close()
+    process.stdin.write(b"bad\n")
+    process.stdin.close()
+    assert process.wait() == 1

@@ -6,6 +6,10 @@ use std::sync::LazyLock;
 
 use freshlake_fuzz::{TARGETS, Target};
 
+/// No input is over 16 KiB, so none has a reason to take this much. Past it, the process aborts.
+#[global_allocator]
+static ALLOCATOR: cap::Cap<std::alloc::System> = cap::Cap::new(std::alloc::System, 256 << 20);
+
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let name = std::env::var("FUZZ_TARGET").expect("`cargo xtask fuzz` sets it");
     TARGETS.iter().find(|target| target.name == name).expect("there is no such target")

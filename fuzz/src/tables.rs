@@ -52,7 +52,10 @@ pub fn log_seeds() -> Vec<Vec<u8>> {
 
 /// The input is the next entry of a table.
 pub fn log(bytes: &[u8]) -> Result<()> {
-    let ((mode, entry), store) = (split_mode(bytes), STORE.fork());
+    let (mode, entry) = split_mode(bytes);
+    // Most inputs end here, long before a table could be opened.
+    freshlake::internal::log::commit::parse("it", entry)?;
+    let store = STORE.fork();
     RUNTIME.block_on(async {
         let path = Path::from(format!("{mode}/table/_delta_log/{:020}.json", 7));
         store.put(&path, entry.to_vec().into()).await?;

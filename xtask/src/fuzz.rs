@@ -7,9 +7,7 @@ use crate::{optimised, rocksdb, wrapper};
 
 const TARGETS: &str = "log-actions deletion-vectors sidecars compositions frames cursors prepared \
     debezium csv json expressions";
-/// No input is over 16 KiB, so none has a reason to take this much.
-const LIMITS: [&str; 4] =
-    ["-max_len=16384", "-malloc_limit_mb=256", "-rss_limit_mb=1024", "-timeout=20"];
+const LIMITS: [&str; 2] = ["-max_len=16384", "-timeout=20"];
 
 pub fn run(seconds: u32, chosen: &[String]) -> Result<()> {
     let mut build = optimised("build")?;
@@ -24,7 +22,7 @@ pub fn run(seconds: u32, chosen: &[String]) -> Result<()> {
                 format!("-max_total_time={seconds}"),
                 format!("-artifact_prefix={}-", corpus.display()),
             ])
-            .args(["-close_fd_mask=2", "-verbosity=0", "-print_final_stats=1"])
+            .args(["-close_fd_mask=2", "-verbosity=0", "-print_funcs=0", "-print_final_stats=1"])
             .arg(&corpus)
             .env("FUZZ_TARGET", name)
             .env("FUZZ_CORPUS", &corpus)
