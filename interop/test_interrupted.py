@@ -48,6 +48,13 @@ def test_it_is_finished_before_the_files_that_are_named_first(freshlake, flags):
     assert freshlake.count("t") == CHUNK + 11
 
 
+def test_files_known_by_their_offsets_keep_their_order(freshlake):
+    freshlake.write("a.csv", "id,p\n9000001,b\n")
+    flags = [*STORE, "--offset-column", "id", "--abandon-interrupted"]
+    freshlake("ingest", "t", "b.csv", "a.csv", *flags)
+    assert freshlake.count("t", "--where", "p = 'b'") == 2
+
+
 def test_it_can_be_abandoned(freshlake):
     freshlake("ingest", "t", "b.csv", *STORE, "--abandon-interrupted")
     assert freshlake.count("t") == CHUNK + 1

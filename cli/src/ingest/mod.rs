@@ -131,9 +131,11 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
     // A refusal here must leave the store's rows uncommitted, so it does not close the writer.
     let interrupted = journal.interrupted(&writer).await?;
     // Its rows in the store have the next offsets, so no other file's may come before the rest.
-    sources.sort_by_cached_key(|source| {
-        position::identity(&source.input.path).ok() != interrupted || interrupted.is_none()
-    });
+    if interrupted.is_some() && args.columns.offset_column.is_none() {
+        sources.sort_by_cached_key(|source| {
+            position::identity(&source.input.path).ok() != interrupted
+        });
+    }
     let mut job = Job::new(&args, &writer, journal, interrupted, rejects);
     let outcome = job.run(sources).await;
     // Whatever ended the run, the rows before it are good.

@@ -89,7 +89,8 @@ impl Bound {
         else {
             return None;
         };
-        let Op::Column(name) = &first.op else { return None };
+        // With no constant, as in an empty `IN`, a null row would not give null.
+        let (Op::Column(name), [_, ..]) = (&first.op, rest) else { return None };
         let coded = batch.column_by_name(name)?.as_any_dictionary_opt()?;
         let values = Some(coded.values()).filter(|values| values.len() <= batch.num_rows())?;
         let constant = |arg: &Self| arg.operand(batch).ok().filter(|arg| arg.is_constant);

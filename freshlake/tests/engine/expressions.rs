@@ -123,3 +123,29 @@ async fn an_update_stores_no_decimal_that_its_column_cannot_hold() {
     crate::assert_error!(set("d + d").await, freshlake::Error::SchemaMismatch { .. });
     crate::assert_error!(set("'1.5'").await, freshlake::Error::InvalidExpression { .. });
 }
+
+/// A file keeps such a column as a dictionary, and is filtered by its codes.
+#[tokio::test]
+async fn filters_on_few_valued_text_agree_before_and_after_the_commit() {
+    let values = [None, Some(""), Some("a"), Some("é"), Some("a")];
+    let row = |id: i64| Row { s: values[id as usize % 5].map(Into::into), ..Row::new(id, 0) };
+    let cases = [
+        (col("s").eq("a"), 40),
+        (!col("s").eq("a"), 40),
+        (col("s").is_null(), 20),
+        (!col("s").is_in(Vec::<String>::new()), 100),
+        (Expr::parse("s NOT IN ('a', NULL)").unwrap(), 0),
+        (Expr::parse("s LIKE '_' AND 'b' < s").unwrap(), 20),
+        (Expr::parse("s = p").unwrap(), 40),
+    ];
+    let writer = writer(&table(freshlake::Mode::Append).await).await;
+    writer.write(batch(&(0..100).map(row).collect::<Vec<_>>())).await.unwrap();
+    let fresh = writer.view().await.unwrap();
+    writer.commit().await.unwrap();
+    let committed = writer.view().await.unwrap();
+    for (filter, count) in cases {
+        let rows = sorted(fresh.scan().filter(filter.clone())).await;
+        assert_eq!(rows.len(), count, "{filter:?}");
+        assert_eq!(sorted(committed.scan().filter(filter)).await, rows);
+    }
+}
