@@ -61,7 +61,7 @@ fn listing(library: &str) -> Result<String> {
         let (line, facts) = (item.to_string(), &json["index"][item.id().0.to_string()]);
         let is_documented = !facts["docs"].is_null() || !facts["inner"]["use"].is_null();
         ensure!(is_documented || facts["visibility"] != "public", "`{line}` has no docs");
-        // Of the traits that types get unasked, callers count on these two.
+        // Of the traits that types get unasked, callers count only on `Send` and `Sync`.
         let is_noise = ["Freeze", "Unpin", "UnwindSafe"]
             .iter()
             .any(|name| line.contains(&format!("{name} for ")));

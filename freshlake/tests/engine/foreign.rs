@@ -13,6 +13,12 @@ fn entry(version: u64) -> String {
     format!("_delta_log/{version:020}.json")
 }
 
+async fn rewrite(store: &FaultyStore, version: u64, from: &str, to: &str) {
+    let text = String::from_utf8(store.read(&entry(version)).await).unwrap();
+    assert!(text.contains(from), "{text}");
+    store.write(&entry(version), text.replace(from, to)).await;
+}
+
 /// The first action of this name in a version.
 async fn action(store: &FaultyStore, version: u64, name: &str) -> Value {
     let text = String::from_utf8(store.read(&entry(version)).await).unwrap();
@@ -47,8 +53,7 @@ async fn rows_routed_before_a_repartition_are_not_committed_after_it() {
 async fn a_table_with_a_reserved_column_name_takes_no_writer() {
     let store = FaultyStore::default();
     Table::create(store.location(), definition(Mode::Append)).await.unwrap();
-    let text = String::from_utf8(store.read(&entry(0)).await).unwrap();
-    store.write(&entry(0), text.replace(r#"\"v\""#, r#"\"_REALTIME_OFFSET\""#)).await;
+    rewrite(&store, 0, r#"\"v\""#, r#"\"_REALTIME_OFFSET\""#).await;
     let table = Table::open(store.location()).await.unwrap();
     assert_error!(table.writer(manual()).await, Error::Unsupported { feature, .. } if feature == "_REALTIME_OFFSET");
 }
@@ -77,8 +82,7 @@ async fn a_row_count_that_is_too_low_drops_no_file() {
     let store = FaultyStore::default();
     let table = Table::create(store.location(), definition(Mode::PrimaryKey)).await.unwrap();
     put(&writer(&table).await, (0..6000).map(|id| (id, 0))).await;
-    let text = String::from_utf8(store.read(&entry(1)).await).unwrap();
-    store.write(&entry(1), text.replace(r#"numRecords\":6000"#, r#"numRecords\":5000"#)).await;
+    rewrite(&store, 1, r#"numRecords\":6000"#, r#"numRecords\":5000"#).await;
     let writer = writer(&Table::open(store.location()).await.unwrap()).await;
     writer.write(rows((0..5000).map(|id| (id, 1)))).await.unwrap();
     assert_error!(writer.commit().await, Error::Corrupt { .. });
@@ -91,8 +95,7 @@ async fn routing_that_keeps_losing_does_not_hold_up_other_compaction() {
     let store = FaultyStore::default();
     let table = Table::create(store.location(), definition(Mode::PrimaryKey)).await.unwrap();
     put(&writer(&table).await, (0..100).map(|id| (id, 0))).await;
-    let text = String::from_utf8(store.read(&entry(1)).await).unwrap();
-    store.write(&entry(1), text.replace(r#""freshlake.bucket":"0""#, r#""other":"0""#)).await;
+    rewrite(&store, 1, r#""freshlake.bucket":"0""#, r#""other":"0""#).await;
     let stream = std::sync::Arc::new(writer(&Table::open(store.healthy()).await.unwrap()).await);
     for id in 100..105 {
         put(&stream, [(id, 0)]).await;
