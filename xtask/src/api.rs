@@ -1,6 +1,12 @@
-//! The listing of the public API in `api/`, which lint holds the code to.
+//! The listings of the public API, which lint holds the code to.
+//!
+//! `api/` has today's listing, so that every change of the API shows in a review. `api/released/`
+//! has every line that a release has promised: none of those may ever go or change.
+
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 use crate::process::{Run, root, target};
@@ -18,22 +24,54 @@ const LIBRARIES: [&str; 9] = [
     "freshlake_store_rocks",
 ];
 
+/// The modules that users can name. Any other in a path only says where an item is defined.
+const PUBLIC_MODULES: [&str; 2] = ["freshlake::store", "freshlake_store_api::conformance"];
+
 pub fn check() -> Result<()> {
     for (library, listing) in listings()? {
+        let path = format!("api/released/{library}.txt");
+        let broken = lines_only_in(&read(&path)?, &listing, '-');
+        ensure!(
+            broken.is_empty(),
+            "these released items of {path} are gone or changed, which breaks programs:{broken}"
+        );
+
         let path = format!("api/{library}.txt");
-        let known = std::fs::read_to_string(root().join(&path)).unwrap_or_default();
-        let only_in = |ours: &str, theirs: &str, sign| {
-            let lines = ours.lines().filter(|line| !theirs.lines().any(|other| other == *line));
-            lines.map(|line| format!("\n{sign} {line}")).collect::<String>()
-        };
+        let known = read(&path)?;
         ensure!(
             known == listing,
-            "the public API differs from {path}:{}{}\nNothing may go. If the change is meant, run `cargo xtask api`.",
-            only_in(&known, &listing, '-'),
-            only_in(&listing, &known, '+')
+            "the public API differs from {path}:{}{}\nIf the change is meant, run `cargo xtask api`.",
+            lines_only_in(&known, &listing, '-'),
+            lines_only_in(&listing, &known, '+')
         );
     }
     Ok(())
+}
+
+fn read(path: &str) -> Result<String> {
+    std::fs::read_to_string(root().join(path)).with_context(|| format!("cannot read {path}"))
+}
+
+/// The lines of `ours` that `theirs` lacks, each after a line break and a sign.
+fn lines_only_in(ours: &str, theirs: &str, sign: char) -> String {
+    ours.lines()
+        .filter(|line| !theirs.lines().any(|other| other == *line))
+        .map(|line| format!("\n{sign} {line}"))
+        .collect()
+}
+
+/// Drops the private modules from our types' paths, so that moving a type changes no line.
+fn without_private_modules(line: &str) -> String {
+    static TYPE_PATH: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\b(freshlake\w*)::([a-z_0-9]+)::(?:[a-z_0-9]+::)*([A-Z])")
+            .expect("the pattern is valid")
+    });
+    let shorten = |path: &Captures<'_>| {
+        let library = &path[1];
+        let is_public = PUBLIC_MODULES.contains(&format!("{library}::{}", &path[2]).as_str());
+        if is_public { path[0].to_owned() } else { format!("{library}::{}", &path[3]) }
+    };
+    TYPE_PATH.replace_all(line, shorten).into_owned()
 }
 
 pub fn write() -> Result<()> {
@@ -58,7 +96,8 @@ fn listing(library: &str) -> Result<String> {
     let json: Value = serde_json::from_slice(&std::fs::read(&path)?)?;
     let mut listing = String::new();
     for item in api.items() {
-        let (line, facts) = (item.to_string(), &json["index"][item.id().0.to_string()]);
+        let line = without_private_modules(&item.to_string());
+        let facts = &json["index"][item.id().0.to_string()];
         let is_documented = !facts["docs"].is_null() || !facts["inner"]["use"].is_null();
         ensure!(is_documented || facts["visibility"] != "public", "`{line}` has no docs");
         // Of the traits that types get unasked, callers count only on `Send` and `Sync`.
@@ -73,4 +112,30 @@ fn listing(library: &str) -> Result<String> {
         }
     }
     Ok(listing)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_private_modules_leave_a_path() {
+        let cases = [
+            ("freshlake_core::read::view::ReadView", "freshlake_core::ReadView"),
+            ("freshlake_store_api::store::Usage::new", "freshlake_store_api::Usage::new"),
+            ("freshlake::store::Usage", "freshlake::store::Usage"),
+            ("freshlake_store_api::conformance::Rule", "freshlake_store_api::conformance::Rule"),
+            ("alloc::string::String", "alloc::string::String"),
+        ];
+        for (path, expected) in cases {
+            assert_eq!(without_private_modules(path), expected);
+        }
+    }
+
+    #[test]
+    fn a_changed_line_counts_as_gone_and_a_new_one_does_not() {
+        let released = "fn a(u32)\nfn b()\n";
+        assert_eq!(lines_only_in(released, "fn a(u32)\nfn b()\nfn c()\n", '-'), "");
+        assert_eq!(lines_only_in(released, "fn a(u64)\nfn b()\n", '-'), "\n- fn a(u32)");
+    }
 }
