@@ -70,8 +70,13 @@ def test_a_run_with_another_store_does_not_close_the_file(freshlake):
 def test_a_store_that_was_overtaken_is_refused_and_left_uncommitted(freshlake, flags):
     freshlake("ingest", "t", "b.csv", *flags)
     assert "remove the store" in freshlake(*RESUME, code=1).stderr
-    freshlake("ingest", "t", "a.csv", "--store", "log:new", "--rejects", "rejects")
-    assert_each_row_once(freshlake)
+    again = ["ingest", "t", "a.csv", "--store", "log:new", "--rejects", "rejects"]
+    if flags:
+        assert "--offset-column" in freshlake(*again, code=1).stderr
+        assert freshlake.count("t") == 1
+    else:
+        freshlake(*again)
+        assert_each_row_once(freshlake)
 
 
 def test_a_signal_that_leaves_an_input_unread_is_a_failure(freshlake):

@@ -1,90 +1,16 @@
 """Tables at `s3://` URLs, against moto's S3 server on the loopback address."""
 
-import logging
-import os
 import threading
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import boto3
 import pytest
 from botocore.exceptions import ClientError
-from moto.server import create_backend_app
 from readers import assert_all_read
-from werkzeug.serving import make_server
-from werkzeug.wrappers import Request, Response
+from werkzeug.wrappers import Response
 
-
-class S3:
-    """The server, with a record of its requests and one bucket that holds the table `t`."""
-
-    def __init__(self):
-        self.moto = create_backend_app("s3")
-        self.lock = threading.Lock()
-        self.requests = []
-        # A test may set this, to answer in moto's place or to change a request.
-        self.intercept = lambda request: None
-        self.bucket = uuid.uuid4().hex
-        self.table = f"s3://{self.bucket}/t"
-        self.server = make_server("127.0.0.1", 0, self.serve, threaded=True)
-        self.endpoint = f"http://127.0.0.1:{self.server.server_port}"
-        self.client = None
-
-    @Request.application
-    def serve(self, request):
-        if response := self.intercept(request):
-            return response
-        # moto checks a put's condition and then stores, which is atomic only one at a time.
-        with self.lock:
-            self.requests.append((request.method, request.path))
-            return Response.from_app(self.moto, request.environ, buffered=True)
-
-    def objects(self):
-        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket)
-        return {item["Key"] for page in pages for item in page.get("Contents", [])}
-
-    def download(self, folder):
-        for key in self.objects():
-            (folder / key).parent.mkdir(parents=True, exist_ok=True)
-            body = self.client.get_object(Bucket=self.bucket, Key=key)["Body"]
-            (folder / key).write_bytes(body.read())
-        return folder / "t"
-
-    def requests_of(self, run):
-        self.requests.clear()
-        run()
-        return list(self.requests)
-
-
-def is_log_put(request):
-    return request.method == "PUT" and "/_delta_log/0" in request.path
-
-
-@pytest.fixture
-def s3(monkeypatch, caplog):
-    """Starts the server, and points every AWS setting of this test's processes at it."""
-    caplog.set_level(logging.ERROR, "werkzeug")
-    s3 = S3()
-    for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    # Without an endpoint and keys, clients would ask AWS and the instance metadata address.
-    monkeypatch.setenv("AWS_ENDPOINT_URL", s3.endpoint)
-    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
-    monkeypatch.setenv("AWS_REGION", "us-east-1")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    thread = threading.Thread(target=s3.server.serve_forever, args=[0.02])
-    thread.start()
-    try:
-        s3.client = boto3.Session().client("s3", "us-east-1", endpoint_url=s3.endpoint)
-        s3.client.create_bucket(Bucket=s3.bucket)
-        yield s3
-    finally:
-        s3.server.shutdown()
-        thread.join()
+pytest_plugins = ["s3_server"]
 
 
 def ingest(freshlake, s3, batch, *flags, **options):
@@ -136,7 +62,7 @@ def test_committers_that_race_for_one_version_all_land(freshlake, binary, s3, tm
     gate = threading.Barrier(3, timeout=60)
 
     def hold(request):
-        if is_log_put(request) and request.path.endswith(f"{1:020}.json"):
+        if s3.is_log_put(request) and request.path.endswith(f"{1:020}.json"):
             gate.wait()
 
     s3.intercept = hold
@@ -153,7 +79,7 @@ def test_a_lost_reply_commits_once(freshlake, s3):
     lost = []
 
     def lose_first_reply(request):
-        if is_log_put(request) and not lost:
+        if s3.is_log_put(request) and not lost:
             lost.append(Response.from_app(s3.moto, request.environ, buffered=True).status_code)
             return Response(status=500)
         return None

@@ -10,7 +10,8 @@ use freshlake_core::internal::log::action::{Actions, Add, Remove};
 use freshlake_core::internal::log::commit::{Commit, Operation};
 use freshlake_core::internal::log::replay;
 use freshlake_core::internal::state::State;
-use freshlake_core::{Result, TableConfig, Version};
+use freshlake_core::{Error, Result, TableConfig, Version};
+use futures::TryStreamExt;
 
 use crate::{FeedPath, FeedStats};
 
@@ -131,17 +132,44 @@ impl History {
         }
         let before = match first.previous() {
             Some(version) if self.last.as_ref().is_none_or(|known| known.version() != version) => {
-                Some(self.lake.state_at(version).await?)
+                Some(self.files_at(version).await?)
             }
             previous => previous.and(self.last.take()),
         };
         let after = match before.as_deref().zip(commit) {
-            Some((before, commit)) => Arc::new(replay::apply(before.clone(), commit).await?),
-            None => self.lake.state_at(last).await?,
+            Some((before, commit)) => apply_files(before, commit).await?,
+            None => self.files_at(last).await?,
         };
         stats.path = FeedPath::Exact;
         stats.file_entries_compared +=
             (before.as_deref().map_or(0, State::file_count) + after.file_count()) as u64;
         Touched::between(before.as_deref(), self.last.insert(after), config)
     }
+
+    /// A state with a version's files. If another engine had given the table an invalid definition
+    /// then, the state has the last valid one, so that the feed can pass.
+    async fn files_at(&self, version: Version) -> Result<Arc<State>> {
+        let mut valid = version;
+        let mut state = loop {
+            match (self.lake.state_at(valid).await, valid.previous()) {
+                (Err(Error::InvalidDefinition { .. }), Some(previous)) => valid = previous,
+                (state, _) => break state?,
+            }
+        };
+        let mut commits = replay::read_commits(self.lake.storage(), valid.next(), version);
+        while let Some(commit) = commits.try_next().await? {
+            state = apply_files(&state, commit).await?;
+        }
+        Ok(state)
+    }
+}
+
+/// Applies a commit, but not a definition of it that is invalid.
+async fn apply_files(before: &State, mut commit: Commit) -> Result<Arc<State>> {
+    let mut after = replay::apply(before.clone(), commit.clone()).await;
+    if matches!(after, Err(Error::InvalidDefinition { .. })) {
+        commit.actions.metadata = None;
+        after = replay::apply(before.clone(), commit).await;
+    }
+    after.map(Arc::new)
 }

@@ -6,7 +6,7 @@ use crate::changes::ChangesArgs;
 use crate::create::CreateArgs;
 use crate::describe::{HistoryArgs, InfoArgs};
 use crate::ingest::IngestArgs;
-use crate::maintain::{DeleteArgs, UpdateArgs, VacuumArgs};
+use crate::maintain::{CompactArgs, DeleteArgs, UpdateArgs, VacuumArgs};
 use crate::query::{GetArgs, ScanArgs};
 
 /// Stream rows into Delta Lake tables, exactly once, and query them.
@@ -74,7 +74,7 @@ pub enum Command {
     Changes(ChangesArgs),
     /// Rewrite small and much-deleted files
     #[command(after_help = "Example:\n  freshlake compact orders")]
-    Compact(TableArg),
+    Compact(CompactArgs),
     /// Remove the files that no retained version needs
     #[command(after_help = "Example:\n  freshlake vacuum orders --retain 2d --dry-run")]
     Vacuum(VacuumArgs),

@@ -30,7 +30,9 @@ pub async fn info(args: InfoArgs) -> Result<Stats> {
     match args.output.format() {
         Format::Table => output::print(for_people(&facts))?,
         Format::Jsonl => output::print(&facts)?,
-        Format::Csv | Format::Arrow => return Err(misuse("info prints a table or jsonl")),
+        Format::Csv | Format::Spreadsheet | Format::Arrow => {
+            return Err(misuse("info prints a table or jsonl"));
+        }
     }
     Ok(json!({"version": facts["version"]}))
 }

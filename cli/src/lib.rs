@@ -67,7 +67,7 @@ async fn run(command: Command) -> anyhow::Result<Stats> {
         Command::Delete(args) => maintain::delete(args).await,
         Command::Update(args) => maintain::update(args).await,
         Command::Changes(args) => changes::run(args).await,
-        Command::Compact(table) => maintain::compact(table).await,
+        Command::Compact(args) => maintain::compact(args).await,
         Command::Vacuum(args) => maintain::vacuum(args).await,
         Command::Verify(table) => maintain::verify(table).await,
         Command::Sql(args) => sql::run(args).await,

@@ -55,8 +55,19 @@ fn edited(report: EditReport, verb: &str) -> Stats {
     json!({"rows": report.rows, "version": report.version.get(), "replans": report.replans})
 }
 
-pub async fn compact(table: TableArg) -> Result<Stats> {
-    let report = table.open().await?.compact(CompactOptions::new()).await?;
+#[derive(Args)]
+pub struct CompactArgs {
+    #[command(flatten)]
+    table: TableArg,
+    /// Rewrite every file, with this release's encodings
+    #[arg(long)]
+    all: bool,
+}
+
+pub async fn compact(args: CompactArgs) -> Result<Stats> {
+    let options =
+        if args.all { CompactOptions::new().rewrite_all() } else { CompactOptions::new() };
+    let report = args.table.open().await?.compact(options).await?;
     output::note(format_args!(
         "{} rewritten as {} ({}); version {}",
         counted(report.files_removed, "file"),

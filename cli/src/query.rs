@@ -13,8 +13,8 @@ use futures::TryStreamExt;
 use crate::Stats;
 use crate::args::{TableArg, misuse};
 use crate::input::cells::Cell;
+use crate::input::conventions::Conventions;
 use crate::input::convert::Converter;
-use crate::input::text::Conventions;
 use crate::output::{self, OutputFlag};
 use crate::stores::Store;
 

@@ -109,7 +109,9 @@ impl Sink<'_> {
     fn write(&mut self, shard: &ShardId, run: &RawRun, from: Offset) -> Result<()> {
         self.bytes += run.size_bytes();
         if self.schema.as_ref() != Some(run.schema()) {
-            if self.schema.is_some() && matches!(self.flag.format(), Format::Arrow | Format::Csv) {
+            if self.schema.is_some()
+                && matches!(self.flag.format(), Format::Arrow | Format::Csv | Format::Spreadsheet)
+            {
                 self.finish()?;
                 bail!(
                     "the columns change at offset {0}, and this output has only one header; go on with --shard and --from {0}, or use jsonl",

@@ -52,10 +52,7 @@ fn plan(config: &TableConfig, columns: &Fields) -> Result<Option<Actions>> {
     if let Some(fields) = schema["fields"].as_array_mut() {
         fields.extend(added.iter().map(|field| field_to_json(field)));
     }
-    let protocol = features::upgraded(
-        &layout.protocol,
-        &features::protocol_for(&added, &Default::default())?,
-    )?;
+    let protocol = features::upgraded(&layout.protocol, &added)?;
     Ok(Some(Actions {
         protocol: (protocol != layout.protocol).then_some(protocol),
         metadata: Some(Metadata { schema_string: schema.to_string(), ..layout.metadata.clone() }),

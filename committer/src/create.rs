@@ -22,7 +22,7 @@ pub async fn create(location: &Location, definition: &TableDefinition) -> Result
     storage.check_put_if_absent().await?;
     let mut actions =
         Actions { protocol: Some(protocol), metadata: Some(metadata), ..Actions::default() };
-    describe(&mut actions, Operation::Create, Tags::new(), env.as_ref());
+    describe(&mut actions, Operation::Create, false, Tags::new(), env.as_ref());
     put_entry(&storage, Version::new(0), actions.to_json().into()).await?.ok_or_else(exists)?;
     Lake::open(location).await
 }

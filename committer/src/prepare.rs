@@ -38,7 +38,7 @@ pub enum Audience {
 pub async fn prepare(tail: &Tail, epoch: &Epoch, audience: Audience) -> Result<Prepared> {
     let (lake, written) = (tail.lake(), Written::default());
     let config = lake.current().config().clone();
-    let footprint = tail.usage().0.sealed;
+    let footprint = tail.usage()?.0.sealed;
     let holds_all_keys = audience == Audience::Writer
         && footprint.memory_bytes.saturating_add(footprint.disk_bytes) <= MAX_HELD_BYTES;
     let job = Job { lake, config: &config, written: &written, audience, holds_all_keys };

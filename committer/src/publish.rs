@@ -12,7 +12,7 @@ use freshlake_core::internal::log::commit::{Commit, Operation, describe};
 use freshlake_core::internal::log::listing::commit_path;
 use freshlake_core::internal::state::State;
 use freshlake_core::internal::storage::{Stamp, Storage};
-use freshlake_core::{Error, Result, Version};
+use freshlake_core::{Error, ErrorKind, Result, Version};
 
 const MAX_SENDS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -31,7 +31,9 @@ pub async fn publish(
 ) -> Result<Option<Arc<State>>> {
     let (storage, version) = (lake.storage(), base.version().next());
     storage.check_put_if_absent().await?;
-    describe(&mut actions, operation, tags, lake.env());
+    // A keyed insert has searched the table for its keys, even if it found none.
+    let is_blind_append = operation == Operation::Stream && !base.config().internal.is_keyed();
+    describe(&mut actions, operation, is_blind_append, tags, lake.env());
     // After a clean-up or a re-creation, the next version's name is free but no longer next.
     if !lake.is_anchored(base).await? {
         return Ok(None);
@@ -74,6 +76,8 @@ pub async fn put_entry(storage: &Storage, version: Version, entry: Bytes) -> Res
                 Err(error) => error.to_string(),
             },
             Err(error @ Error::Unsupported { .. }) => return Err(error),
+            // The store has refused the first put outright, so none can be on its way.
+            Err(error) if send == 0 && error.kind() == ErrorKind::Input => return Err(error),
             Err(error) => error.to_string(),
         };
     }

@@ -10,7 +10,7 @@ use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::{Actions, Tags};
 use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::state::State;
-use freshlake_core::internal::tasks;
+use freshlake_core::internal::{features, tasks};
 use freshlake_core::{Error, Result, Version};
 use freshlake_store_api::ShardId;
 use freshlake_store_api::internal::Keys;
@@ -50,6 +50,7 @@ pub async fn commit(lake: &Lake, values: &[Prepared]) -> Result<CommitOutcome> {
         if admitted.is_empty() {
             return Ok(CommitOutcome::AlreadyIn(base.version()));
         }
+        features::check_streamable(base.config())?;
         let edits = match plan(lake, &base, &admitted).await {
             // A vacuum can overtake an old state; that says nothing of these values.
             Err(Error::MissingFile { .. }) if lake.refresh().await?.version() > base.version() => {

@@ -13,8 +13,8 @@ use freshlake_core::internal::parquet::read::FileReader;
 use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter};
 use freshlake_core::internal::read::counters::Counters;
 use freshlake_core::internal::schema::conform::{Source, batch_of, conform};
-use freshlake_core::internal::tasks;
 use freshlake_core::internal::written::Written;
+use freshlake_core::internal::{checksum, tasks};
 use freshlake_core::{Expr, Result, TableConfig};
 use roaring::RoaringBitmap;
 
@@ -42,7 +42,7 @@ impl Assignments {
                     "`{name}` is a {role} column, which an update cannot set; delete the rows and write new ones"
                 )));
             }
-            let value = Bound::new(value, &config.internal.full_schema)?.assigned_to(column)?;
+            let value = Bound::assignment(value, &config.internal.full_schema, column)?;
             if values.insert(config.schema().index_of(column.name())?, value).is_some() {
                 return Err(invalid_expression(format!("`{name}` is set twice")));
             }
@@ -89,6 +89,7 @@ impl Assignments {
     ) -> Result<Vec<Add>> {
         let (config, mut streams) = (&self.config, Vec::new());
         for (file, rows) in group {
+            checksum::check(lake, file).await?;
             let (reader, assignments) = (
                 FileReader::open(
                     lake,

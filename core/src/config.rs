@@ -12,7 +12,7 @@ use freshlake_store_api::{KIND_COLUMN, OFFSET_COLUMN, RowOrder, TableId};
 use crate::error::{invalid_argument, invalid_definition};
 use crate::limits::{self, MAX_BUCKETS};
 use crate::log::action::{Metadata, Protocol};
-use crate::properties::{self as property, Properties};
+use crate::properties::{self as property, BadSetting, Properties, Tuning};
 use crate::schema::{delta, type_name};
 use crate::variant::shredding::Shredding;
 use crate::{Error, Mode, Result, Routing, features};
@@ -56,6 +56,9 @@ pub struct Layout {
     pub checkpoint_interval: u64,
     pub log_retention: Duration,
     pub file_retention: Duration,
+    pub cleans_up_log: bool,
+    /// A tuning property that does not parse. Its default stands in above, which is safe only for reads.
+    pub bad_setting: Option<BadSetting>,
 }
 
 impl TableConfig {
@@ -102,7 +105,7 @@ impl TableConfig {
     pub(crate) fn parse(protocol: Protocol, metadata: Metadata) -> Result<Self> {
         let properties = &metadata.configuration;
         features::check_readable(&protocol, properties)?;
-        let found = property::count(properties, property::FORMAT_VERSION, FORMAT_VERSION)?;
+        let found = property::count(properties, property::FORMAT_VERSION)?;
         if found > FORMAT_VERSION {
             return Err(Error::NewerFormat {
                 what: format!("the table (`{}`)", property::FORMAT_VERSION),
@@ -111,7 +114,7 @@ impl TableConfig {
         }
         let mode = properties.get(property::MODE).map_or(Ok(Mode::Append), |mode| mode.parse())?;
         let key = property::names(properties, property::KEY)?;
-        let buckets = property::count(properties, property::BUCKETS, 1)?;
+        let buckets: u32 = property::count(properties, property::BUCKETS)?;
         limits::check("the number of buckets", buckets as usize, MAX_BUCKETS as usize)?;
         let (id, routing) = (TableId::new(metadata.id.as_str()), routing(properties)?);
 
@@ -131,6 +134,9 @@ impl TableConfig {
         let stored = system
             .into_iter()
             .chain(columns.iter().map(|field| field.as_ref().clone().with_nullable(true)));
+        let mut tuning = Tuning::new(properties);
+        let shredding =
+            |properties: &Properties, name: &str| Shredding::parse(&properties[name], &schema);
         let internal = Layout {
             column_metadata_keys: parsed.metadata_keys,
             stored_schema: Arc::new(Schema::new(stored.collect::<Vec<_>>())),
@@ -141,17 +147,20 @@ impl TableConfig {
                 .map(|&column| columns[column].clone())
                 .collect(),
             full_schema: Arc::new(Schema::new([columns, offset].concat())),
-            target_file_bytes: property::count(properties, property::TARGET_FILE_BYTES, 64 << 20)?,
-            row_group_rows: property::count(properties, property::ROW_GROUP_ROWS, 128 << 10)?,
-            page_rows: property::count(properties, property::PAGE_ROWS, 4096)?,
-            bloom_filter_columns: property::names(properties, property::BLOOM_FILTER_COLUMNS)?,
-            shredding: Shredding::parse(
-                properties.get(property::SHREDDING).map_or("", String::as_str),
-                &schema,
-            )?,
-            checkpoint_interval: property::count(properties, property::CHECKPOINT_INTERVAL, 100)?,
-            log_retention: property::interval(properties, property::LOG_RETENTION, 30 * DAY)?,
-            file_retention: property::interval(properties, property::FILE_RETENTION, 7 * DAY)?,
+            target_file_bytes: tuning.get(property::TARGET_FILE_BYTES, 64 << 20, property::count),
+            row_group_rows: tuning.get(property::ROW_GROUP_ROWS, 128 << 10, property::count),
+            page_rows: tuning.get(property::PAGE_ROWS, 4096, property::count),
+            bloom_filter_columns: tuning.get(
+                property::BLOOM_FILTER_COLUMNS,
+                Vec::new(),
+                property::names,
+            ),
+            shredding: tuning.get(property::SHREDDING, Shredding::default(), shredding),
+            checkpoint_interval: tuning.get(property::CHECKPOINT_INTERVAL, 100, property::count),
+            log_retention: tuning.get(property::LOG_RETENTION, 30 * DAY, property::interval),
+            file_retention: tuning.get(property::FILE_RETENTION, 7 * DAY, property::interval),
+            cleans_up_log: tuning.get(property::LOG_CLEANUP, true, property::flag),
+            bad_setting: tuning.first_bad,
             protocol,
             metadata,
         };
@@ -197,6 +206,9 @@ impl TableConfig {
     /// The rules for tables that we create, beyond those for tables that we open.
     pub(crate) fn check_new(&self) -> Result<()> {
         let layout = &self.internal;
+        if let Some(bad) = &layout.bad_setting {
+            return Err(invalid_definition(bad.name, &bad.reason));
+        }
         if self.schema.fields().len() <= layout.partition_fields.len() {
             return Err(invalid_definition(
                 "schema",

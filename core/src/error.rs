@@ -229,6 +229,8 @@ impl Error {
         use Error::*;
         use object_store::Error::{PermissionDenied, Unauthenticated};
         match self {
+            ObjectStore(error) if is_lasting_io_failure(error) => ErrorKind::Input,
+            Store(StoreError::Io { cause, .. }) if is_lasting_io_failure(cause) => ErrorKind::Input,
             NotATable { .. }
             | AlreadyExists { .. }
             | InvalidLocation { .. }
@@ -266,6 +268,23 @@ impl Error {
             Background(cause) => cause.kind(),
         }
     }
+}
+
+/// Whether a failure comes from a path or a permission, which trying again does not change.
+fn is_lasting_io_failure(error: &(dyn std::error::Error + 'static)) -> bool {
+    use std::io::ErrorKind::*;
+    std::iter::successors(Some(error), |error| error.source())
+        .filter_map(|error| error.downcast_ref::<std::io::Error>())
+        .any(|error| {
+            matches!(
+                error.kind(),
+                NotADirectory
+                    | IsADirectory
+                    | PermissionDenied
+                    | ReadOnlyFilesystem
+                    | InvalidFilename
+            )
+        })
 }
 
 // Variants may gain fields, so our other crates make them through these.
@@ -324,4 +343,8 @@ pub fn commit_unknown(version: Version, cause: impl Display) -> Error {
 
 pub fn conflict(winner: Version, reason: impl Display) -> Error {
     Error::Conflict { winner, reason: reason.to_string() }
+}
+
+pub fn aborted(reason: impl Display) -> Error {
+    Error::Aborted { reason: reason.to_string() }
 }

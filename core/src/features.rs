@@ -2,12 +2,15 @@
 
 use arrow::datatypes::{DataType, Field, Fields};
 
+use crate::error::invalid_definition;
 use crate::log::action::Protocol;
 use crate::properties::{self as property, Properties};
 use crate::schema::{any_field, is_variant};
 use crate::{Error, Result, TableConfig};
 
 const DELETION_VECTORS: &str = "deletionVectors";
+/// Spark enforces `not null` only under this feature.
+const INVARIANTS: &str = "invariants";
 const LACKED: &str = "Freshlake does not implement it";
 
 /// Features that bind readers as well as writers.
@@ -57,8 +60,7 @@ pub fn protocol_for(fields: &Fields, properties: &Properties) -> Result<Protocol
     }
     let append_only =
         property::flag(properties, property::APPEND_ONLY)?.then(|| "appendOnly".into());
-    // Spark enforces `not null` only under this feature.
-    let invariants = fields.iter().any(|field| !field.is_nullable()).then(|| "invariants".into());
+    let invariants = fields.iter().any(|field| has_not_null(field)).then(|| INVARIANTS.into());
     let writer_features =
         Some(features.iter().cloned().chain(append_only).chain(invariants).collect());
     Ok(Protocol {
@@ -69,8 +71,31 @@ pub fn protocol_for(fields: &Fields, properties: &Properties) -> Result<Protocol
     })
 }
 
+/// Whether a column, or a struct's field at any depth inside it, is declared `not null`.
+fn has_not_null(field: &Field) -> bool {
+    let has_required_field = |field: &Field| match field.data_type() {
+        DataType::Struct(fields) if !is_variant(field) => {
+            fields.iter().any(|field| !field.is_nullable())
+        }
+        _ => false,
+    };
+    !field.is_nullable() || any_field(field, &has_required_field)
+}
+
+/// `current`, with the features that some added columns need.
+pub fn upgraded(current: &Protocol, columns: &Fields) -> Result<Protocol> {
+    let mut protocol = with_reader_features(current, &protocol_for(columns, &Properties::new())?)?;
+    if let Some(features) = &mut protocol.writer_features
+        && columns.iter().any(|column| has_not_null(column))
+        && !features.iter().any(|feature| feature == INVARIANTS)
+    {
+        features.push(INVARIANTS.into());
+    }
+    Ok(protocol)
+}
+
 /// `current`, with the reader features of `needed` added.
-pub fn upgraded(current: &Protocol, needed: &Protocol) -> Result<Protocol> {
+fn with_reader_features(current: &Protocol, needed: &Protocol) -> Result<Protocol> {
     let added: Vec<String> = needed
         .reader_features
         .iter()
@@ -152,6 +177,19 @@ pub fn check_writable(config: &TableConfig) -> Result<()> {
     {
         return lacks(constraint);
     }
+    if let Some(unknown) = config.properties().keys().find(|key| property::is_unknown_own(key)) {
+        return Err(unsupported(
+            "write",
+            unknown,
+            "this release has no such setting; unset it, or upgrade Freshlake",
+        ));
+    }
+    if let Some(bad) = &layout.bad_setting {
+        return Err(invalid_definition(
+            bad.name,
+            format!("{}; correct this table property", bad.reason),
+        ));
+    }
     match COLUMN_RULES
         .iter()
         .find(|(prefix, _)| layout.column_metadata_keys.iter().any(|key| key.starts_with(prefix)))
@@ -159,6 +197,18 @@ pub fn check_writable(config: &TableConfig) -> Result<()> {
         Some((_, feature)) => lacks(feature),
         None => Ok(()),
     }
+}
+
+/// Whether we may commit streamed rows, whose watermarks and positions must last.
+pub fn check_streamable(config: &TableConfig) -> Result<()> {
+    if config.properties().contains_key(property::TRANSACTION_RETENTION) {
+        return Err(unsupported(
+            "write",
+            property::TRANSACTION_RETENTION,
+            "it lets other engines drop the watermarks and positions that keep rows from being added twice; unset it",
+        ));
+    }
+    check_writable(config)
 }
 
 /// Whether we may delete or replace the table's rows.

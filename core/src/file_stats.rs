@@ -103,10 +103,8 @@ impl FileStats {
         let column = |field: &Field| {
             let bound =
                 |bounds: &Columns| parse_bound(bounds.get(field.name())?, field.data_type());
-            let (mut min, mut max) = (bound(&json.min_values), bound(&json.max_values));
-            if !file.is_ours() {
-                (min, max) = widen_foreign(min, max, field.data_type());
-            }
+            let (min, max) =
+                widen(bound(&json.min_values), bound(&json.max_values), field.data_type());
             let nulls =
                 json.null_count.get(field.name()).and_then(|count| count.get().parse().ok());
             (field.name().clone(), ColumnStatistics::new(min, max, nulls, json.num_records))
@@ -148,7 +146,10 @@ fn parse_bound(raw: &RawValue, data_type: &DataType) -> Option<Value> {
 }
 
 /// Other writers cut strings and timestamps short, may leave NaN out, and round long decimals.
-fn widen_foreign(
+///
+/// Our own files' bounds are widened too. An engine that adds such a file again, or checkpoints it,
+/// keeps its tags and may spell its statistics anew.
+fn widen(
     min: Option<Value>,
     max: Option<Value>,
     data_type: &DataType,

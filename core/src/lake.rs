@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use crate::cache::Cache;
 use crate::env::Env;
 use crate::log::commit::Commit;
+use crate::log::corrections::Corrections;
 use crate::log::replay::{self, replay};
 use crate::state::State;
 use crate::storage::Storage;
@@ -93,12 +94,17 @@ impl Lake {
     }
 
     async fn read_newer(&self, base: &State) -> Result<Option<State>> {
+        let mut next = base.version().next();
         let mut newer: Option<State> = None;
-        while let Some(commit) =
-            Commit::read(self.storage(), newer.as_ref().unwrap_or(base).version().next()).await?
-        {
-            newer = Some(self.apply(newer.unwrap_or_else(|| base.clone()), commit).await?);
+        let mut corrections = None;
+        while let Some(commit) = Commit::read(self.storage(), next).await? {
+            next = next.next();
+            let corrections = corrections.get_or_insert_with(|| Corrections::after(base.config()));
+            for commit in corrections.push(commit) {
+                newer = Some(self.apply(newer.unwrap_or_else(|| base.clone()), commit).await?);
+            }
         }
+        corrections.map_or(Ok(()), Corrections::finish)?;
         Ok(newer)
     }
 

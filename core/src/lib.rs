@@ -14,6 +14,7 @@
 
 mod bytes_reader;
 mod cache;
+mod checksum;
 mod config;
 mod data_file;
 mod definition;
@@ -73,6 +74,7 @@ pub mod internal {
 
     expose!(
         bytes_reader,
+        checksum,
         config,
         data_file,
         definition,

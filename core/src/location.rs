@@ -130,6 +130,11 @@ impl Location {
 fn connect_folder(folder: &FilePath) -> Result<Storage> {
     let name = folder.display().to_string();
     let absolute = resolve(&std::path::absolute(folder).map_err(|error| invalid(&name, error))?);
+    if let Some(file) =
+        absolute.ancestors().find(|path| path.exists()).filter(|path| !path.is_dir())
+    {
+        return Err(invalid(&name, format!("{} is not a directory", file.display())));
+    }
     let root = Path::from_absolute_path(&absolute).map_err(|error| invalid(&name, error))?;
     let durable = Arc::new(LocalFileSystem::new().with_fsync(true));
     Ok(Storage::new(

@@ -12,6 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use crate::error::corrupt;
 use crate::limits::MAX_PARTITION_FOLDER_BYTES;
 use crate::schema::conform::{batch_of, exact_cast};
+use crate::schema::is_same_name;
 use crate::{Error, Result, RowProblem};
 
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -59,8 +60,13 @@ pub fn folder_of_row(fields: &[FieldRef], columns: &[ArrayRef], row: usize) -> R
 /// The folder of a file's partition. Writers spell one value in several ways; all give one folder.
 pub fn folder_of_values(fields: &[FieldRef], values: &PartitionValues) -> Result<String> {
     let part = |field: &FieldRef| {
+        let in_another_case = || {
+            let mut named = values.iter();
+            named.find(|(name, _)| is_same_name(name, field.name())).map(|(_, text)| text)
+        };
         let text = values
             .get(field.name())
+            .or_else(in_another_case)
             .and_then(|text| text.as_deref())
             .filter(|text| !text.is_empty());
         Ok(match field.data_type() {
@@ -71,7 +77,21 @@ pub fn folder_of_values(fields: &[FieldRef], values: &PartitionValues) -> Result
     Ok(fields.iter().map(part).collect::<Result<Vec<_>>>()?.join("/"))
 }
 
-/// The log's text for each value of a folder.
+/// A folder's values as the log spells them. A timestamp has its zone there, or Spark would read it
+/// in the session's. Folders name shards, so they stay without one.
+pub fn log_values_of_folder(fields: &[FieldRef], folder: &str) -> PartitionValues {
+    let mut values = values_of_folder(fields, folder);
+    for field in fields {
+        if matches!(field.data_type(), DataType::Timestamp(_, Some(_)))
+            && let Some(Some(text)) = values.get_mut(field.name())
+        {
+            *text = text.replace(' ', "T") + "Z";
+        }
+    }
+    values
+}
+
+/// The text of each value of a folder.
 pub fn values_of_folder(fields: &[FieldRef], folder: &str) -> PartitionValues {
     let text = |part: &str| {
         let escaped =

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::Result;
 use crate::error::invalid_definition;
+use crate::{Error, Result};
 
 pub type Properties = BTreeMap<String, String>;
 
@@ -25,6 +25,9 @@ pub const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 pub const LOG_RETENTION: &str = "delta.logRetentionDuration";
 pub const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 
+pub const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
+pub const TRANSACTION_RETENTION: &str = "delta.setTransactionRetentionDuration";
+
 const KNOWN: &[&str] = &[
     FORMAT_VERSION,
     MODE,
@@ -41,6 +44,7 @@ const KNOWN: &[&str] = &[
     CHECKPOINT_INTERVAL,
     LOG_RETENTION,
     FILE_RETENTION,
+    LOG_CLEANUP,
 ];
 
 /// Refuses a misspelt setting, and a Delta one that we would not honour.
@@ -56,6 +60,53 @@ pub fn check_known(key: &str) -> Result<()> {
     Ok(())
 }
 
+/// Whether a property has our prefix but is none of ours: a misspelling, or a later release's.
+pub fn is_unknown_own(key: &str) -> bool {
+    key.to_lowercase().starts_with("freshlake.") && !KNOWN.contains(&key)
+}
+
+/// A tuning property whose value does not parse.
+#[derive(Debug)]
+pub struct BadSetting {
+    pub name: &'static str,
+    pub reason: String,
+}
+
+/// Reads the properties that only tune how a table is written and cleaned up.
+///
+/// A read needs none of them, so one that does not parse takes its default here, and is noted for
+/// writers to refuse.
+pub struct Tuning<'a> {
+    properties: &'a Properties,
+    pub first_bad: Option<BadSetting>,
+}
+
+impl<'a> Tuning<'a> {
+    pub fn new(properties: &'a Properties) -> Self {
+        Self { properties, first_bad: None }
+    }
+
+    /// The value of a property, or `default` if it is absent or does not parse.
+    pub fn get<T>(
+        &mut self,
+        name: &'static str,
+        default: T,
+        parse: impl FnOnce(&Properties, &str) -> Result<T>,
+    ) -> T {
+        if !self.properties.contains_key(name) {
+            return default;
+        }
+        parse(self.properties, name).unwrap_or_else(|error| {
+            let reason = match error {
+                Error::InvalidDefinition { reason, .. } => reason,
+                other => other.to_string(),
+            };
+            self.first_bad.get_or_insert(BadSetting { name, reason });
+            default
+        })
+    }
+}
+
 pub fn flag(properties: &Properties, key: &str) -> Result<bool> {
     let parse = |text: &String| {
         text.to_lowercase().parse().map_err(|_| invalid_definition(key, "it must be true or false"))
@@ -63,13 +114,9 @@ pub fn flag(properties: &Properties, key: &str) -> Result<bool> {
     properties.get(key).map_or(Ok(false), parse)
 }
 
-/// A whole number of at least 1.
-pub fn count<T: FromStr + PartialOrd + From<u8>>(
-    properties: &Properties,
-    key: &str,
-    default: T,
-) -> Result<T> {
-    let Some(text) = properties.get(key) else { return Ok(default) };
+/// A whole number of at least 1, which is also the default.
+pub fn count<T: FromStr + PartialOrd + From<u8>>(properties: &Properties, key: &str) -> Result<T> {
+    let Some(text) = properties.get(key) else { return Ok(T::from(1)) };
     let count = text.trim().parse().ok().filter(|count| *count >= T::from(1));
     count.ok_or_else(|| {
         invalid_definition(key, format!("`{text}` is not a whole number of at least 1"))
@@ -98,8 +145,8 @@ pub fn join_names(names: Vec<String>) -> String {
 }
 
 /// A Delta interval, such as `interval 7 days`.
-pub fn interval(properties: &Properties, key: &str, default: Duration) -> Result<Duration> {
-    let Some(text) = properties.get(key) else { return Ok(default) };
+pub fn interval(properties: &Properties, key: &str) -> Result<Duration> {
+    let text = properties.get(key).map_or("", String::as_str);
     humantime::parse_duration(
         text.to_lowercase()
             .trim()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use freshlake_store_api::{Bucket, Offset, ShardId, TailId};
 use imbl::OrdMap;
 
-use crate::data_file::{DataFile, decode_path};
+use crate::data_file::{DataFile, KEYING_TAG, Keying, decode_path};
 use crate::error::corrupt;
 use crate::log::action::{Actions, Txn};
 use crate::log::commit::Commit;
@@ -101,8 +101,14 @@ impl State {
                 protocol,
                 actions.metadata.unwrap_or_else(|| old.internal.metadata.clone()),
             )?);
+            let old_keying = Keying::of(&old);
             for file in self.by_path.clone().values() {
-                self.insert(DataFile::new(file.add.clone(), &self.config)?);
+                let mut add = file.add.clone();
+                // A file that does not say which keying it was written for has the one that ends here.
+                if old_keying != Keying::of(&self.config) {
+                    add.tags.entry(KEYING_TAG.into()).or_insert_with(|| old_keying.to_tag());
+                }
+                self.insert(DataFile::new(add, &self.config)?);
             }
         }
         for add in actions.adds {

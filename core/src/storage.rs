@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -19,6 +21,32 @@ use crate::{Error, Result};
 /// An empty file that [`Storage::check_put_if_absent`] tries to overwrite.
 const PROBE: &str = "_freshlake/probe";
 
+/// The smallest part of a multipart upload that S3 takes.
+const PART_BYTES: usize = 5 << 20;
+
+/// Keeps parts that are sent at once from starving each other past a request's time limit.
+///
+/// They go one at a time until one has shown that the link is fast, and again after a slow one.
+#[derive(Debug, Default)]
+struct Uplink {
+    is_fast: AtomicBool,
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Uplink {
+    /// A link that sends a part in this time can send many at once within the default limit of 30 s.
+    const FAST_PART_TIME: Duration = Duration::from_secs(2);
+
+    async fn wait_for_turn(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        let turn = self.turn.lock().await;
+        (!self.is_fast.load(Ordering::Relaxed)).then_some(turn)
+    }
+
+    fn note(&self, part_time: Duration) {
+        self.is_fast.store(part_time < Self::FAST_PART_TIME, Ordering::Relaxed);
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Storage {
     durable: Arc<dyn ObjectStore>,
@@ -28,6 +56,7 @@ pub struct Storage {
     name: String,
     url: Option<Url>,
     is_probed: Arc<tokio::sync::OnceCell<()>>,
+    uplink: Arc<Uplink>,
 }
 
 /// Tells a file from another that later takes its path.
@@ -73,7 +102,15 @@ impl Storage {
         name: String,
         url: Option<Url>,
     ) -> Self {
-        Self { durable, relaxed, root, name, url, is_probed: Arc::default() }
+        Self {
+            durable,
+            relaxed,
+            root,
+            name,
+            url,
+            is_probed: Arc::default(),
+            uplink: Arc::default(),
+        }
     }
 
     /// The location as the user gave it.
@@ -180,13 +217,48 @@ impl Storage {
     }
 
     pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
-        self.durable.put(&self.resolve(path)?, bytes.into()).await?;
-        Ok(())
+        self.upload(self.durable.as_ref(), path, bytes).await
     }
 
     /// Writes a file that a crash may lose or tear.
     pub async fn put_relaxed(&self, path: &str, bytes: Bytes) -> Result<()> {
-        self.relaxed.put(&self.resolve(path)?, bytes.into()).await?;
+        self.upload(self.relaxed.as_ref(), path, bytes).await
+    }
+
+    /// A request has a time limit, so a large file goes in parts, each of which a slow link can finish.
+    async fn upload(&self, store: &dyn ObjectStore, path: &str, bytes: Bytes) -> Result<()> {
+        let location = self.resolve(path)?;
+        if bytes.len() <= PART_BYTES || self.is_local() {
+            store.put(&location, bytes.into()).await?;
+            return Ok(());
+        }
+        let mut upload = match store.put_multipart(&location).await {
+            Err(
+                object_store::Error::NotImplemented { .. }
+                | object_store::Error::NotSupported { .. },
+            ) => {
+                store.put(&location, bytes.into()).await?;
+                return Ok(());
+            }
+            started => started?,
+        };
+        let sent = async {
+            for start in (0..bytes.len()).step_by(PART_BYTES) {
+                let part = bytes.slice(start..bytes.len().min(start + PART_BYTES));
+                let _turn = self.uplink.wait_for_turn().await;
+                let started = Instant::now();
+                let sent = upload.put_part(part.into()).await;
+                self.uplink.note(started.elapsed());
+                sent?;
+            }
+            upload.complete().await
+        };
+        if let Err(error) = sent.await {
+            if let Err(error) = upload.abort().await {
+                tracing::debug!(path, %error, "the parts of a failed upload are left behind");
+            }
+            return Err(error.into());
+        }
         Ok(())
     }
 

@@ -10,7 +10,8 @@ use futures::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::aborted;
 
 /// Work on fewer bytes takes about as long as a hop to another thread and back.
 const MAX_INLINE_BYTES: usize = 64 << 10;
@@ -132,8 +133,4 @@ impl<T> Drop for ConcatAhead<T> {
     fn drop(&mut self) {
         self.running.iter().for_each(|(_, task)| task.abort());
     }
-}
-
-fn aborted(error: tokio::task::JoinError) -> Error {
-    Error::Aborted { reason: error.to_string() }
 }

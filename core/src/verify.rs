@@ -5,15 +5,14 @@ use std::sync::Arc;
 use freshlake_store_api::internal::Keys;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::data_file::{CHECKSUM_TAG, DataFile};
+use crate::data_file::DataFile;
 use crate::error::corrupt;
 use crate::parquet::read::FileReader;
 use crate::read::counters::Counters;
 use crate::tail::route::bucket_of_key;
 use crate::tasks::{self, Stream};
-use crate::{Error, Lake, Result, Routing, TableConfig, Version, deletion_vector};
+use crate::{Error, Lake, Result, Routing, TableConfig, Version, checksum, deletion_vector};
 
-const READ_BYTES: u64 = 8 << 20;
 /// A partition with more rows is checked for repeated keys in several passes, a share in each.
 const KEYS_PER_PASS: u64 = 8 << 20;
 
@@ -127,21 +126,7 @@ impl Checker<'_> {
                 format!("it has {size} bytes, but the log says {}", file.add.size),
             ));
         }
-        let Some(expected) = file.add.tags.get(CHECKSUM_TAG) else { return Ok(()) };
-        let mut hasher = crc32fast::Hasher::new();
-        for start in (0..size).step_by(READ_BYTES as usize) {
-            let part = storage.get_up_to(path, start..start + READ_BYTES).await?;
-            hasher = tasks::cpu(part.len(), move || {
-                hasher.update(&part);
-                Ok(hasher)
-            })
-            .await?;
-        }
-        if format!("{:08x}", hasher.finalize()) == *expected {
-            Ok(())
-        } else {
-            Err(corrupt(path, "it fails its checksum"))
-        }
+        checksum::check(self.lake, file).await
     }
 
     async fn live_keys(&self, file: &Arc<DataFile>) -> Result<Stream<Keys>> {

@@ -36,6 +36,10 @@ impl StoreFactory for ListStoreFactory {
         self.0
     }
 
+    fn serves_many_writers(&self) -> bool {
+        true
+    }
+
     async fn list_shards(&self, _table: &TableId) -> StoreResult<Vec<StoredShard>> {
         Ok(Vec::new())
     }

@@ -9,6 +9,7 @@ use freshlake_core::internal::history::history;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::read::view;
 use freshlake_core::internal::tail::Tail;
+use freshlake_core::internal::tail::plugin::Factory;
 use freshlake_store_log::internal::ReadOnlyTail;
 
 use crate::store::log::LogReader;
@@ -70,8 +71,12 @@ impl Table {
     /// shows a prefix of each shard.
     pub async fn view_with_tail(&self, log: &LogReader) -> Result<ReadView> {
         self.lake.refresh().await?;
-        let tail =
-            Tail::open(&self.lake.detached(), Arc::new(ReadOnlyTail::new(log)), false).await?;
+        let tail = Tail::open(
+            &self.lake.detached(),
+            Factory::new(Arc::new(ReadOnlyTail::new(log)))?,
+            false,
+        )
+        .await?;
         let view = tail.view().await;
         tail.close().await.and(view)
     }

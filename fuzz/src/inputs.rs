@@ -18,11 +18,10 @@ fn read(format: &str, bytes: &[u8]) -> Result<()> {
     while let Some(Chunk::Text(syntax, records)) = source.reader()?.next(usize::MAX)? {
         let cells = syntax.cells(&records, &key);
         problems += cells.problems.len();
-        for (field, column) in
-            fields.iter().filter_map(|field| Some((field, cells.columns.get(field.name())?)))
-        {
+        for field in &fields {
+            let Some(column) = cells.columns.get(field.name()) else { continue };
             let array =
-                Converter::new(&conventions)
+                Converter::new(&conventions.of_column(field.name(), column.declared.as_ref()))
                     .column(field, &column.cells, &mut |_, _| problems += 1)?;
             assert_eq!(array.len(), cells.rows.len());
         }

@@ -4,13 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::datasource::sink::DataSink;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use freshlake::store::MemoryStoreFactory;
-use freshlake::{Writer, WriterOptions};
+use freshlake::{WriteBatch, Writer, WriterOptions};
 use futures::TryStreamExt;
 
 use crate::external;
@@ -18,6 +19,11 @@ use crate::provider::Rows;
 
 /// One statement is one commit, so what does not fit in memory waits on disk.
 const SPILL_PAST_BYTES: u64 = 64 << 20;
+
+/// Source positions that keep rows with and without offsets of their own from being mixed.
+/// `docs/formats/table.md` specifies them.
+const OFFSET_COLUMN_MARK: &str = "ingest/1/offset-column/";
+const ASSIGNED_OFFSETS_MARK: &str = "ingest/1/next-offset/-";
 
 #[derive(Debug)]
 pub struct Sink {
@@ -48,6 +54,15 @@ impl DataSink for Sink {
             }
             Rows::Fresh(writer) => write(writer, batches).await,
             Rows::Committed(table) => {
+                let snapshot = table.snapshot().await.map_err(external)?;
+                if let Some(column) = snapshot
+                    .source_positions()
+                    .find_map(|(name, _)| name.strip_prefix(OFFSET_COLUMN_MARK))
+                {
+                    return exec_err!(
+                        "the table is fed with --offset-column {column}; inserted rows would use up that source's next offsets, and its rows would be skipped"
+                    );
+                }
                 let store =
                     MemoryStoreFactory::new().spill_past(SPILL_PAST_BYTES, std::env::temp_dir());
                 let writer = table
@@ -55,6 +70,12 @@ impl DataSink for Sink {
                     .await
                     .map_err(external)?;
                 let rows = write(&writer, batches).await?;
+                if rows > 0 {
+                    let no_rows = WriteBatch::new(RecordBatch::new_empty(self.schema.clone()));
+                    let mark =
+                        no_rows.source_position(ASSIGNED_OFFSETS_MARK, writer.next_offset().get());
+                    writer.write(mark).await.map_err(external)?;
+                }
                 writer.close().await.map(|_| rows).map_err(external)
             }
         }

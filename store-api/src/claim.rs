@@ -4,10 +4,33 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use crate::{StoreError, StoreResult, blocking};
+
+/// Opens a store's folder on a blocking thread, and waits a moment if it is in use.
+///
+/// A writer that was just dropped holds the folder until its runtime has ended its tasks.
+pub async fn open_when_free<T: Send + 'static>(
+    open: impl Fn() -> StoreResult<T> + Send + 'static,
+) -> StoreResult<T> {
+    const PATIENCE: Duration = Duration::from_secs(2);
+    const PAUSE: Duration = Duration::from_millis(5);
+    blocking(move || {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match open() {
+                Err(StoreError::InUse { .. }) if Instant::now() < deadline => {
+                    std::thread::sleep(PAUSE)
+                }
+                opened => return opened,
+            }
+        }
+    })
+    .await
+}
 
 /// Something locked, which one writer may use until it closes.
 #[derive(Debug)]

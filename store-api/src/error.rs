@@ -1,5 +1,6 @@
 //! How a store fails.
 
+use std::any::Any;
 use std::path::PathBuf;
 
 use arrow::error::ArrowError;
@@ -43,6 +44,10 @@ pub enum StoreError {
     /// The segment was never sealed, or is reclaimed.
     #[error("the store holds no sealed segment {}", .0.get())]
     UnknownSegment(SegmentId),
+    /// A call of the store panicked. The engine makes this error; a store has no need to.
+    #[error("the store panicked in `{call}`: {message}")]
+    #[non_exhaustive]
+    Panicked { call: &'static str, message: String },
     /// An Arrow kernel failed, or a batch is not laid out as a stored batch.
     #[error(transparent)]
     Arrow(#[from] ArrowError),
@@ -55,6 +60,17 @@ impl StoreError {
     /// Wraps a failure of the store's own kind.
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Other(error.into())
+    }
+
+    /// From what `catch_unwind` caught in a call.
+    #[doc(hidden)]
+    pub fn panicked(call: &'static str, panic: &(dyn Any + Send)) -> Self {
+        let message = match (panic.downcast_ref::<&str>(), panic.downcast_ref::<String>()) {
+            (Some(message), _) => message,
+            (_, Some(message)) => message.as_str(),
+            (None, None) => "it gave no message",
+        };
+        Self::Panicked { call, message: message.into() }
     }
 
     /// For `map_err`: names the file that an I/O error is about.

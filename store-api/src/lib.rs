@@ -61,7 +61,7 @@ pub use value::Value;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::batch::{SYSTEM_COLUMNS, batch_bytes, kinds, offsets};
-    pub use crate::claim::Claim;
+    pub use crate::claim::{Claim, open_when_free};
     pub use crate::framed::{Backing, Frame, FramedStore, unreclaimed};
     pub use crate::keys::{Key, Keys, is_key_type};
     pub use crate::order::{Gather, sort_by_key};

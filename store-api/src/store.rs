@@ -25,6 +25,14 @@ pub trait StoreFactory: Send + Sync + 'static {
     /// The tail's id, which lasts exactly as long as its data does.
     fn tail_id(&self) -> TailId;
 
+    /// Whether several writers may have this factory open at once. By default the engine refuses
+    /// the second, since two writers that share a shard's store would commit each other's rows.
+    ///
+    /// Return true only if no two calls of [`open_shard`](Self::open_shard) ever share rows.
+    fn serves_many_writers(&self) -> bool {
+        false
+    }
+
     /// The shards that hold unreclaimed rows. A writer calls this once, before it opens any.
     /// A factory that keeps nothing across restarts returns none.
     async fn list_shards(&self, table: &TableId) -> StoreResult<Vec<StoredShard>>;

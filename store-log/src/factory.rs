@@ -5,7 +5,7 @@ use std::fs::{File, TryLockError};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use freshlake_store_api::internal::{Claim, FramedStore};
+use freshlake_store_api::internal::{Claim, FramedStore, open_when_free};
 use freshlake_store_api::{
     RealtimeStore, ShardId, ShardSpec, StoreError, StoreFactory, StoreResult, StoredShard, TableId,
     TailId, async_trait, blocking,
@@ -47,7 +47,7 @@ impl LogStoreFactory {
     /// Like [`open`](Self::open), with options.
     pub async fn open_with(folder: impl Into<PathBuf>, options: LogOptions) -> StoreResult<Self> {
         let path = folder.into();
-        let folder = blocking(move || Folder::lock(path, options)).await?;
+        let folder = open_when_free(move || Folder::lock(path.clone(), options.clone())).await?;
         let tail_id = folder.identity.lock().tail;
         Ok(Self {
             tail_id,

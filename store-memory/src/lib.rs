@@ -65,6 +65,10 @@ impl StoreFactory for MemoryStoreFactory {
         self.tail_id
     }
 
+    fn serves_many_writers(&self) -> bool {
+        true
+    }
+
     async fn list_shards(&self, _table: &TableId) -> StoreResult<Vec<StoredShard>> {
         Ok(Vec::new())
     }

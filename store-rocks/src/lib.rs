@@ -16,7 +16,7 @@ mod shard;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use freshlake_store_api::internal::{Claim, FramedStore};
+use freshlake_store_api::internal::{Claim, FramedStore, open_when_free};
 use freshlake_store_api::{
     RealtimeStore, ShardSpec, StoreFactory, StoreResult, StoredShard, TableId, TailId, async_trait,
     blocking,
@@ -41,7 +41,7 @@ impl RocksStoreFactory {
     /// If another writer has it open, or it is not a Freshlake tail of a known format.
     pub async fn open(folder: impl Into<PathBuf>) -> StoreResult<Self> {
         let folder = folder.into();
-        let database = blocking(move || Database::open(folder)).await?;
+        let database = open_when_free(move || Database::open(folder.clone())).await?;
         Ok(Self { tail_id: database.tail_id, database: Claim::new(database.location(), database) })
     }
 }

@@ -3,6 +3,7 @@
 mod api;
 mod fuzz;
 mod install;
+mod java;
 mod layers;
 mod process;
 mod python;
@@ -88,9 +89,11 @@ fn test(filter: &[String]) -> Result<()> {
         return Ok(());
     }
     everywhere("build")?.args(["--bins", "--examples", "--tests"]).run()?;
+    java::require()?;
     let programs = [
         ("FRESHLAKE_BIN", target().join("debug/freshlake")),
         ("FRESHLAKE_EXAMPLES", target().join("debug/examples")),
+        ("FRESHLAKE_OLD_PYTHON", python::old_readers()?.interpreter()),
     ];
     python::tests()?
         .module("pytest")

@@ -13,6 +13,11 @@ pub fn tests() -> Result<Python> {
     Python::with("interop")
 }
 
+/// The oldest outside readers that the README claims, which cannot share the others' environment.
+pub fn old_readers() -> Result<Python> {
+    Python::with("interop/old_readers")
+}
+
 pub fn benchmarks() -> Result<Python> {
     Python::with("bench")
 }
@@ -20,8 +25,9 @@ pub fn benchmarks() -> Result<Python> {
 impl Python {
     /// The environment for a folder's `requirements.txt`, made again whenever that changes.
     fn with(folder: &str) -> Result<Self> {
-        let (requirements, home) =
-            (root().join(folder).join("requirements.txt"), target().join(format!("venv-{folder}")));
+        let requirements = root().join(folder).join("requirements.txt");
+        let name = folder.rsplit('/').next().unwrap_or(folder);
+        let home = target().join(format!("venv-{name}"));
         let (wanted, stamp) = (std::fs::read_to_string(&requirements)?, home.join("installed.txt"));
         let python = Self(home.join("bin/python"));
         if std::fs::read_to_string(&stamp).ok().as_ref() != Some(&wanted) {
@@ -38,6 +44,10 @@ impl Python {
             std::fs::write(stamp, wanted)?;
         }
         Ok(python)
+    }
+
+    pub fn interpreter(self) -> PathBuf {
+        self.0
     }
 
     pub fn module(&self, name: &str) -> Command {

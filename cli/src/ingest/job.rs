@@ -1,21 +1,23 @@
 //! Writing the inputs' rows, each with its position.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use freshlake::{Error, RowKind, WriteBatch, WriteReceipt, Writer};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::watch;
 
-use super::feed::{Event, Feed};
+use super::feed::{Event, Feed, Memory};
 use super::journal::{Journal, Start};
-use super::position::{Position, identity};
+use super::outages::Outages;
+use super::position::{self, Position, identity};
 use super::rejects::{Rejects, refusal};
 use super::shape::Shaped;
 use super::survey::Source;
-use super::{IngestArgs, Totals};
-use crate::input::Chunk;
+use super::{IngestArgs, Totals, missed_deletes};
 use crate::input::cells::Problem;
+use crate::input::{Chunk, Format};
 use crate::output::{self, counted};
 
 pub struct Job<'a> {
@@ -28,6 +30,10 @@ pub struct Job<'a> {
     interrupted: Option<String>,
     uncommitted_rows: u64,
     is_stopped: watch::Receiver<bool>,
+    outages: Arc<Outages>,
+    /// The table does not yet say that `--offset-column` feeds it.
+    must_mark_offset_column: bool,
+    pub missed_deletes: u64,
 }
 
 /// One input on its way in.
@@ -51,6 +57,7 @@ impl<'a> Job<'a> {
         journal: Journal,
         interrupted: Option<String>,
         rejects: Option<Rejects>,
+        outages: Arc<Outages>,
     ) -> Self {
         Self {
             args,
@@ -61,6 +68,9 @@ impl<'a> Job<'a> {
             interrupted,
             uncommitted_rows: 0,
             is_stopped: watch_for_stop(),
+            outages,
+            must_mark_offset_column: false,
+            missed_deletes: 0,
         }
     }
 
@@ -95,10 +105,16 @@ impl<'a> Job<'a> {
     async fn take(&mut self, source: Source, progress: &mut Progress) -> Result<()> {
         let is_tracked = source.input.bytes.is_some() && self.args.columns.offset_column.is_none();
         progress.file = is_tracked.then(|| identity(&source.input.path)).transpose()?;
-        let start = self
-            .journal
-            .start(self.writer, progress.file.as_deref(), &mut self.interrupted)
-            .await?;
+        let snapshot =
+            self.outages.outlast(async || Ok(self.writer.table().snapshot().await?)).await?;
+        let marked_column = position::offset_column(&snapshot);
+        if let (Some(column), None) = (marked_column, &self.args.columns.offset_column) {
+            bail!(
+                "the table is fed with --offset-column {column}; rows without offsets would use up that source's next ones, and its rows would be skipped. Give --offset-column here too, or use another table"
+            );
+        }
+        self.must_mark_offset_column = marked_column.is_none();
+        let start = self.journal.start(&snapshot, progress.file.as_deref(), &mut self.interrupted);
         progress.known = start.position.clone();
         let bar = progress_bar(source.input.bytes, &progress.name);
         let feed = Feed {
@@ -109,6 +125,8 @@ impl<'a> Job<'a> {
             is_tracked,
             is_durable: self.journal.is_durable(),
             takes_replaced: self.args.replaced,
+            memory: Memory::new(position::assigned_end(&snapshot)),
+            outages: self.outages.clone(),
         };
         let (mut events, mut is_stopped) = (feed.spawn(start), self.is_stopped.clone());
         loop {
@@ -143,10 +161,14 @@ impl<'a> Job<'a> {
         }
         // From here on a rival takes the same offsets, so one of the two is refused.
         if let Some(file) = &progress.file {
-            progress.known.check_unmoved(self.writer, file).await?;
+            self.outages
+                .outlast(async || progress.known.check_unmoved(self.writer, file).await)
+                .await?;
         }
         if let Some(file) = progress.file.as_ref().filter(|_| progress.position.is_open()) {
-            progress.position.commit(self.writer, file).await?;
+            self.outages
+                .outlast(async || progress.position.commit(self.writer, file).await)
+                .await?;
         }
         progress.has_rows = true;
         Ok(())
@@ -185,7 +207,16 @@ impl<'a> Job<'a> {
                 )?;
             }
             self.totals.rejected += shaped.problems.drain(..set_aside).count() as u64;
-            match self.write(&part, &first, &position, progress).await? {
+            let missed_deletes =
+                if self.args.input.format == Some(Format::Debezium) && !progress.is_replay {
+                    self.outages
+                        .outlast(async || missed_deletes::count(self.writer, &part).await)
+                        .await?
+                } else {
+                    0
+                };
+            let write = async || self.write(&part, &first, &position, progress).await;
+            match self.outages.outlast(write).await? {
                 Err((row, cause)) => {
                     end = part.rows[row].record;
                     shaped = shaped.retain(|record| record != end)?;
@@ -193,6 +224,9 @@ impl<'a> Job<'a> {
                 }
                 Ok(receipt) => {
                     progress.position = position;
+                    self.missed_deletes += missed_deletes;
+                    self.totals.skipped += part.passed_over.len() as u64;
+                    self.must_mark_offset_column &= part.rows.is_empty();
                     self.count(receipt).await?;
                     if let Some(problem) = stop.filter(|problem| problem.record == end) {
                         return Err(refusal(&progress.name, chunk, records_before, &problem));
@@ -216,6 +250,18 @@ impl<'a> Job<'a> {
             WriteBatch::new(part.batch.clone()).kinds(part.rows.iter().map(|row| row.kind));
         if let Some(offsets) = part.offsets(&self.args.columns)? {
             batch = batch.offsets(offsets);
+        }
+        match &self.args.columns.offset_column {
+            _ if part.rows.is_empty() => {}
+            Some(column) if self.must_mark_offset_column => {
+                batch = position::mark_offset_column(batch, column)
+            }
+            None if progress.file.is_none() => {
+                let next_offset =
+                    self.writer.next_offset().get().saturating_add(part.rows.len() as i64);
+                batch = position::mark_assigned(batch, next_offset);
+            }
+            _ => {}
         }
         if let Some(file) = &progress.file {
             // A record's old key comes before its new row.
@@ -255,7 +301,7 @@ impl<'a> Job<'a> {
 
     async fn commit(&mut self) -> Result<()> {
         self.uncommitted_rows = 0;
-        self.writer.commit().await?;
+        self.outages.outlast(async || Ok(self.writer.commit().await?)).await?;
         Ok(())
     }
 
@@ -266,7 +312,9 @@ impl<'a> Job<'a> {
         match &progress.file {
             Some(file) if is_caught_up && (progress.has_rows || progress.is_replay) => {
                 progress.position.close();
-                progress.position.commit(self.writer, file).await
+                self.outages
+                    .outlast(async || progress.position.commit(self.writer, file).await)
+                    .await
             }
             _ => self.commit().await,
         }

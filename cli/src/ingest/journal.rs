@@ -5,8 +5,8 @@
 //! tail. The next run then gives the same rows the same offsets, and each shard skips those it has.
 
 use anyhow::{Result, bail};
-use freshlake::Writer;
 use freshlake::store::TailId;
+use freshlake::{Snapshot, Writer};
 
 use super::position::{Position, open_files};
 
@@ -67,18 +67,16 @@ impl Journal {
     }
 
     /// `interrupted` is what [`interrupted`](Self::interrupted) found; it is cleared once dealt with.
-    pub async fn start(
+    pub fn start(
         &self,
-        writer: &Writer,
+        snapshot: &Snapshot,
         file: Option<&str>,
         interrupted: &mut Option<String>,
-    ) -> Result<Start> {
-        let snapshot = writer.table().snapshot().await?;
-        let position = file.map(|file| Position::read(&snapshot, file)).unwrap_or_default();
-        Ok(Start {
+    ) -> Start {
+        Start {
+            position: file.map(|file| Position::read(snapshot, file)).unwrap_or_default(),
             is_replay: interrupted.take_if(|open| Some(open.as_str()) == file).is_some(),
-            position,
-        })
+        }
     }
 
     /// Called before the first row of another input than the interrupted one.

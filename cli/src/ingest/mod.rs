@@ -5,12 +5,17 @@
 mod feed;
 mod job;
 mod journal;
+mod missed_deletes;
+mod offsets;
+mod outages;
 mod position;
 mod rejects;
 mod shape;
 mod survey;
+mod update_images;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -20,6 +25,7 @@ use freshlake::{Error, Table, WriterOptions};
 
 use self::job::Job;
 use self::journal::Journal;
+use self::outages::Outages;
 pub use self::position::files_among;
 use self::rejects::Rejects;
 pub use self::survey::Source;
@@ -96,6 +102,11 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
             "Debezium events have their own operations and order, so --op-column and --offset-column do not apply",
         ));
     }
+    if args.input.source_table.is_some() && args.input.format != Some(Format::Debezium) {
+        return Err(misuse(
+            "--source-table chooses among Debezium events, so it needs --format debezium",
+        ));
+    }
     args.store.check_outside(&args.table.location)?;
     let mut sources = args
         .files
@@ -136,13 +147,29 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
             position::identity(&source.input.path).ok() != interrupted
         });
     }
-    let mut job = Job::new(&args, &writer, journal, interrupted, rejects);
-    let outcome = job.run(sources).await;
-    // Whatever ended the run, the rows before it are good.
-    let (closed, totals) = (writer.close().await, job.totals);
+    let outages = Arc::new(Outages::new(&args.table.location));
+    let mut job = Job::new(&args, &writer, journal, interrupted, rejects, outages.clone());
+    let run_and_close = async {
+        let outcome = job.run(sources).await;
+        // Whatever ended the run, the rows before it are good.
+        (outcome, outages.outlast(async || Ok(writer.close().await?)).await)
+    };
+    let (outcome, closed) = tokio::select! {
+        ended = run_and_close => ended,
+        never = outages.watch(&writer) => match never {},
+    };
+    if job.missed_deletes > 0 {
+        output::note(missed_deletes::warning(job.missed_deletes));
+    }
+    if writer.metrics().failed_compactions > 0 {
+        output::note(
+            "warning: background compaction failed, which loses no row; `freshlake compact` tries it again, and says why",
+        );
+    }
+    let totals = job.totals;
     let version = match closed {
         Ok(version) => version,
-        Err(error) => return Err(outcome.err().unwrap_or(error.into())),
+        Err(error) => return Err(outcome.err().unwrap_or(error)),
     };
     let seconds = started.elapsed().as_secs_f64();
     let rate = (totals.rows as f64 / seconds) as u64;

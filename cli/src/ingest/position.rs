@@ -114,6 +114,29 @@ fn source(part: &str, file: &str) -> String {
     format!("{PREFIX}{part}/{file}")
 }
 
+/// Marks the table as fed by `--offset-column`.
+pub fn mark_offset_column(batch: WriteBatch, column: &str) -> WriteBatch {
+    batch.source_position(source("offset-column", column), 1)
+}
+
+/// The `--offset-column` that feeds the table, if one does.
+pub fn offset_column(snapshot: &Snapshot) -> Option<&str> {
+    let prefix = source("offset-column", "");
+    snapshot.source_positions().find_map(|(name, _)| name.strip_prefix(&prefix))
+}
+
+/// Notes the offsets that the writer assigns to rows which have no file.
+pub fn mark_assigned(batch: WriteBatch, next_offset: i64) -> WriteBatch {
+    batch.source_position(source("next-offset", "-"), next_offset)
+}
+
+/// One past the last offset that a row was given because it came without one.
+pub fn assigned_end(snapshot: &Snapshot) -> i64 {
+    let prefix = source("next-offset", "");
+    let ends = snapshot.source_positions().filter(|(name, _)| name.starts_with(&prefix));
+    ends.map(|(_, end)| end).max().unwrap_or(0)
+}
+
 /// The files that are open on some durable tail.
 pub fn open_files(snapshot: &Snapshot) -> Result<Vec<String>> {
     let is_newer = |name: &str| {

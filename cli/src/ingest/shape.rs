@@ -7,14 +7,17 @@ use anyhow::{Result, bail};
 use freshlake::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
 use freshlake::arrow::compute::{cast, filter_record_batch};
 use freshlake::arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use freshlake::arrow::row::{RowConverter, SortField};
 use freshlake::internal::schema::conform::{Source, batch_of, conform, conform_batch, exact_cast};
 use freshlake::internal::tail::check::nulls;
 use freshlake::{RowKind, RowProblem, TableConfig};
 
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
 use super::ColumnFlags;
-use crate::input::cells::{Cell, Problem, Row, quoted};
+use crate::input::cells::{Cell, Cells, Problem, Row, quoted};
+use crate::input::conventions::InputConventions;
 use crate::input::convert::Converter;
-use crate::input::text::Conventions;
 use crate::input::{Chunk, names};
 
 /// The rows of a chunk's good records, and the problems of the others.
@@ -22,6 +25,10 @@ pub struct Shaped {
     pub batch: RecordBatch,
     pub rows: Vec<Row>,
     pub problems: Vec<Problem>,
+    /// The records that rightly give no row, such as repeats. They count as skipped.
+    pub passed_over: Vec<usize>,
+    /// As in [`Cells`](crate::input::cells::Cells).
+    pub column_sets: Vec<Vec<String>>,
 }
 
 pub fn check_flags(flags: &ColumnFlags, schema: &Schema) -> Result<()> {
@@ -43,7 +50,7 @@ type Columns = Vec<(String, ArrayRef)>;
 pub struct Shaper<'a> {
     pub config: &'a TableConfig,
     pub flags: &'a ColumnFlags,
-    pub conventions: &'a Conventions,
+    pub conventions: &'a InputConventions,
 }
 
 /// Why a chunk has no shape yet.
@@ -60,7 +67,8 @@ impl<E: Into<anyhow::Error>> From<E> for Unshaped {
 
 impl Shaper<'_> {
     pub fn shape(&self, chunk: &Chunk) -> Result<Shaped, Unshaped> {
-        let (columns, mut rows, mut problems) = self.columns(chunk)?;
+        let (columns, Cells { mut rows, mut problems, passed_over, column_sets, .. }) =
+            self.columns(chunk)?;
         let (operations, columns): (Vec<_>, Vec<_>) =
             columns.into_iter().partition(|(name, _)| self.is_op_column(name));
         if let Some(name) = &self.flags.op_column {
@@ -76,7 +84,10 @@ impl Shaper<'_> {
             };
             for (row, operation) in rows.iter_mut().zip(operations.as_string::<i32>()) {
                 match operation.and_then(kind) {
-                    Some(kind) => row.kind = kind,
+                    Some(kind) => {
+                        row.kind = kind;
+                        row.is_update_image = operation.is_some_and(is_update_image);
+                    }
                     None => problems.push(Problem::new(
                         row.record,
                         Some(name),
@@ -114,7 +125,7 @@ impl Shaper<'_> {
         problems.sort_by_key(|problem| problem.record);
         problems.dedup_by_key(|problem| problem.record);
         let bad: HashSet<_> = problems.iter().map(|problem| problem.record).collect();
-        Ok(Shaped { batch, rows, problems }
+        Ok(Shaped { batch, rows, problems, passed_over, column_sets }
             .retain(|record| bad.is_empty() || !bad.contains(&record))?)
     }
 
@@ -132,7 +143,8 @@ impl Shaper<'_> {
         Ok(self.config.schema().field(index).clone())
     }
 
-    fn columns(&self, chunk: &Chunk) -> Result<(Columns, Vec<Row>, Vec<Problem>), Unshaped> {
+    /// The converted columns, and all else that is known of the records.
+    fn columns<'c>(&self, chunk: &'c Chunk) -> Result<(Columns, Cells<'c>), Unshaped> {
         let (syntax, records) = match chunk {
             Chunk::Text(syntax, records) => (syntax, records),
             Chunk::Columnar(batch) => {
@@ -148,13 +160,9 @@ impl Shaper<'_> {
                     .zip(batch.columns())
                     .map(fitted)
                     .collect::<Result<_, _>>()?;
-                return Ok((
-                    columns,
-                    (0..batch.num_rows())
-                        .map(|record| Row { record, kind: RowKind::Insert })
-                        .collect(),
-                    Vec::new(),
-                ));
+                let rows =
+                    (0..batch.num_rows()).map(|record| Row::new(record, RowKind::Insert)).collect();
+                return Ok((columns, Cells { rows, ..Cells::default() }));
             }
         };
         let (mut cells, mut columns) = (syntax.cells(records, self.config.key()), Vec::new());
@@ -172,10 +180,11 @@ impl Shaper<'_> {
             };
             columns.push((
                 field.name().clone(),
-                Converter::new(self.conventions).column(&field, &column.cells, &mut report)?,
+                Converter::new(&self.conventions.of_column(name, column.declared.as_ref()))
+                    .column(&field, &column.cells, &mut report)?,
             ));
         }
-        Ok((columns, cells.rows, cells.problems))
+        Ok((columns, cells))
     }
 
     /// All of the table's columns, in order. JSON rows may spell one name in several ways.
@@ -254,7 +263,38 @@ fn kind(operation: &str) -> Option<RowKind> {
     SPELLINGS.iter().find(|(_, spellings)| is_spelled(spellings)).map(|(kind, _)| *kind)
 }
 
+/// A hash of each row's key, wide enough that no two keys share one.
+pub fn key_hashes(batch: &RecordBatch, config: &TableConfig) -> Result<Vec<u128>> {
+    let keys = config.internal.keys_of(batch)?;
+    Ok(keys.iter().map(|key| xxh3_128(&[&key.head.to_be_bytes(), key.rest].concat())).collect())
+}
+
+pub fn row_hashes(batch: &RecordBatch) -> Result<Vec<u64>> {
+    let fields = batch.columns().iter().map(|column| SortField::new(column.data_type().clone()));
+    let rows = RowConverter::new(fields.collect())?.convert_columns(batch.columns())?;
+    Ok(rows.iter().map(|row| xxh3_64(row.data())).collect())
+}
+
+fn is_update_image(operation: &str) -> bool {
+    ["update_preimage", "update_postimage"]
+        .iter()
+        .any(|image| image.eq_ignore_ascii_case(operation.trim()))
+}
+
 impl Shaped {
+    /// Takes out the rows of some records, which are either passed over or bad.
+    pub fn without(mut self, passed_over: Vec<usize>, problems: Vec<Problem>) -> Result<Self> {
+        let bad = problems.iter().map(|problem| problem.record);
+        let gone: HashSet<_> = passed_over.iter().copied().chain(bad).collect();
+        if gone.is_empty() {
+            return Ok(self);
+        }
+        self.passed_over.extend(passed_over);
+        self.problems.extend(problems);
+        self.problems.sort_by_key(|problem| problem.record);
+        self.retain(|record| !gone.contains(&record))
+    }
+
     /// Keeps the rows of the records that pass.
     pub fn retain(mut self, is_kept: impl Fn(usize) -> bool) -> Result<Self> {
         if self.rows.iter().all(|row| is_kept(row.record)) {
@@ -276,6 +316,13 @@ impl Shaped {
             batch: self.batch.slice(begin, end - begin),
             rows: self.rows[begin..end].to_vec(),
             problems: Vec::new(),
+            passed_over: self
+                .passed_over
+                .iter()
+                .copied()
+                .filter(|record| records.contains(record))
+                .collect(),
+            column_sets: Vec::new(),
         }
     }
 

@@ -1,14 +1,15 @@
 //! Looking through an input before it is ingested. A file is read whole, a pipe as far as it has come.
 
-use std::sync::LazyLock;
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use freshlake::arrow::datatypes::Schema;
 
 use super::ColumnFlags;
 use crate::args::misuse;
+use crate::input::conventions::{Conventions, Evidence, InputConventions, Survey};
 use crate::input::infer::Inference;
-use crate::input::text::{Conventions, Evidence};
 use crate::input::{Chunk, Input, Reader, Syntax};
 
 pub struct Source {
@@ -56,14 +57,14 @@ impl Source {
         Ok(())
     }
 
-    pub fn conventions(&mut self) -> Result<Conventions> {
+    pub fn conventions(&mut self) -> Result<InputConventions> {
         let (flags, syntax) = (self.input.flags.clone(), self.reader()?.syntax());
         let favours_point =
             !matches!(syntax, Some(Syntax::Csv(dialect)) if dialect.delimiter != b',');
         let suspects_comma =
             matches!(syntax, Some(Syntax::Csv(dialect)) if dialect.delimiter == b';');
-        let has_base64 = matches!(syntax, Some(Syntax::Debezium));
-        let gather: Box<dyn FnOnce() -> Evidence + Send> = match self.input.bytes {
+        let is_debezium = matches!(syntax, Some(Syntax::Debezium(_)));
+        let gather: Box<dyn FnOnce() -> _ + Send> = match self.input.bytes {
             Some(_) => Box::new({
                 let mut again = Self::new(self.input.clone());
                 move || again.evidence()
@@ -73,28 +74,28 @@ impl Source {
                 move || evidence
             }),
         };
-        Ok(Conventions {
+        Ok(InputConventions::new(Conventions {
             decimal: flags.decimal,
             date_order: flags.date_order,
             favours_point,
             suspects_comma,
-            has_base64,
-            evidence: LazyLock::new(gather),
-        })
+            is_debezium,
+            survey: Some(Arc::new(Survey::new(gather))),
+            ..Conventions::default()
+        }))
     }
 
     /// The ingest meets any error again, and less evidence only refuses more values as ambiguous.
-    fn evidence(&mut self) -> Evidence {
-        let mut evidence = Evidence::default();
+    fn evidence(&mut self) -> HashMap<String, Evidence> {
+        let mut evidence = HashMap::<_, Evidence>::new();
         drop(self.survey(|chunk| {
             let Chunk::Text(syntax, records) = chunk else { return Ok(false) };
-            let cells = syntax.cells(records, &[]);
-            cells
-                .columns
-                .values()
-                .flat_map(|column| &column.cells)
-                .filter_map(|cell| cell.text().ok()?)
-                .for_each(|text| evidence.note(&text));
+            for (name, column) in syntax.cells(records, &[]).columns {
+                let evidence = evidence.entry(name).or_default();
+                for text in column.cells.iter().filter_map(|cell| cell.text().ok()?) {
+                    evidence.note(&text);
+                }
+            }
             Ok(true)
         }));
         evidence
@@ -105,7 +106,7 @@ impl Source {
         &mut self,
         inference: &mut Inference,
         key: &[String],
-        conventions: &Conventions,
+        conventions: &InputConventions,
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<()> {
         self.survey(|chunk| observe(chunk, inference, key, conventions, &is_wanted))
@@ -117,7 +118,7 @@ pub fn observe(
     chunk: &Chunk,
     inference: &mut Inference,
     key: &[String],
-    conventions: &Conventions,
+    conventions: &InputConventions,
     is_wanted: impl Fn(&str) -> bool,
 ) -> Result<bool> {
     match chunk {
@@ -161,6 +162,7 @@ pub fn infer_schema(
         }
     }
     inference.prefer_integers(key);
+    let remarks = inference.remarks();
     let fields = inference.fields()?;
     if let Some(cause) = inference.first_problem.filter(|_| fields.is_empty()) {
         anyhow::bail!("the input has no good row to infer a schema from: {cause}");
@@ -174,5 +176,6 @@ pub fn infer_schema(
             "the rows look like Debezium events; give --format debezium to apply them, or --format jsonl to store them as they are",
         ));
     }
+    remarks.iter().for_each(crate::output::note);
     Ok(Schema::new(fields))
 }

@@ -13,6 +13,7 @@ use flate2::bufread::MultiGzDecoder;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Input;
+use super::gzip::{self, CheckedMembers};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -38,7 +39,18 @@ pub fn open(input: &Input, bytes_read: Arc<AtomicU64>) -> Result<(Bytes, bool)> 
     };
     let mut bytes = buffered(Counted(read, bytes_read));
     let is_gzip = bytes.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-    Ok((if is_gzip { buffered(MultiGzDecoder::new(bytes)) } else { bytes }, is_gzip))
+    let unpacked = match input.bytes {
+        _ if !is_gzip => bytes,
+        None => buffered(CheckedMembers::new(bytes)?),
+        Some(size) => {
+            if !input.has_sound_checksum.load(Ordering::Relaxed) {
+                gzip::check(buffered(File::open(&input.path)?.take(size)))?;
+                input.has_sound_checksum.store(true, Ordering::Relaxed);
+            }
+            buffered(MultiGzDecoder::new(bytes))
+        }
+    };
+    Ok((unpacked, is_gzip))
 }
 
 /// UTF-8 passes through unchecked, so that a bad byte is reported with its row and never replaced.

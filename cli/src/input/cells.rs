@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use freshlake::RowKind;
 use freshlake::arrow::datatypes::DataType;
 use freshlake::internal::limits::{self, MAX_COLUMNS};
+pub use freshlake::internal::variant::object::JsonObject;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
@@ -58,6 +59,14 @@ pub struct Row {
     /// Its record's place in the chunk.
     pub record: usize,
     pub kind: RowKind,
+    /// It is one of the two images that Delta's change data feed gives of an update.
+    pub is_update_image: bool,
+}
+
+impl Row {
+    pub fn new(record: usize, kind: RowKind) -> Self {
+        Self { record, kind, is_update_image: false }
+    }
 }
 
 /// Why a record cannot be stored.
@@ -74,6 +83,11 @@ impl Problem {
     pub fn new(record: usize, column: Option<&str>, cause: impl Into<String>) -> Self {
         Self { record, column: column.map(Into::into), cause: cause.into(), is_fatal: false }
     }
+
+    #[must_use]
+    pub fn fatal(self) -> Self {
+        Self { is_fatal: true, ..self }
+    }
 }
 
 #[derive(Default)]
@@ -88,6 +102,12 @@ pub struct Cells<'a> {
     pub columns: IndexMap<String, Column<'a>>,
     pub rows: Vec<Row>,
     pub problems: Vec<Problem>,
+    /// The records that are of another source table than the chosen one.
+    pub passed_over: Vec<usize>,
+    /// Some Debezium event has no schema to say how its values are encoded.
+    pub lacks_schema: bool,
+    /// The columns of Debezium's new rows, each time that they differ from the row before.
+    pub column_sets: Vec<Vec<String>>,
 }
 
 impl<'a> Cells<'a> {
@@ -107,8 +127,7 @@ impl<'a> Cells<'a> {
     /// Whether so many names have come that the chunk must not grow; then it has a fatal problem.
     pub fn is_too_wide(&mut self, record: usize) -> bool {
         let Err(error) = check_width(self.columns.len()) else { return false };
-        self.problems
-            .push(Problem { is_fatal: true, ..Problem::new(record, None, error.to_string()) });
+        self.problems.push(Problem::new(record, None, error.to_string()).fatal());
         true
     }
 

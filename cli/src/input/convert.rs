@@ -16,9 +16,11 @@ use freshlake::internal::schema::type_name;
 use freshlake::internal::schema::{children, is_variant};
 use serde_json::value::RawValue;
 
-use super::cells::{Cell, Object, quoted};
+use super::cells::{Cell, JsonObject, quoted};
+use super::conventions::Conventions;
+use super::debezium::schemaless;
 use super::names;
-use super::text::{self, Conventions, Exact, OUT_OF_RANGE, Reading, Unreadable};
+use super::text::{self, Exact, OUT_OF_RANGE, Reading, Unreadable};
 
 /// Is told each row that cannot be converted, and why. Such a row comes out null.
 pub type Report<'a> = &'a mut dyn FnMut(usize, String);
@@ -38,6 +40,7 @@ impl<'a> Converter<'a> {
         cells: &[Cell<'_>],
         report: Report<'_>,
     ) -> Result<ArrayRef> {
+        let declared = self.conventions.declared.as_ref();
         let scalars = Scalars { field, cells, conventions: self.conventions, report };
         Ok(match field.data_type() {
             _ if is_variant(field) => variants(cells, scalars.report)?,
@@ -49,8 +52,12 @@ impl<'a> Converter<'a> {
             DataType::Int16 => scalars.primitive::<Int16Type>(integer),
             DataType::Int32 => scalars.primitive::<Int32Type>(integer),
             DataType::Int64 => scalars.primitive::<Int64Type>(integer),
-            DataType::Float32 => scalars.primitive::<Float32Type>(float),
-            DataType::Float64 => scalars.primitive::<Float64Type>(float),
+            DataType::Float32 => scalars.primitive::<Float32Type>(|text, how| {
+                float(text, how, declared, &DataType::Float32)
+            }),
+            DataType::Float64 => scalars.primitive::<Float64Type>(|text, how| {
+                float(text, how, declared, &DataType::Float64)
+            }),
             &DataType::Decimal128(precision, scale) => {
                 scalars.primitive::<Decimal128Type>(|text, how| {
                     Some(Exact::new(&how.number(text)?).scaled(scale)?)
@@ -86,7 +93,7 @@ impl<'a> Converter<'a> {
                 })
             }
             DataType::Binary => Arc::new(scalars.parse::<_, BinaryArray>(|text, _| {
-                binary(text, self.conventions.has_base64).ok_or(Unreadable::Invalid)
+                binary(text, self.conventions.is_debezium).ok_or(Unreadable::Invalid)
             })),
             DataType::Struct(fields) => self.structs(field, fields, cells, scalars.report)?,
             DataType::List(_) | DataType::Map(..) => {
@@ -126,11 +133,21 @@ impl<'a> Converter<'a> {
     ) -> Result<ArrayRef> {
         let (mut members, mut is_valid) =
             (vec![vec![Cell::Null; cells.len()]; fields.len()], vec![false; cells.len()]);
-        for (row, object) in nested::<Object<'_>>(field, cells, report) {
+        for (row, JsonObject(object)) in nested(field, cells, report) {
             is_valid[row] = true;
             for (name, value) in object {
                 match names::find(fields, &name) {
-                    Some(index) => members[index][row] = Cell::json(value),
+                    Some(index) if matches!(members[index][row], Cell::Null) => {
+                        members[index][row] = Cell::json(value)
+                    }
+                    Some(_) if value.get() == "null" => {}
+                    Some(index) => report(
+                        row,
+                        format!(
+                            "two keys of the object match the field `{}`, since case and spacing do not count; declare the column as a map or a variant",
+                            fields[index].name()
+                        ),
+                    ),
                     None => report(
                         row,
                         format!(
@@ -161,7 +178,7 @@ impl<'a> Converter<'a> {
         let (mut parts, mut owners, mut is_valid) =
             (vec![Vec::new(); fields.len()], Vec::new(), vec![false; cells.len()]);
         if let [keys, values] = &mut parts[..] {
-            for (row, object) in nested::<Object<'_>>(field, cells, report) {
+            for (row, JsonObject(object)) in nested(field, cells, report) {
                 is_valid[row] = true;
                 owners.extend(std::iter::repeat_n(row, object.len()));
                 values.extend(object.values().map(|value| Cell::json(value)));
@@ -219,7 +236,9 @@ fn nested<'a, T: serde::Deserialize<'a>>(
             Some((
                 row,
                 serde_json::from_str(source)
-                    .inspect_err(|_| report(row, invalid(source, field)))
+                    .inspect_err(|error| {
+                        report(row, format!("{}: {error}", invalid(source, field)))
+                    })
                     .ok()?,
             ))
         })
@@ -258,6 +277,8 @@ impl Scalars<'_, '_> {
         let json =
             Conventions { date_order: self.conventions.date_order, ..Conventions::default() };
         let read = |cell: &Cell<'_>| {
+            let decoded = schemaless::decode(cell, self.field.data_type(), self.conventions)?;
+            let cell = decoded.as_ref().unwrap_or(cell);
             let Some(text) = cell.text()? else { return Ok(None) };
             let text = text.trim();
             if text.is_empty() && *self.field.data_type() != DataType::Binary {
@@ -307,9 +328,12 @@ fn integer<T: TryFrom<i128> + std::str::FromStr>(
     })
 }
 
-fn float<T: std::str::FromStr + Into<f64> + Copy>(
+/// `declared` is the type that the input gives the value, and `column` the one that `T` stands for.
+fn float<T: std::str::FromStr + std::fmt::LowerExp + Into<f64> + Copy>(
     text: &str,
     conventions: &Conventions,
+    declared: Option<&DataType>,
+    column: &DataType,
 ) -> Reading<T> {
     if text::non_finite(text).is_some() {
         return text.parse().map_err(|_| Unreadable::Invalid);
@@ -317,15 +341,36 @@ fn float<T: std::str::FromStr + Into<f64> + Copy>(
     let written = conventions.number(text)?;
     let number: T =
         written.parse().ok().filter(|&number: &T| number.into().is_finite()).ok_or(OUT_OF_RANGE)?;
-    // A fraction is expected to round. A long integer is more likely an id.
-    let is_rounded = written.len() > 7
-        && !written.contains(['.', 'e', 'E'])
-        && Exact::new(&format!("{:.0}", number.into())) != Exact::new(&written);
-    if is_rounded {
-        Err(Unreadable::Lossy("is an integer that the column would round"))
-    } else {
+    let is_kept = match declared {
+        Some(declared) if declared == column => true,
+
+        _ => has_digits_of(number, &written),
+    };
+    if is_kept {
         Ok(number)
+    } else if written.contains(['.', 'e', 'E']) {
+        Err(Unreadable::Lossy("has more digits than the column keeps, and would be rounded"))
+    } else {
+        Err(Unreadable::Lossy("is an integer that the column would round"))
     }
+}
+
+/// Whether a float, printed in one of the usual ways, gives back the number that it was read from.
+fn has_digits_of<T: std::fmt::LowerExp + Into<f64> + Copy>(number: T, written: &str) -> bool {
+    let safe_digits = if size_of::<T>() == size_of::<f32>() { f32::DIGITS } else { f64::DIGITS };
+    if written.len() <= safe_digits as usize && !written.contains(['e', 'E']) {
+        return true;
+    }
+    let exact = Exact::new(written);
+    let double: f64 = number.into();
+    if !written.contains(['.', 'e', 'E']) {
+        return Exact::new(&format!("{double:.0}")) == exact;
+    }
+    // No double has more than 767 significant digits.
+    let places = exact.significant_digits().clamp(1, 800) - 1;
+    Exact::new(&format!("{number:e}")) == exact
+        || Exact::new(&format!("{double:e}")) == exact
+        || Exact::new(&format!("{double:.places$e}")) == exact
 }
 
 /// Hexadecimal, as `scan` prints it, or Debezium's base64.

@@ -1,20 +1,27 @@
 //! Choosing column types that hold every value seen, unchanged.
 
-use anyhow::{Result, bail};
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail};
 use freshlake::arrow::datatypes::{DataType, Field};
 use freshlake::internal::limits::{MAX_COLUMNS, MAX_NESTING};
 use freshlake::internal::schema::{list_of, timestamp};
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-use super::cells::{Cell, Cells, Object};
+use super::cells::{Cell, Cells, JsonObject};
+use super::conventions::{Conventions, InputConventions};
 use super::names;
-use super::text::{self, Conventions, Exact, Reading, Unreadable};
+use super::odd_values::OddValues;
+use super::text::{self, Exact, Reading, Unreadable};
 
 /// What is known of some columns, or of a struct's fields.
 #[derive(Default)]
 pub struct Inference {
     seen: IndexMap<String, Seen>,
+    odd_values: IndexMap<String, OddValues>,
+    has_schemaless_events: bool,
     pub first_problem: Option<String>,
 }
 
@@ -45,6 +52,10 @@ struct Numbers {
     needs_more_than_long: bool,
     needs_more_than_double: bool,
     has_non_finite: bool,
+    /// A value such as `2E4`, which is more often a code than a number.
+    has_bare_exponent: bool,
+    /// A value with a decimal mark or a signed exponent, which codes do not have.
+    has_sure_float: bool,
     whole_digits: i32,
     scale: i32,
     doubt: Option<String>,
@@ -63,7 +74,7 @@ impl Inference {
         &mut self,
         cells: &Cells<'_>,
         is_wanted: impl Fn(&str) -> bool,
-        conventions: &Conventions,
+        conventions: &InputConventions,
     ) -> Result<()> {
         super::cells::check_width(cells.columns.len())?;
         self.first_problem =
@@ -72,10 +83,34 @@ impl Inference {
             if let Some(declared) = &column.declared {
                 self.declare(&Field::new(name, declared.clone(), true));
             }
+            self.has_schemaless_events |= cells.lacks_schema;
+            let conventions = conventions.of_column(name, column.declared.as_ref());
+            let mut odd_values = std::mem::take(self.odd_values.entry(name.clone()).or_default());
             let seen = self.entry(name);
-            column.cells.iter().try_for_each(|cell| seen.observe(cell, conventions, 0))?;
+            for cell in &column.cells {
+                seen.observe(cell, &conventions, 0)?;
+                odd_values.observe(cell, matches!(seen, Seen::Text));
+            }
+            self.odd_values[name] = odd_values;
         }
         Ok(())
+    }
+
+    /// What the user should know of the types that were chosen.
+    pub fn remarks(&self) -> Vec<String> {
+        let is_text = |name: &str| matches!(self.seen.get(name), Some(Seen::Text));
+        let mut remarks: Vec<_> = self
+            .odd_values
+            .iter()
+            .filter(|(name, _)| is_text(name))
+            .filter_map(|(name, odd_values)| odd_values.note(name))
+            .collect();
+        if self.has_schemaless_events {
+            remarks.push(
+            "warning: the events have no schema, so decimals may be stored as base64 text, and dates and times as numbers; declare their types with --schema, or set schemas.enable=true on the connector's converter".into(),
+        );
+        }
+        remarks
     }
 
     fn entry(&mut self, name: &str) -> &mut Seen {
@@ -127,7 +162,7 @@ impl Seen {
                 [b'{' | b'[', ..] => {
                     return self.observe_nested(value.get(), conventions, depth + 1);
                 }
-                _ => self.observe_scalar(value.get(), &Conventions::default()),
+                _ => self.observe_json_scalar(value.get()),
             },
         }
         Ok(())
@@ -147,11 +182,21 @@ impl Seen {
             };
         }
         match self {
-            Self::Struct(fields) if let Ok(object) = serde_json::from_str::<Object<'_>>(json) => {
+            Self::Struct(fields) if json.starts_with('{') => {
+                let JsonObject(object) =
+                    serde_json::from_str(json).context("an object cannot be stored")?;
                 if object.len().max(fields.seen.len()) > MAX_COLUMNS {
                     bail!(
                         "the number of keys of an object is over the limit of {MAX_COLUMNS}; declare it as a map or variant with --schema"
                     );
+                }
+                let mut names = HashMap::new();
+                for name in object.keys() {
+                    if let Some(other) = names.insert(name.to_lowercase(), name) {
+                        bail!(
+                            "an object has the keys `{other}` and `{name}`, which a struct cannot tell apart; declare its column as a map or variant with --schema"
+                        );
+                    }
                 }
                 object.iter().try_for_each(|(name, value)| {
                     fields.entry(name).observe(&Cell::json(value), conventions, depth)
@@ -167,6 +212,15 @@ impl Seen {
             _ => *self = Self::Text,
         }
         Ok(())
+    }
+
+    /// JSON has quotes for codes, so whatever it writes as a number is one.
+    fn observe_json_scalar(&mut self, json: &str) {
+        static PLAIN: LazyLock<Conventions> = LazyLock::new(Conventions::default);
+        self.observe_scalar(json, &PLAIN);
+        if let Self::Number(numbers) = self {
+            numbers.has_sure_float = true;
+        }
     }
 
     fn observe_scalar(&mut self, text: &str, conventions: &Conventions) {
@@ -247,13 +301,8 @@ impl Numbers {
             return true;
         }
         // Postcodes, phone numbers and hexadecimal ids only look like numbers.
-        let is_code = match text.trim_start_matches('-').as_bytes() {
-            [b'0', b'0'..=b'9', ..] | [b'+', ..] => true,
-            [b'0'..=b'9', b'0'..=b'9', ..] => {
-                text.contains(['e', 'E']) && !text.contains(['.', ','])
-            }
-            _ => false,
-        };
+        let is_code =
+            matches!(text.trim_start_matches('-').as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]);
         let Some(number) =
             (!is_code).then(|| readable(conventions.number(text), &mut self.doubt)).flatten()
         else {
@@ -261,6 +310,11 @@ impl Numbers {
         };
         self.has_finite = true;
         let Some(number) = number else { return true };
+        let exponent = number.split_once(['e', 'E']).map(|(_, exponent)| exponent);
+        let is_sure_float =
+            number.contains('.') || exponent.is_some_and(|digits| digits.starts_with(['+', '-']));
+        self.has_sure_float |= is_sure_float;
+        self.has_bare_exponent |= exponent.is_some() && !is_sure_float;
         if number.len() <= 15 && number.parse::<i64>().is_ok() {
             self.whole_digits = self.whole_digits.max(number.len() as i32);
             return true;
@@ -280,7 +334,8 @@ impl Numbers {
 
     fn data_type(&self) -> DataType {
         match self {
-            Self { has_finite: false, .. } => DataType::Utf8,
+            Self { has_finite: false, .. }
+            | Self { has_bare_exponent: true, has_sure_float: false, .. } => DataType::Utf8,
             Self { needs_more_than_long: false, has_non_finite: false, .. } => DataType::Int64,
             Self { needs_more_than_double: false, .. } => DataType::Float64,
             Self { has_non_finite: false, whole_digits, scale, .. }

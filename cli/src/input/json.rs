@@ -7,7 +7,7 @@ use freshlake::RowKind;
 use freshlake::internal::limits::MAX_ROW_BYTES;
 
 use super::bytes::Bytes;
-use super::cells::{Cell, Cells, NOT_UTF8, Object, Problem, Row};
+use super::cells::{Cell, Cells, JsonObject, NOT_UTF8, Problem, Row};
 use super::{Record, Records, check_length};
 
 pub fn sniff(text: &mut Bytes) -> Result<bool> {
@@ -70,6 +70,7 @@ impl Splitter {
         self.text.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut record.raw)?;
         check_length(&record)?;
         self.line += 1;
+        record.lacks_ending = !record.raw.ends_with(b"\n");
         record.raw.truncate(record.raw.trim_ascii_end().len());
         Ok(record)
     }
@@ -114,9 +115,9 @@ pub fn parse<'a, T: serde::Deserialize<'a>>(record: &'a Record) -> Result<T, Str
 pub fn cells(records: &[Record]) -> Cells<'_> {
     let mut cells = Cells::default();
     for (index, record) in records.iter().enumerate() {
-        match parse::<Object<'_>>(record) {
-            Ok(object) => cells.push(
-                Row { record: index, kind: RowKind::Insert },
+        match parse(record) {
+            Ok(JsonObject(object)) => cells.push(
+                Row::new(index, RowKind::Insert),
                 object.into_iter().map(|(name, value)| (name, Cell::json(value))),
             ),
             Err(cause) => cells.problems.push(Problem::new(index, None, cause)),

@@ -6,25 +6,29 @@
 mod bytes;
 pub mod cells;
 mod columnar;
+pub mod conventions;
 pub mod convert;
 mod csv;
 mod debezium;
+mod gzip;
 pub mod infer;
 mod json;
 pub mod names;
+mod odd_values;
 mod reader;
 mod record;
 pub mod text;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::sync_channel;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
 pub use self::bytes::fingerprint;
+use self::debezium::SourceTables;
 pub use self::reader::Reader;
 use self::reader::Source;
 pub use self::record::{Chunk, Record, Syntax};
@@ -47,7 +51,7 @@ pub struct InputFlags {
     /// The input's format [default: by the file's ending, or else by its first bytes]
     #[arg(long)]
     pub format: Option<Format>,
-    /// CSV: the text that stands for null [default: an empty field]
+    /// CSV: the text that stands for null [default: an empty field without quotes]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     null: Option<String>,
     /// CSV: the character between fields, or `tab` [default: detected]
@@ -59,15 +63,24 @@ pub struct InputFlags {
     /// CSV: there is no header, and the fields are the table's columns in order
     #[arg(long)]
     pub no_header: bool,
-    /// The decimal mark, for numbers such as 1,234 [default: as the file's other numbers show]
+    /// The decimal mark, for numbers such as 1,234 [default: as the column's other numbers show]
     #[arg(long, value_name = "MARK")]
     pub decimal: Option<DecimalMark>,
-    /// The order in dates such as 01/02/2026 [default: as the file's other dates show]
+    /// The order in dates such as 01/02/2026 [default: as the column's other dates show]
     #[arg(long, value_name = "ORDER")]
     pub date_order: Option<DateOrder>,
     /// The text encoding, such as windows-1252 [default: UTF-8 or UTF-16]
     #[arg(long, value_name = "NAME", value_parser = encoding)]
     encoding: Option<&'static encoding_rs::Encoding>,
+    /// Leave out a last line that has no line ending, since it may be cut short
+    #[arg(long)]
+    pub whole_lines: bool,
+    /// Debezium: take only the events of the tables that match, as in orders or 'public.orders_*'
+    #[arg(long, value_name = "PATTERN", value_parser = SourceTables::matching)]
+    pub source_table: Option<SourceTables>,
+    /// Stands in where no pattern is given.
+    #[arg(skip)]
+    one_source_table: SourceTables,
 }
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {
@@ -91,6 +104,9 @@ pub struct Input {
     pub flags: InputFlags,
     /// The table's columns, or the key's: they help to find a header.
     pub known_columns: Vec<String>,
+    /// The number of the last line, once it is found to have no ending; otherwise 0.
+    unended_line: Arc<AtomicU64>,
+    has_sound_checksum: Arc<AtomicBool>,
 }
 
 impl Input {
@@ -107,7 +123,27 @@ impl Input {
             bytes: metadata.filter(std::fs::Metadata::is_file).map(|file| file.len()),
             flags: flags.clone(),
             known_columns: Vec::new(),
+            unended_line: Arc::default(),
+            has_sound_checksum: Arc::default(),
         })
+    }
+
+    /// The last line, if the input was read to its end and that line has no ending.
+    pub fn unended_line(&self) -> Option<u64> {
+        Some(self.unended_line.load(Ordering::Relaxed)).filter(|&line| line > 0)
+    }
+
+    /// Notes a last line that has no ending, and with `--whole-lines` leaves it out.
+    fn watch_last_line(&self, records: Records) -> Records {
+        let unended_line = self.unended_line.clone();
+        let wants_whole_lines = self.flags.whole_lines;
+        Box::new(records.filter(move |record| match record {
+            Ok(record) if record.lacks_ending => {
+                unended_line.store(record.line, Ordering::Relaxed);
+                !wants_whole_lines
+            }
+            _ => true,
+        }))
     }
 
     pub fn name(&self) -> String {
@@ -151,9 +187,14 @@ impl Input {
             Format::Csv => {
                 csv::open(text, self).map(|(dialect, records)| (Syntax::Csv(dialect), records))?
             }
-            Format::Debezium => (Syntax::Debezium, json::records(text)),
+            Format::Debezium => {
+                let tables =
+                    self.flags.source_table.as_ref().unwrap_or(&self.flags.one_source_table);
+                (Syntax::Debezium(tables.clone()), json::records(text))
+            }
             _ => (Syntax::Json, json::records(text)),
         };
+        let records = self.watch_last_line(records);
         if self.bytes.is_some() {
             return Ok(Source::File(Arc::new(syntax), records));
         }

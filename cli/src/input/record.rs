@@ -17,8 +17,12 @@ pub struct Record {
     /// A CSV row's fields without their quotes, and where each ends.
     pub(super) fields: Vec<u8>,
     pub(super) ends: Vec<usize>,
-    /// The input ended inside it.
+    /// Which of a CSV row's fields are written as `""`.
+    pub(super) quoted_empty_fields: Vec<usize>,
+    /// The input ended inside its quotes.
     pub(super) is_cut: bool,
+    /// The input ended before its line did.
+    pub(super) lacks_ending: bool,
 }
 
 pub type Records = Box<dyn Iterator<Item = Result<Record>> + Send>;
@@ -27,7 +31,7 @@ pub type Records = Box<dyn Iterator<Item = Result<Record>> + Send>;
 pub enum Syntax {
     Csv(csv::Dialect),
     Json,
-    Debezium,
+    Debezium(debezium::SourceTables),
 }
 
 pub enum Chunk {
@@ -40,6 +44,20 @@ impl Chunk {
         match self {
             Self::Text(_, records) => records.len(),
             Self::Columnar(batch) => batch.num_rows(),
+        }
+    }
+
+    /// The columns of its last row, in a format whose rows have all the columns of their source.
+    pub fn last_columns(&self) -> Option<Vec<String>> {
+        match self {
+            Self::Columnar(batch) => {
+                Some(batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect())
+            }
+            Self::Text(syntax, records) => match &**syntax {
+                Syntax::Csv(dialect) => Some(dialect.names.clone()),
+                Syntax::Debezium(_) => syntax.cells(records, &[]).column_sets.pop(),
+                Syntax::Json => None,
+            },
         }
     }
 
@@ -57,7 +75,7 @@ impl Syntax {
         match self {
             Self::Csv(dialect) => dialect.cells(records),
             Self::Json => json::cells(records),
-            Self::Debezium => debezium::cells(records, key),
+            Self::Debezium(tables) => debezium::cells(records, key, tables),
         }
     }
 

@@ -1,12 +1,12 @@
 //! Numbers, booleans, dates and times as people spell them. Nothing is guessed or rounded.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
 use clap::ValueEnum;
 
 use super::cells::quoted;
+use super::conventions::{Conventions, Evidence};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum DecimalMark {
@@ -31,86 +31,48 @@ pub enum Unreadable {
 
 pub type Reading<T> = Result<T, Unreadable>;
 
-/// Which conventions an input's unambiguous values follow.
-#[derive(Clone, Copy, Default)]
-pub struct Evidence {
-    point: bool,
-    comma: bool,
-    dmy: bool,
-    mdy: bool,
-}
-
-impl Evidence {
-    pub fn note(&mut self, text: &str) {
-        let text = text.trim();
-        if !text.starts_with(|c: char| c.is_ascii_digit() || c == '-') {
-            return;
-        }
-        if text.contains(['.', ',']) {
-            let (point, comma) = (
-                with_mark(text, DecimalMark::Point).is_some(),
-                with_mark(text, DecimalMark::Comma).is_some(),
-            );
-            (self.point, self.comma) =
-                (self.point || point && !comma, self.comma || comma && !point);
-        }
-        if let Some((dmy, mdy)) = day_and_month(text.split(' ').next().unwrap_or(text)) {
-            (self.dmy, self.mdy) = (
-                self.dmy || dmy.is_some() && mdy.is_none(),
-                self.mdy || mdy.is_some() && dmy.is_none(),
-            );
-        }
-    }
-}
-
-/// How one input writes what can be read in two ways.
-pub struct Conventions {
-    pub decimal: Option<DecimalMark>,
-    pub date_order: Option<DateOrder>,
-    /// Commas part the fields, or it is JSON, so `1.234` surely has a decimal point.
-    pub favours_point: bool,
-    /// Semicolons part the fields, as they do where commas are decimal marks.
-    pub suspects_comma: bool,
-    pub has_base64: bool,
-    /// Costs a pass over the input, so it is gathered only once a value is in doubt.
-    pub evidence: LazyLock<Evidence, Box<dyn FnOnce() -> Evidence + Send>>,
-}
-
-impl Default for Conventions {
-    fn default() -> Self {
-        Self {
-            decimal: None,
-            date_order: None,
-            favours_point: true,
-            suspects_comma: false,
-            has_base64: false,
-            evidence: LazyLock::new(Box::new(Evidence::default)),
-        }
-    }
-}
-
 impl Conventions {
     /// A number as Rust parses it: with a decimal point and no grouping.
     pub fn number<'a>(&self, text: &'a str) -> Reading<Cow<'a, str>> {
-        let [point, comma] = [DecimalMark::Point, DecimalMark::Comma]
-            .map(|mark| move || with_mark(text, mark).ok_or(Unreadable::Invalid));
-        match self.decimal {
-            Some(DecimalMark::Comma) => comma(),
-            Some(DecimalMark::Point) => point(),
-            None if !text.contains(',') && (self.favours_point || !text.contains('.')) => point(),
-            None => match (point(), comma()) {
-                (Ok(point), Ok(comma)) => match (self.evidence.point, self.evidence.comma) {
-                    (false, true) => Ok(comma),
-                    (shown, false) if shown || !(text.contains(',') || self.suspects_comma) => {
-                        Ok(point)
-                    }
-                    _ => Err(Unreadable::Ambiguous(format!(
-                        "{} may be {point} or {comma}; give --decimal point or --decimal comma",
-                        quoted(text)
-                    ))),
-                },
-                (point, comma) => point.or(comma),
-            },
+        let read = |mark| with_mark(text, mark).ok_or(Unreadable::Invalid);
+        if let Some(mark) = self.decimal {
+            return read(mark);
+        }
+        if !text.contains([',', '.']) {
+            return read(DecimalMark::Point);
+        }
+        let mark = self.decimal_mark_of(text)?;
+        let number = read(mark)?;
+        if !self.agrees_on_mark(mark) {
+            return Err(Unreadable::Ambiguous(format!(
+                "{} has another decimal mark than the column's earlier values; write them alike, or say which is right with --decimal point or --decimal comma",
+                quoted(text)
+            )));
+        }
+        Ok(number)
+    }
+
+    fn decimal_mark_of(&self, text: &str) -> Reading<DecimalMark> {
+        let has_comma = text.contains(',');
+        if self.favours_point && !has_comma {
+            return Ok(DecimalMark::Point);
+        }
+        let Some(with_comma) = with_mark(text, DecimalMark::Comma) else {
+            return Ok(DecimalMark::Point);
+        };
+        let Some(with_point) = with_mark(text, DecimalMark::Point) else {
+            return Ok(DecimalMark::Comma);
+        };
+        match self.evidence() {
+            Evidence { point: false, comma: true, .. } => Ok(DecimalMark::Comma),
+            Evidence { point: true, comma: false, .. } => Ok(DecimalMark::Point),
+            Evidence { comma: false, .. } if !has_comma && !self.suspects_comma => {
+                Ok(DecimalMark::Point)
+            }
+            _ => Err(Unreadable::Ambiguous(format!(
+                "{} may be {with_point} or {with_comma}; give --decimal point or --decimal comma",
+                quoted(text)
+            ))),
         }
     }
 
@@ -137,24 +99,36 @@ impl Conventions {
                 .find_map(|format| NaiveDate::parse_from_str(text, format).ok())
                 .ok_or(Unreadable::Invalid);
         };
-        let date = match (self.date_order, dmy, mdy) {
-            (Some(DateOrder::Dmy), ..) => dmy,
-            (Some(DateOrder::Mdy), ..) => mdy,
-            (None, Some(a), Some(b)) if a != b && (!text.contains('.') || self.evidence.mdy) => {
-                match (self.evidence.dmy, self.evidence.mdy) {
-                    (true, false) => dmy,
-                    (false, true) => mdy,
-                    _ => {
-                        return Err(Unreadable::Ambiguous(format!(
-                            "{} may be {a} or {b}; give --date-order dmy or --date-order mdy",
-                            quoted(text)
-                        )));
-                    }
+        let order = match (self.date_order, dmy, mdy) {
+            (Some(order), ..) => order,
+            (None, None, None) => return Err(Unreadable::Invalid),
+            (None, Some(dmy), Some(mdy)) if dmy == mdy => return Ok(dmy),
+            (None, Some(dmy), Some(mdy)) => match self.evidence() {
+                Evidence { dmy: true, mdy: false, .. } => DateOrder::Dmy,
+                Evidence { dmy: false, mdy: true, .. } => DateOrder::Mdy,
+                // Where dates are written with points, the day comes first.
+                Evidence { mdy: false, .. } if text.contains('.') => DateOrder::Dmy,
+                _ => {
+                    return Err(Unreadable::Ambiguous(format!(
+                        "{} may be {dmy} or {mdy}; give --date-order dmy or --date-order mdy",
+                        quoted(text)
+                    )));
                 }
-            }
-            _ => dmy.or(mdy),
+            },
+            (None, Some(_), None) => DateOrder::Dmy,
+            (None, None, Some(_)) => DateOrder::Mdy,
         };
-        date.ok_or(Unreadable::Invalid)
+        if self.date_order.is_none() && !self.agrees_on_order(order) {
+            return Err(Unreadable::Ambiguous(format!(
+                "{} has its day and month in another order than the column's earlier values; write them alike, or say which is right with --date-order dmy or --date-order mdy",
+                quoted(text)
+            )));
+        }
+        match order {
+            DateOrder::Dmy => dmy,
+            DateOrder::Mdy => mdy,
+        }
+        .ok_or(Unreadable::Invalid)
     }
 
     /// A date with or without a time, and its offset from UTC if it has one.
@@ -198,7 +172,7 @@ fn time(text: &str) -> Option<(NaiveTime, Option<FixedOffset>)> {
 }
 
 /// The day-first and the month-first reading of a date that ends in its year.
-fn day_and_month(text: &str) -> Option<(Option<NaiveDate>, Option<NaiveDate>)> {
+pub fn day_and_month(text: &str) -> Option<(Option<NaiveDate>, Option<NaiveDate>)> {
     let mut parts = text.split(['/', '-', '.']);
     let (a, b) =
         (parts.next().filter(|a| a.len() <= 2)?.parse().ok()?, parts.next()?.parse().ok()?);
@@ -207,7 +181,8 @@ fn day_and_month(text: &str) -> Option<(Option<NaiveDate>, Option<NaiveDate>)> {
     Some((NaiveDate::from_ymd_opt(year, b, a), NaiveDate::from_ymd_opt(year, a, b)))
 }
 
-fn with_mark(text: &str, mark: DecimalMark) -> Option<Cow<'_, str>> {
+/// The number, if it is well formed with this decimal mark.
+pub fn with_mark(text: &str, mark: DecimalMark) -> Option<Cow<'_, str>> {
     let (mark, other) = if mark == DecimalMark::Point { ('.', ',') } else { (',', '.') };
     let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
@@ -260,6 +235,10 @@ impl Exact {
             exponent: if digits.is_empty() { 0 } else { exponent },
             digits: digits.into(),
         }
+    }
+
+    pub fn significant_digits(&self) -> usize {
+        self.digits.len()
     }
 
     /// The digits that it needs before and after the point.

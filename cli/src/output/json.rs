@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use freshlake::arrow::array::{Array, ArrayRef, AsArray, MapArray, RecordBatch, StructArray};
+use freshlake::arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray,
+};
 use freshlake::arrow::compute::cast;
 use freshlake::arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use freshlake::arrow::error::ArrowError;
@@ -28,11 +30,9 @@ pub fn lines(batch: &RecordBatch) -> Result<Vec<u8>> {
     Ok(out)
 }
 
-pub fn values(field: &FieldRef, column: &ArrayRef, null: &str) -> Result<Vec<String>> {
+pub fn values(field: &FieldRef, column: &ArrayRef) -> Result<Vec<Option<String>>> {
     let mut encoder = make_encoder(field, column, &OPTIONS)?;
-    Ok((0..column.len())
-        .map(|row| text(&mut encoder, row).unwrap_or_else(|| null.into()))
-        .collect())
+    Ok((0..column.len()).map(|row| text(&mut encoder, row)).collect())
 }
 
 fn text(encoder: &mut NullableEncoder<'_>, row: usize) -> Option<String> {
@@ -68,6 +68,7 @@ impl EncoderFactory for Extras {
                 })) as Box<dyn Encoder>)
             }
             DataType::Float32 | DataType::Float64 => non_finite(array)?,
+            DataType::List(element) => Some(any_list(element, array.as_list(), options)?),
             DataType::Map(entry, _) => Some(any_map(entry, array.as_map(), options)?),
             _ => None,
         };
@@ -93,6 +94,30 @@ fn non_finite(array: &dyn Array) -> Result<Option<Box<dyn Encoder>>> {
             .bytes(),
         );
     }))))
+}
+
+/// Arrow's own encoder of lists drops the element's field, which is what marks a variant.
+fn any_list<'a>(
+    element: &'a FieldRef,
+    list: &'a ListArray,
+    options: &'a EncoderOptions,
+) -> Result<Box<dyn Encoder + 'a>> {
+    let mut elements = make_encoder(element, list.values(), options)?;
+    Ok(Box::new(With(move |row, out: &mut Vec<u8>| {
+        let first = list.value_offsets()[row] as usize;
+        out.push(b'[');
+        for element in first..list.value_offsets()[row + 1] as usize {
+            if element > first {
+                out.push(b',');
+            }
+            if elements.is_null(element) {
+                out.extend(b"null");
+            } else {
+                elements.encode(element, out);
+            }
+        }
+        out.push(b']');
+    })))
 }
 
 /// An object, with keys of any type as strings.

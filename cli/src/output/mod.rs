@@ -1,5 +1,6 @@
 //! Printing rows to stdout and notes to stderr.
 
+mod csv;
 pub mod json;
 
 use std::fmt::Display;
@@ -8,10 +9,11 @@ use std::io::{IsTerminal, Write};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use freshlake::arrow::array::RecordBatch;
-use freshlake::arrow::datatypes::SchemaRef;
+use freshlake::arrow::datatypes::{DataType, SchemaRef};
 use freshlake::arrow::ipc::writer::StreamWriter;
 use freshlake::arrow::util::display::{ArrayFormatter, FormatOptions};
 
+use self::csv::{Cell, Flavour};
 use crate::args::misuse;
 
 /// A table's column widths are fitted to this many rows at a time.
@@ -23,11 +25,12 @@ pub enum Format {
     Csv,
     Jsonl,
     Arrow,
+    Spreadsheet,
 }
 
 #[derive(Args)]
 pub struct OutputFlag {
-    /// How rows are printed [default: table on a terminal, otherwise jsonl]
+    /// How rows are printed [default: table on a terminal, otherwise jsonl]. spreadsheet is CSV in which no text can become a formula
     #[arg(long, short, value_name = "FORMAT")]
     output: Option<Format>,
 }
@@ -45,7 +48,8 @@ impl OutputFlag {
         let header: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
         Ok(match self.format() {
             Format::Table => Printer::Table { header, rows: Vec::new(), is_started: false },
-            Format::Csv => write_csv([header]).map(|()| Printer::Csv)?,
+            Format::Csv => Printer::csv(header, Flavour::Exact)?,
+            Format::Spreadsheet => Printer::csv(header, Flavour::Spreadsheet)?,
             Format::Jsonl => Printer::Jsonl,
             Format::Arrow => check_binary().and_then(|()| {
                 Ok(Printer::Arrow(Box::new(StreamWriter::try_new(Vec::new(), &schema)?)))
@@ -62,19 +66,32 @@ impl OutputFlag {
 
 pub enum Printer {
     Table { header: Vec<String>, rows: Vec<Vec<String>>, is_started: bool },
-    Csv,
+    Csv(Flavour),
     Jsonl,
     Arrow(Box<StreamWriter<Vec<u8>>>),
 }
 
 impl Printer {
+    fn csv(header: Vec<String>, flavour: Flavour) -> Result<Self> {
+        let types = vec![DataType::Utf8; header.len()];
+        write_csv([header.into_iter().map(Some).collect()], &types, flavour)?;
+        Ok(Self::Csv(flavour))
+    }
+
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         match self {
             Self::Table { rows, .. } => {
-                rows.extend(cells(batch, "NULL")?);
+                let shown = |cell: Cell| cell.unwrap_or_else(|| "NULL".into());
+                rows.extend(
+                    cells(batch)?.into_iter().map(|row| row.into_iter().map(shown).collect()),
+                );
                 if rows.len() >= TABLE_PAGE_ROWS { self.flush() } else { Ok(()) }
             }
-            Self::Csv => write_csv(cells(batch, "")?),
+            Self::Csv(flavour) => {
+                let types: Vec<_> =
+                    batch.columns().iter().map(|column| column.data_type().clone()).collect();
+                write_csv(cells(batch)?, &types, *flavour)
+            }
             Self::Jsonl => write_text(&json::lines(batch)?),
             Self::Arrow(writer) => {
                 writer.write(batch).map_err(Into::into).and_then(|()| self.flush())
@@ -107,15 +124,19 @@ impl Printer {
 }
 
 /// Each cell as text, and nested values as JSON.
-fn cells(batch: &RecordBatch, null: &str) -> Result<Vec<Vec<String>>> {
-    let (options, mut rows) =
-        (FormatOptions::new().with_null(null), vec![Vec::new(); batch.num_rows()]);
+fn cells(batch: &RecordBatch) -> Result<Vec<Vec<Cell>>> {
+    let options = FormatOptions::new();
+    let mut rows = vec![Vec::new(); batch.num_rows()];
     for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         let texts = if field.data_type().is_nested() {
-            json::values(field, column, null)?
+            json::values(field, column)?
         } else {
             let formatter = ArrayFormatter::try_new(column, &options)?;
-            (0..column.len()).map(|row| formatter.value(row).to_string()).collect()
+            let nulls = column.logical_nulls();
+            let is_valid = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+            (0..column.len())
+                .map(|row| is_valid(row).then(|| formatter.value(row).to_string()))
+                .collect()
         };
         rows.iter_mut().zip(texts).for_each(|(row, text)| row.push(text));
     }
@@ -132,10 +153,16 @@ fn print_table(header: &[String], rows: Vec<Vec<String>>) -> Result<()> {
     print(table)
 }
 
-fn write_csv(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    rows.into_iter().try_for_each(|row| writer.write_record(row))?;
-    write_text(&writer.into_inner()?)
+fn write_csv(
+    rows: impl IntoIterator<Item = Vec<Cell>>,
+    types: &[DataType],
+    flavour: Flavour,
+) -> Result<()> {
+    let mut text = String::new();
+    for row in rows {
+        csv::write_row(&mut text, &row, types, flavour);
+    }
+    write_text(text.as_bytes())
 }
 
 /// The text with its control characters spelled out, so that it cannot steer a terminal.

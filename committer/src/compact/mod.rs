@@ -60,19 +60,28 @@ pub fn plan(
     options: &CompactOptions,
     shards: Option<&[ShardId]>,
 ) -> Result<CompactionPlan> {
-    plan_with(lake, read, options, shards, true)
+    plan_with(lake, read.clone(), options, Scope { shards, start: &read }, true)
+}
+
+/// The files that one call may rewrite.
+#[derive(Clone, Copy)]
+struct Scope<'a> {
+    /// `None` for the whole table.
+    shards: Option<&'a [ShardId]>,
+    /// The table when the call began. A rewrite of all files takes only these, and so comes to an end.
+    start: &'a State,
 }
 
 fn plan_with(
     lake: &Lake,
     read: Arc<State>,
     options: &CompactOptions,
-    shards: Option<&[ShardId]>,
+    scope: Scope<'_>,
     routes: bool,
 ) -> Result<CompactionPlan> {
     let config = read.config();
     features::check_writable(config)?;
-    let mut files: Vec<_> = match shards {
+    let mut files: Vec<_> = match scope.shards {
         None => read.files().cloned().collect(),
         // A writer leaves the files of an append table's other writers to them.
         Some(shards) => read
@@ -83,6 +92,7 @@ fn plan_with(
     };
     let kind = |file: &DataFile| (file.partition.clone(), file.bucket, is_mergeable(config, file));
     files.sort_by_cached_key(|file| (kind(file), file.path.clone()));
+    files.retain(|file| !options.rewrites_all || scope.start.file(&file.path).is_some());
     files.retain(|file| routes || !needs_routing(config, file));
 
     let mut groups: Vec<_> = files
@@ -136,11 +146,12 @@ pub async fn compact(
     let mut total = CompactionReport { version: start.version(), ..CompactionReport::default() };
     // Each file takes part in at most a few rounds, so this is only reached while more arrive.
     let (most_rounds, mut rounds) = (4 + 4 * start.file_count() / MAX_GROUPS, 0);
+    let scope = Scope { shards, start: &start };
     while rounds < most_rounds {
         // Routing loses to any commit that replaces one of its rows, and must not hold up the rest.
-        let mut plan = plan_with(lake, lake.current(), options, shards, total.replans == 0)?;
+        let mut plan = plan_with(lake, lake.current(), options, scope, total.replans == 0)?;
         if plan.files() == 0 && total.replans > 0 {
-            plan = plan_with(lake, lake.current(), options, shards, true)?;
+            plan = plan_with(lake, lake.current(), options, scope, true)?;
         }
         if plan.files() == 0 {
             break;

@@ -12,6 +12,7 @@ pub struct CompactOptions {
     min_files: usize,
     max_deleted_share: f64,
     is_tiered: bool,
+    pub(crate) rewrites_all: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -35,13 +36,13 @@ impl CompactOptions {
     /// Merges any two files that are under half the target size, and rewrites those of which more
     /// than a tenth is deleted.
     pub fn new() -> Self {
-        Self { min_files: 2, max_deleted_share: 0.1, is_tiered: false }
+        Self { min_files: 2, max_deleted_share: 0.1, is_tiered: false, rewrites_all: false }
     }
 
     /// What a writer uses in the background. It waits for ten files of about one size, or for 30%
     /// of a file to be deleted, so that a row is rewritten only a few times.
     pub fn incremental() -> Self {
-        Self { min_files: 10, max_deleted_share: 0.3, is_tiered: true }
+        Self { min_files: 10, max_deleted_share: 0.3, is_tiered: true, rewrites_all: false }
     }
 
     /// How many small files a shard needs before they are merged. It is held between 2 and 64.
@@ -54,11 +55,17 @@ impl CompactOptions {
         Self { max_deleted_share: share.max(0.0), ..self }
     }
 
+    /// Rewrites every file that the table has when the compaction starts, whatever its size. The new
+    /// files have this release's encodings and the table's current settings.
+    pub fn rewrite_all(self) -> Self {
+        Self { rewrites_all: true, ..self }
+    }
+
     /// Groups of indexes into `files`, each ascending and with about one output's worth of rows.
     pub(crate) fn groups(&self, files: &[Size], target_bytes: u64) -> Vec<Vec<usize>> {
-        let is_hollow = |file: Size| {
-            file.deleted_share() > self.max_deleted_share
-                && !(self.is_tiered && file.bytes < TINY_BYTES.min(target_bytes / 2))
+        let must_rewrite = |file: Size| {
+            let is_tiny = self.is_tiered && file.bytes < TINY_BYTES.min(target_bytes / 2);
+            self.rewrites_all || (file.deleted_share() > self.max_deleted_share && !is_tiny)
         };
         let mut chosen: Vec<usize> = (0..files.len())
             .filter(|&index| files[index].live_bytes() <= target_bytes / 2)
@@ -66,7 +73,7 @@ impl CompactOptions {
         if self.is_tiered {
             chosen = self.tier(chosen, files);
         }
-        chosen.extend((0..files.len()).filter(|&index| is_hollow(files[index])));
+        chosen.extend((0..files.len()).filter(|&index| must_rewrite(files[index])));
         chosen.sort_unstable();
         chosen.dedup();
 
@@ -86,7 +93,7 @@ impl CompactOptions {
         }
         let has_enough = groups.iter().map(Vec::len).sum::<usize>() >= self.min_files;
         groups.retain(|group| {
-            (has_enough && group.len() > 1) || group.iter().any(|&index| is_hollow(files[index]))
+            (has_enough && group.len() > 1) || group.iter().any(|&index| must_rewrite(files[index]))
         });
         groups
     }

@@ -12,7 +12,7 @@ use freshlake_core::internal::read::counters::Counters;
 use freshlake_core::internal::tail::route::{bucket_of_key, by_bucket};
 use freshlake_core::internal::tasks::{self, Stream};
 use freshlake_core::internal::written::Written;
-use freshlake_core::internal::{deletion_vector, file_stats};
+use freshlake_core::internal::{checksum, deletion_vector, file_stats};
 use freshlake_core::{Result, TableConfig};
 use freshlake_store_api::Bucket;
 use freshlake_store_api::internal::batch_bytes;
@@ -67,6 +67,7 @@ impl CompactionPlan {
     }
 
     async fn live_rows(&self, file: &Arc<DataFile>) -> Result<(Stream<RecordBatch>, Source)> {
+        checksum::check(&self.lake, file).await?;
         let (config, skipped) = (
             self.read.config(),
             deletion_vector::load(&self.lake, file.add.deletion_vector.as_ref()).await?,

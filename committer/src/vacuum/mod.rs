@@ -117,7 +117,8 @@ pub async fn vacuum(lake: &Lake, options: &VacuumOptions) -> Result<VacuumReport
         &listing,
         cutoff(retention.max(config.internal.log_retention)),
     )
-    .await;
+    .await
+    .filter(|_| config.internal.cleans_up_log);
     log.retain(|file| {
         split_name(&file.path).zip(first_kept).is_some_and(|((version, _), kept)| version < kept)
     });
@@ -212,6 +213,7 @@ async fn needed(
     }
     for file in full.state.files() {
         named.extend(files_of(&file.to_remove(0, false))?);
+        named.insert(file.index_name.to_string());
     }
     for remove in full.tombstones_since(cutoff_ms.saturating_add(1)) {
         named.extend(files_of(remove)?);

@@ -24,21 +24,65 @@ pub struct Bound {
     pub(super) field: FieldRef,
 }
 
+/// How a division of integers or decimals treats a quotient that it cannot hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rounding {
+    /// Integers are divided as doubles.
+    Allowed,
+    /// Integers are divided as decimals, so that a long keeps every digit. The fraction may be cut.
+    UnderCast,
+    /// Integers are divided as decimals, and a fraction that would be cut is an error.
+    Refused,
+}
+
 impl Bound {
     pub fn new(expr: &Expr, schema: &Schema) -> Result<Self> {
+        Self::with_rounding(expr, schema, Rounding::Allowed)
+    }
+
+    /// Binds the new value of a column. It is stored exactly, or evaluating it fails.
+    pub fn assignment(expr: &Expr, schema: &Schema, column: &Field) -> Result<Self> {
+        let is_exact = column.data_type().is_numeric() && !column.data_type().is_floating();
+        let rounding = if is_exact { Rounding::Refused } else { Rounding::Allowed };
+        Self::with_rounding(expr, schema, rounding)?.assigned_to(column)
+    }
+
+    fn with_rounding(expr: &Expr, schema: &Schema, rounding: Rounding) -> Result<Self> {
         limits::check("the depth of an expression", expr.0.depth, MAX_EXPRESSION_DEPTH)?;
         limits::check(
             "the number of terms in an expression",
             expr.0.size,
             limits::MAX_EXPRESSION_TERMS,
         )?;
-        let args =
-            expr.0.args.iter().map(|arg| Self::new(arg, schema)).collect::<Result<Vec<_>>>()?;
+        let inner_rounding = match &expr.0.op {
+            Op::Cast(to) if to.is_integer() && rounding != Rounding::Allowed => Rounding::UnderCast,
+            Op::Cast(_) | Op::Compare(_) | Op::IsDistinct | Op::In | Op::IsNull => {
+                Rounding::Allowed
+            }
+            _ => rounding,
+        };
+        let args = expr
+            .0
+            .args
+            .iter()
+            .map(|arg| Self::with_rounding(arg, schema, inner_rounding))
+            .collect::<Result<Vec<_>>>()?;
         match &expr.0.op {
             Op::Column(name) => Ok(Self::column(find_column(schema, name)?)),
             Op::Literal(value) => super::coerce::constant(value),
             Op::Element => Self::element(args),
-            op => Self::node(op.clone(), typed_args(op, args)?),
+            op => {
+                let args = typed_args(op, args, rounding)?;
+                let must_be_exact = rounding == Rounding::Refused
+                    && matches!(op, Op::Arithmetic(Arithmetic::Divide))
+                    && args.iter().all(|arg| matches!(arg.data_type(), DataType::Decimal128(..)));
+                let op = if must_be_exact {
+                    Op::Arithmetic(Arithmetic::ExactDivide)
+                } else {
+                    op.clone()
+                };
+                Self::node(op, args)
+            }
         }
     }
 
@@ -109,7 +153,7 @@ impl Bound {
     }
 
     /// The same value as a column of this type, as SQL assigns it.
-    pub fn assigned_to(self, column: &Field) -> Result<Self> {
+    fn assigned_to(self, column: &Field) -> Result<Self> {
         if is_variant(column)
             && let Some(json) = self.as_literal()
         {
@@ -127,7 +171,10 @@ impl Bound {
             || (from.is_numeric() && to.is_numeric())
             || (from.is_temporal() && to.is_temporal())
         {
-            return super::coerce::exactly(self, to);
+            return match self.as_literal() {
+                Some(value) if !value.data_type().is_integer() => super::coerce::exactly(self, to),
+                _ => super::coerce::cast_exactly(self, to),
+            };
         }
         Err(invalid_expression(format!(
             "column `{}` is a {}, not a {}; use CAST",
@@ -189,6 +236,7 @@ impl Bound {
             Op::Arithmetic(_)
                 | Op::Negate
                 | Op::Cast(_)
+                | Op::ExactCast(_)
                 | Op::Concat
                 | Op::VariantGet { is_lenient: false, .. }
         ) || self.args.iter().any(Self::can_fail)
@@ -243,7 +291,7 @@ fn require(arg: Bound, wanted: &DataType) -> Result<Bound> {
     )))
 }
 
-fn typed_args(op: &Op, args: Vec<Bound>) -> Result<Vec<Bound>> {
+fn typed_args(op: &Op, args: Vec<Bound>, rounding: Rounding) -> Result<Vec<Bound>> {
     let each = |args: Vec<Bound>, wanted| {
         args.into_iter().map(|arg| require(arg, wanted)).collect::<Result<Vec<_>>>()
     };
@@ -253,7 +301,7 @@ fn typed_args(op: &Op, args: Vec<Bound>) -> Result<Vec<Bound>> {
         Op::Like { .. } | Op::Lower | Op::Upper | Op::Length => each(args, &DataType::Utf8),
         Op::Concat => args.into_iter().map(|arg| cast_to(arg, &DataType::Utf8)).collect(),
         Op::Arithmetic(arithmetic) => {
-            super::coerce::operands(args, *arithmetic == Arithmetic::Divide)
+            super::coerce::operands(args, *arithmetic == Arithmetic::Divide, rounding)
         }
         Op::VariantGet { .. } if args.iter().all(|arg| is_variant(&arg.field)) => Ok(args),
         Op::VariantGet { .. } => Err(invalid_expression("variant_get needs a variant column")),
@@ -290,8 +338,12 @@ fn typed_args(op: &Op, args: Vec<Bound>) -> Result<Vec<Bound>> {
                 .flat_map(|result| conditions.next().into_iter().chain([result]))
                 .collect())
         }
-        Op::Column(_) | Op::Literal(_) | Op::Element | Op::IsNull | Op::Negate | Op::Cast(_) => {
-            Ok(args)
-        }
+        Op::Column(_)
+        | Op::Literal(_)
+        | Op::Element
+        | Op::IsNull
+        | Op::Negate
+        | Op::Cast(_)
+        | Op::ExactCast(_) => Ok(args),
     }
 }

@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, IntervalMonthDayNanoType};
 
 use super::Op;
-use super::bind::Bound;
+use super::bind::{Bound, Rounding};
 use crate::Result;
 use crate::error::invalid_expression;
 use crate::schema::conform::exact_cast;
@@ -80,8 +80,18 @@ pub fn unify(mut args: Vec<Bound>) -> Result<Vec<Bound>> {
     args.into_iter().map(|arg| cast_to(arg, &common)).collect()
 }
 
+/// Like [`cast_to`], but fails on a value that the cast would round.
+pub fn cast_exactly(arg: Bound, to: &DataType) -> Result<Bound> {
+    if arg.data_type() == to || arg.data_type().is_null() || arg.as_text().is_some() {
+        return cast_to(arg, to);
+    }
+    Bound::node(Op::ExactCast(to.clone()), vec![arg])
+}
+
 /// The operands of arithmetic: longs, doubles, decimals, or a time and an interval.
-pub fn operands(args: Vec<Bound>, is_division: bool) -> Result<Vec<Bound>> {
+///
+/// Integers are divided as doubles, or as decimals where the quotient must be exact.
+pub fn operands(args: Vec<Bound>, is_division: bool, rounding: Rounding) -> Result<Vec<Bound>> {
     let any = |test: fn(&DataType) -> bool| args.iter().any(|arg| test(arg.data_type()));
     let (has_float, has_decimal) = (
         any(DataType::is_floating),
@@ -98,12 +108,20 @@ pub fn operands(args: Vec<Bound>, is_division: bool) -> Result<Vec<Bound>> {
             "arithmetic needs numbers, not a {}",
             data_type_name(found)
         ))),
-        _ if has_float || (is_division && !has_decimal) => cast_to(arg, &DataType::Float64),
+        _ if has_float => cast_to(arg, &DataType::Float64),
+        _ if is_division && !has_decimal && rounding == Rounding::Allowed => {
+            cast_to(arg, &DataType::Float64)
+        }
         DataType::Decimal128(..) => Ok(arg),
         &DataType::Decimal256(_, scale) => cast_to(arg, &DataType::Decimal128(38, scale)),
-        _ => {
-            cast_to(arg, if has_decimal { &DataType::Decimal128(19, 0) } else { &DataType::Int64 })
-        }
+        _ => cast_to(
+            arg,
+            if has_decimal || is_division {
+                &DataType::Decimal128(19, 0)
+            } else {
+                &DataType::Int64
+            },
+        ),
     };
     args.into_iter().map(operand).collect()
 }

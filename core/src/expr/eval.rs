@@ -15,7 +15,7 @@ use freshlake_store_api::Comparison;
 use freshlake_store_api::internal::{Keys, is_key_type};
 
 use super::bind::Bound;
-use super::{Arithmetic, Op};
+use super::{Arithmetic, Op, exact};
 use crate::Result;
 use crate::error::invalid_expression;
 use crate::parquet::dictionary::spelled;
@@ -175,6 +175,7 @@ fn kernel(op: &Op, args: &[Operand], rows: usize) -> Kernel {
         (Op::Negate, [a]) => numeric::neg(&a.array),
         (Op::Cast(to), [a]) if a.array.data_type().is_null() => Ok(new_null_array(to, rows)),
         (Op::Cast(to), [a]) => exact_cast(&a.array, to),
+        (Op::ExactCast(to), [a]) => exact::cast(&a.array, to),
         (Op::Case, [branches @ .., otherwise]) => {
             branches.rchunks_exact(2).try_fold(otherwise.rows(rows)?, |later, branch| {
                 zip::zip(branch[0].rows(rows)?.as_boolean(), &branch[1], &later)
@@ -258,6 +259,11 @@ fn calculate(arithmetic: Arithmetic, a: &Operand, b: &Operand) -> Kernel {
         Arithmetic::Subtract => numeric::sub(a, b),
         Arithmetic::Multiply => numeric::mul(a, b),
         Arithmetic::Divide => numeric::div(a, &divisor()?),
+        Arithmetic::ExactDivide => {
+            let quotient = numeric::div(a, &divisor()?)?;
+            exact::check_quotient(&quotient, &a.rows(quotient.len())?, &b.rows(quotient.len())?)?;
+            Ok(quotient)
+        }
         Arithmetic::Remainder => numeric::rem(a, &divisor()?),
     }
 }

@@ -3,6 +3,7 @@
 pub mod bind;
 mod coerce;
 mod eval;
+mod exact;
 mod guard;
 mod hint;
 mod parse;
@@ -66,6 +67,8 @@ enum Op {
     Arithmetic(Arithmetic),
     Negate,
     Cast(DataType),
+    /// A cast that fails on a value which it would round.
+    ExactCast(DataType),
     /// Conditions and results in turn, then the result if none holds.
     Case,
     Coalesce,
@@ -89,6 +92,8 @@ enum Arithmetic {
     Subtract,
     Multiply,
     Divide,
+    /// A division of decimals that fails where it would round.
+    ExactDivide,
     Remainder,
 }
 

@@ -38,7 +38,7 @@ impl HidingKeys {
         file: &Arc<DataFile>,
         index: &KeyIndex,
     ) -> Result<Arc<RoaringBitmap>> {
-        let located = self.positions.lock().entry(file.path.clone()).or_default().clone();
+        let located = self.positions.lock().entry(file.index_name.clone()).or_default().clone();
         located
             .get_or_try_init(|| async { index.locate(file, &self.keys).await.map(Arc::new) })
             .await

@@ -107,7 +107,7 @@ impl KeyIndex {
             Ok(RoaringBitmap::from_sorted_iter(positions))
         })
         .await?
-        .map_err(|_| corrupt(sidecar_path(&file.path), "it names a position twice"))
+        .map_err(|_| corrupt(sidecar_path(&file.index_name), "it names a position twice"))
     }
 
     /// All keys of a file, sorted.
@@ -123,7 +123,7 @@ impl KeyIndex {
 
     pub async fn run(&self, file: &Arc<DataFile>) -> Result<KeyRun> {
         let (mut rebuilt, cache) = (None, self.lake.index_cache());
-        let directory = match cache.get(&file.path, DIRECTORY) {
+        let directory = match cache.get(&file.index_name, DIRECTORY) {
             Some(directory) => directory,
             None => match self.read_directory(file).await {
                 Some(directory) => directory,
@@ -138,18 +138,18 @@ impl KeyIndex {
         if file.rows().is_some_and(|rows| rows <= BLOCK_KEYS as u64) {
             return None;
         }
-        let (path, storage) = (sidecar_path(&file.path), self.lake.storage());
+        let (path, storage) = (sidecar_path(&file.index_name), self.lake.storage());
         let mut start = storage.get_up_to(&path, 0..FIRST_READ_BYTES).await.ok()?;
         let front_bytes = sidecar::front_bytes(&start, &path).ok()?;
         if front_bytes > start.len() {
             start = storage.get_up_to(&path, 0..front_bytes as u64).await.ok()?;
         }
-        let directory = Arc::new(Directory::decode(&start, &path, &file.path).ok()?);
+        let directory = Arc::new(Directory::decode(&start, &path, &file.index_name).ok()?);
         // The rebuild reads the footer, and so finds out whether it is the log that is wrong.
         if file.rows().is_some_and(|rows| rows != directory.rows as u64) {
             return None;
         }
-        self.lake.index_cache().insert(&file.path, DIRECTORY, directory.clone());
+        self.lake.index_cache().insert(&file.index_name, DIRECTORY, directory.clone());
         Some(directory)
     }
 
@@ -170,14 +170,14 @@ impl KeyIndex {
         while let Some(part) = parts.try_next().await? {
             keys.extend_from(&part, 0..part.len());
         }
-        let path = file.path.clone();
+        let path = file.index_name.clone();
         let sidecar =
             tasks::cpu(keys.bytes(), move || Ok(SortedKeys::sort(keys).into_sidecar(&path)))
                 .await?;
         if self.mends {
-            store(&self.lake, &file.path, sidecar.clone(), &Written::default()).await
+            store(&self.lake, &file.index_name, sidecar.clone(), &Written::default()).await
         } else {
-            remember(&self.lake, &file.path, &sidecar)
+            remember(&self.lake, &file.index_name, &sidecar)
         }
         Ok(sidecar)
     }
@@ -212,7 +212,7 @@ impl KeyRun {
         let lake = &self.index.lake;
         let cached: Vec<Option<Arc<Block>>> = numbers
             .iter()
-            .map(|&number| lake.index_cache().get(&self.file.path, number as u64))
+            .map(|&number| lake.index_cache().get(&self.file.index_name, number as u64))
             .collect();
         let missing: Vec<usize> = numbers
             .iter()
@@ -230,7 +230,7 @@ impl KeyRun {
             self.index.lake.clone(),
             self.file.clone(),
             self.directory.clone(),
-            sidecar_path(&self.file.path),
+            sidecar_path(&self.file.index_name),
         );
         let parts = lake
             .storage()
@@ -242,7 +242,7 @@ impl KeyRun {
         tasks::cpu(parts.iter().map(|part| part.len()).sum(), move || {
             let decode = |(number, bytes): (usize, bytes::Bytes)| {
                 let block = Arc::new(directory.decode_block(number, &bytes, &path)?);
-                lake.index_cache().insert(&file.path, number as u64, block.clone());
+                lake.index_cache().insert(&file.index_name, number as u64, block.clone());
                 Ok(block)
             };
             numbers.into_iter().zip(parts).map(decode).collect()

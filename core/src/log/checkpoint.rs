@@ -1,12 +1,16 @@
 //! Checkpoints: a table's actions at one version, in Parquet.
 
+use std::iter::zip;
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
-use arrow::json::writer::LineDelimited;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringBuilder, StructArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Schema};
+use arrow::error::ArrowError;
+use arrow::json::writer::{EncoderOptions, LineDelimited, make_encoder};
 use arrow::json::{ReaderBuilder, WriterBuilder};
 use bytes::Bytes;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
@@ -16,10 +20,14 @@ use super::listing::{LAST_CHECKPOINT, checkpoint_path};
 use super::replay::replay;
 use super::tombstones::FullState;
 use crate::error::corrupt;
+use crate::parquet::legacy::with_int96_in_micros;
 use crate::schema::{children, ddl};
 use crate::state::{Anchor, State};
 use crate::storage::Storage;
 use crate::{Error, Result, tasks};
+
+/// Where a checkpoint has a file's statistics under `delta.checkpoint.writeStatsAsStruct`.
+const PARSED_STATS: &str = "stats_parsed";
 
 fn schema() -> Schema {
     const DV: &str = "deletionVector struct<storageType string, pathOrInlineDv string, offset int, sizeInBytes int, cardinality long>";
@@ -66,8 +74,11 @@ fn decode(
     tombstones: bool,
     mut actions: Actions,
 ) -> Result<Actions, Box<dyn std::error::Error>> {
-    let (builder, known) = (ParquetRecordBatchReaderBuilder::try_new(bytes)?, schema());
+    let metadata = with_int96_in_micros(ArrowReaderMetadata::load(&bytes, Default::default())?)?;
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata);
+    let known = schema();
     let is_wanted = |path: &[String]| match path {
+        [action, part, ..] if action == "add" && part == PARSED_STATS => true,
         [action, part, ..] if tombstones || action != "remove" => {
             known.fields().find(action).is_some_and(|(_, field)| {
                 children(field.data_type()).iter().any(|child| child.name() == part)
@@ -85,10 +96,49 @@ fn decode(
     for batch in builder.with_projection(mask).build()? {
         let mut json =
             WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
-        json.write(&batch?)?;
+        json.write(&with_stats_as_json(batch?)?)?;
         actions.read_json(&json.into_inner())?;
     }
     Ok(actions)
+}
+
+/// Gives each `add` that has its statistics only as a struct the same statistics as JSON text.
+fn with_stats_as_json(batch: RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let Some(adds) = batch.column_by_name("add").and_then(|adds| adds.as_struct_opt()) else {
+        return Ok(batch);
+    };
+    let Some((_, parsed_field)) = adds.fields().find(PARSED_STATS) else { return Ok(batch) };
+    let given =
+        adds.column_by_name("stats").map(|stats| cast(stats, &DataType::Utf8)).transpose()?;
+    let given = given.as_ref().map(|stats| stats.as_string::<i32>());
+
+    let options = EncoderOptions::default();
+    let mut parsed = make_encoder(parsed_field, &adds[PARSED_STATS], &options)?;
+    let mut stats = StringBuilder::new();
+    for row in 0..adds.len() {
+        if let Some(given) = given.filter(|given| given.is_valid(row)) {
+            stats.append_value(given.value(row));
+        } else if parsed.is_null(row) {
+            stats.append_null();
+        } else {
+            let mut json = Vec::new();
+            parsed.encode(row, &mut json);
+            stats.append_value(String::from_utf8_lossy(&json));
+        }
+    }
+
+    let (mut fields, mut parts): (Vec<_>, Vec<_>) = zip(adds.fields(), adds.columns())
+        .filter(|(field, _)| !["stats", PARSED_STATS].contains(&field.name().as_str()))
+        .map(|(field, part)| (field.clone(), part.clone()))
+        .unzip();
+    fields.push(Arc::new(Field::new("stats", DataType::Utf8, true)));
+    parts.push(Arc::new(stats.finish()));
+    let adds: ArrayRef =
+        Arc::new(StructArray::try_new(fields.into(), parts, adds.nulls().cloned())?);
+    let actions = zip(batch.schema_ref().fields(), batch.columns()).map(|(field, column)| {
+        (field.name(), if field.name() == "add" { adds.clone() } else { column.clone() })
+    });
+    RecordBatch::try_from_iter(actions)
 }
 
 /// Writes the checkpoint of the version that `of` is at.
@@ -101,7 +151,7 @@ pub async fn write(storage: &Storage, of: &State, now_ms: i64) -> Result<()> {
     }
     let (bytes, size) = tasks::cpu(512 * (of.file_count() + full.tombstones.len()), move || {
         let actions = full.into_actions(now_ms);
-        Ok((encode(&actions).map_err(arrow::error::ArrowError::from)?, actions.count()))
+        Ok((encode(&actions).map_err(ArrowError::from)?, actions.count()))
     })
     .await?;
     storage.put(&checkpoint_path(version), bytes.into()).await?;

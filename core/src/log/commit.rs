@@ -50,7 +50,16 @@ impl Operation {
 }
 
 /// Gives finished actions their `commitInfo`, with an id that no other attempt has.
-pub fn describe(actions: &mut Actions, operation: Operation, mut tags: Tags, env: &dyn Env) {
+///
+/// A *blind append* adds rows without having read the table. Other engines let their own
+/// transactions pass over one.
+pub fn describe(
+    actions: &mut Actions,
+    operation: Operation,
+    is_blind_append: bool,
+    mut tags: Tags,
+    env: &dyn Env,
+) {
     tags.insert(OPERATION_TAG.into(), operation.name().into());
     tags.insert(COUNT_TAG.into(), actions.count().to_string());
     actions.info = Some(json!({
@@ -58,7 +67,7 @@ pub fn describe(actions: &mut Actions, operation: Operation, mut tags: Tags, env
         "operation": operation.name(),
         "operationParameters": {},
         "isolationLevel": "WriteSerializable",
-        "isBlindAppend": operation == Operation::Stream && actions.removes.is_empty(),
+        "isBlindAppend": is_blind_append,
         "engineInfo": concat!("Freshlake/", env!("CARGO_PKG_VERSION")),
         "txnId": env.new_id().to_string(),
         "tags": tags,

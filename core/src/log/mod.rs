@@ -3,6 +3,7 @@
 pub mod action;
 pub mod checkpoint;
 pub mod commit;
+pub mod corrections;
 pub mod listing;
 pub mod replay;
 pub mod tombstones;

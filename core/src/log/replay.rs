@@ -5,6 +5,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::action::Actions;
 use super::checkpoint;
 use super::commit::Commit;
+use super::corrections::Corrections;
 use super::listing::{Listing, commit_path, last_checkpoint};
 use crate::error::corrupt;
 use crate::state::{Anchor, State};
@@ -74,13 +75,29 @@ async fn replay_listed<R: Replay>(
             reason: format!("the latest is {latest}"),
         });
     }
-    let (mut replayed, start) =
-        first_state::<R>(storage, listing, target, version.is_some()).await?;
-    let mut commits = read_commits(storage, start.next(), target);
+    let (first, anchor) =
+        first_commit(storage, listing, target, version.is_some(), R::TOMBSTONES).await?;
+    let later = read_commits(storage, first.version.next(), target);
+    let mut commits = stream::iter([Ok(first)]).chain(later);
+    let mut corrections = Corrections::from_start();
+    let mut replayed: Option<R> = None;
     while let Some(commit) = commits.try_next().await? {
-        replayed = apply(replayed, commit).await?;
+        for commit in corrections.push(commit) {
+            replayed = Some(match replayed {
+                None => start(commit, anchor.clone()).await?,
+                Some(replayed) => apply(replayed, commit).await?,
+            });
+        }
     }
-    Ok(replayed)
+    corrections.finish()?;
+    replayed.ok_or_else(|| corrupt(&anchor.path, "it lacks the table's protocol or metadata"))
+}
+
+async fn start<R: Replay>(commit: Commit, anchor: Anchor) -> Result<R> {
+    tasks::cpu(work_bytes(&commit.actions), move || {
+        R::start(commit.version, commit.actions, anchor)
+    })
+    .await
 }
 
 pub async fn apply<R: Replay>(mut replayed: R, commit: Commit) -> Result<R> {
@@ -96,20 +113,20 @@ fn work_bytes(actions: &Actions) -> usize {
     actions.count() * 256
 }
 
-/// The newest checkpoint that can be read, or else version 0.
-async fn first_state<R: Replay>(
+/// The newest checkpoint that can be read, as if it were one commit, or else version 0.
+async fn first_commit(
     storage: &Storage,
     listing: &Listing,
     target: Version,
     is_time_travel: bool,
-) -> Result<(R, Version)> {
-    let start = |version, actions: Actions, anchor| {
-        tasks::cpu(work_bytes(&actions), move || Ok((R::start(version, actions, anchor)?, version)))
-    };
+    with_tombstones: bool,
+) -> Result<(Commit, Anchor)> {
     let mut damage = None;
     for (&version, parts) in listing.checkpoints.range(..=target).rev() {
-        match checkpoint::read(storage, parts, R::TOMBSTONES).await {
-            Ok((actions, anchor)) => return start(version, actions, anchor).await,
+        match checkpoint::read(storage, parts, with_tombstones).await {
+            Ok((actions, anchor)) => {
+                return Ok((Commit { version, actions, stamp: anchor.stamp.clone() }, anchor));
+            }
             Err(error @ (Error::Corrupt { .. } | Error::MissingFile { .. })) => {
                 damage = damage.or(Some(error))
             }
@@ -120,12 +137,8 @@ async fn first_state<R: Replay>(
     if listing.commits.contains_key(&first)
         && let Some(commit) = Commit::read(storage, first).await?
     {
-        return start(
-            first,
-            commit.actions,
-            Anchor { path: commit_path(first), stamp: commit.stamp },
-        )
-        .await;
+        let anchor = Anchor { path: commit_path(first), stamp: commit.stamp.clone() };
+        return Ok((commit, anchor));
     }
     Err(damage.unwrap_or_else(|| match (listing.has_v2_checkpoint, is_time_travel) {
         (true, _) => Error::Unsupported {

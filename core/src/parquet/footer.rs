@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
 use parquet::DecodeResult;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::basic::Type as PhysicalType;
+
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 
 use super::dictionary;
+use super::legacy::{Calendar, with_int96_in_micros};
 use crate::cache::Cached;
 use crate::data_file::DataFile;
 use crate::error::corrupt;
@@ -25,6 +25,7 @@ pub struct Footer {
     pub arrow: ArrowReaderMetadata,
     /// The positions of each row group's rows.
     pub row_groups: Vec<Range<u32>>,
+    pub calendar: Calendar,
     coded: OnceLock<Option<ArrowReaderMetadata>>,
 }
 
@@ -45,7 +46,12 @@ impl Footer {
         let row_groups = metadata.row_groups().iter().map(rows).collect::<Option<_>>();
         let row_groups = row_groups
             .ok_or_else(|| ParquetError::General("it claims 2^32 rows or more".into()))?;
-        Ok(Self { arrow: arrow_metadata(Arc::new(metadata))?, row_groups, coded: OnceLock::new() })
+        Ok(Self {
+            calendar: Calendar::of(&metadata),
+            arrow: arrow_metadata(Arc::new(metadata))?,
+            row_groups,
+            coded: OnceLock::new(),
+        })
     }
 
     /// Like `arrow`, but text that is stored in dictionaries stays in them.
@@ -132,28 +138,8 @@ pub async fn fetch(
     lake.storage().get_ranges(&file.path, ranges).await
 }
 
-/// The Parquet schema alone decides types. INT96 is read in microseconds, which hold every year.
+/// The Parquet schema alone decides types.
 fn arrow_metadata(metadata: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadata, ParquetError> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let plain = ArrowReaderMetadata::try_new(metadata.clone(), options.clone())?;
-    let int96: Vec<_> = plain
-        .parquet_schema()
-        .columns()
-        .iter()
-        .filter(|leaf| leaf.physical_type() == PhysicalType::INT96)
-        .collect();
-    if int96.is_empty() {
-        return Ok(plain);
-    }
-    let in_micros = |field: &FieldRef| match int96
-        .iter()
-        .any(|leaf| leaf.path().parts() == [field.name().as_str()])
-    {
-        true => {
-            field.as_ref().clone().with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None))
-        }
-        false => field.as_ref().clone(),
-    };
-    let schema = Schema::new(plain.schema().fields().iter().map(in_micros).collect::<Vec<_>>());
-    ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(Arc::new(schema)))
+    with_int96_in_micros(ArrowReaderMetadata::try_new(metadata, options)?)
 }

@@ -3,6 +3,7 @@
 pub mod bloom;
 pub mod dictionary;
 pub mod footer;
+pub mod legacy;
 pub mod prune;
 pub mod read;
 pub mod rolling;

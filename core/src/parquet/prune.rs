@@ -11,6 +11,7 @@ use parquet::basic::Type as PhysicalType;
 
 use super::bloom::Blooms;
 use super::footer::Footer;
+use super::legacy::{Calendar, has_true_bounds};
 use super::rows::Rows;
 use crate::data_file::DataFile;
 use crate::read::counters::{Counter, Counters};
@@ -51,8 +52,12 @@ pub struct Column<'a> {
 impl<'a> Pruner<'a> {
     /// The rows of a row group that may satisfy the predicate.
     pub async fn rows_of(&self, group: usize) -> Result<Rows> {
-        let columns: Vec<_> =
-            self.predicate.columns().into_iter().filter_map(|name| self.column(name)).collect();
+        let columns: Vec<_> = self
+            .predicate
+            .columns()
+            .into_iter()
+            .filter_map(|name| self.column(name, group))
+            .collect();
         let statistics: Vec<_> = columns
             .iter()
             .map(|column| self.quietly(|| self.group_statistics(column, group)).unwrap_or_default())
@@ -80,14 +85,19 @@ impl<'a> Pruner<'a> {
         Rows::default()
     }
 
-    fn column(&self, name: &str) -> Option<Column<'a>> {
-        let (field, leaf) = (self.schema.fields().find(name)?.1, self.footer.leaf(name)?);
+    fn column(&self, name: &str, group: usize) -> Option<Column<'a>> {
+        let (_, field) = self.schema.fields().find(name)?;
+        let leaf = self.footer.leaf(name)?;
+        let stored = self.footer.arrow.schema().field_with_name(name).ok()?;
         let is_int96 =
             self.footer.arrow.parquet_schema().column(leaf).physical_type() == PhysicalType::INT96;
-        (!is_int96
-            && self.footer.arrow.schema().field_with_name(name).ok()?.data_type()
-                == field.data_type())
-        .then_some(Column { field, leaf })
+        let may_be_shifted =
+            field.data_type().is_temporal() && self.footer.calendar != Calendar::Proleptic;
+        let is_usable = stored.data_type() == field.data_type()
+            && !is_int96
+            && !may_be_shifted
+            && has_true_bounds(self.footer.parquet(), group, leaf);
+        is_usable.then_some(Column { field, leaf })
     }
 
     /// Statistics that cannot be decoded are unknown.

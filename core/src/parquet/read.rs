@@ -21,7 +21,7 @@ use crate::limits::{BATCH_BYTES, BATCH_ROWS};
 use crate::read::counters::{Counter, Counters};
 use crate::read::plan::keep;
 use crate::schema::conform::{Source, batch_of, conform};
-use crate::schema::is_variant;
+use crate::schema::{is_same_name, is_variant, position_of};
 use crate::tasks::{self, Stream};
 use crate::{Lake, Result, TableConfig, partition, variant};
 
@@ -259,11 +259,16 @@ impl FileReader {
                 }
             },
         };
+        if let Some(batch) = &decoded {
+            self.footer.calendar.check(batch, path)?;
+        }
         let rows = decoded.as_ref().map_or(most_rows, RecordBatch::num_rows);
         let column = |field: &FieldRef| -> Result<ArrayRef> {
             match (
                 self.partition.column_by_name(field.name()),
-                decoded.as_ref().and_then(|batch| batch.column_by_name(field.name())),
+                decoded.as_ref().and_then(|batch| {
+                    Some(batch.column(position_of(batch.schema_ref().fields(), field.name())?))
+                }),
             ) {
                 (Some(value), _) => Ok(repeat(value, rows)?),
                 (None, Some(column)) => conform(column, field, Source::Stored),
@@ -294,14 +299,19 @@ fn collect_leaves(
     fields: &Fields,
     leaves: &mut Vec<usize>,
 ) {
-    let mut by_name = std::collections::HashMap::<&str, Vec<usize>>::new();
+    let mut by_name = std::collections::BTreeMap::<&str, Vec<usize>>::new();
     for leaf in candidates {
         if let Some(name) = paths[leaf].get(depth) {
             by_name.entry(name).or_default().push(leaf);
         }
     }
     for field in fields {
-        let Some(under) = by_name.remove(field.name().as_str()) else { continue };
+        let stored_name = if by_name.contains_key(field.name().as_str()) {
+            Some(field.name().as_str())
+        } else {
+            by_name.keys().copied().find(|name| is_same_name(name, field.name()))
+        };
+        let Some(under) = stored_name.and_then(|name| by_name.remove(name)) else { continue };
         if is_variant(field) {
             leaves.extend(variant::leaves::needed(
                 field,

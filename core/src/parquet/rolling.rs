@@ -8,7 +8,9 @@ use freshlake_store_api::internal::batch_bytes;
 
 use super::footer;
 use super::write::FileEncoder;
-use crate::data_file::{BUCKET_TAG, CHECKSUM_TAG, SORTED_TAG, encode_path};
+use crate::data_file::{
+    BUCKET_TAG, CHECKSUM_TAG, KEYING_TAG, Keying, SORTED_TAG, encode_path, first_offset_in_name,
+};
 use crate::limits::{BATCH_BYTES, BATCH_ROWS};
 use crate::log::action::{Add, Tags};
 use crate::written::Written;
@@ -27,15 +29,10 @@ pub struct Destination {
 impl Destination {
     /// The place of the rows that are now in `file`.
     pub fn like(file: &crate::data_file::DataFile) -> Self {
-        let first_offset = file
-            .path
-            .rsplit('/')
-            .next()
-            .and_then(|name| name.strip_prefix("part-")?.get(..19)?.parse().ok());
         Self {
             partition: file.partition.clone(),
             bucket: file.bucket,
-            first_offset: first_offset.unwrap_or(0),
+            first_offset: first_offset_in_name(&file.path).unwrap_or(0),
         }
     }
 }
@@ -129,6 +126,7 @@ impl RollingWriter {
         let mut tags = Tags::from([
             (BUCKET_TAG.into(), bucket),
             (CHECKSUM_TAG.into(), format!("{checksum:08x}")),
+            (KEYING_TAG.into(), Keying::of(&self.config).to_tag()),
         ]);
         tags.extend(
             sidecar
@@ -147,7 +145,7 @@ impl RollingWriter {
         self.lake.metadata_cache().insert(&path, footer::PART, Arc::new(file.footer));
         self.files.push(Add {
             path: encode_path(&path),
-            partition_values: partition::values_of_folder(
+            partition_values: partition::log_values_of_folder(
                 &self.config.internal.partition_fields,
                 &self.destination.partition,
             ),

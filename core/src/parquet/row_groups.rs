@@ -95,6 +95,31 @@ impl RowGroups {
             self.flush()?;
         }
         let metadata = self.file.finish()?;
-        Ok((std::mem::take(self.file.inner_mut()), metadata))
+        let mut bytes = std::mem::take(self.file.inner_mut());
+        declare_type_defined_order(
+            &mut bytes,
+            metadata.file_metadata().schema_descr().num_columns(),
+        );
+        Ok((bytes, metadata))
+    }
+}
+
+/// Makes a finished file's footer declare the classic order for float columns.
+///
+/// The `parquet` crate always declares `IEEE_754_TOTAL_ORDER`, for which older readers refuse the
+/// file. The two orders agree on our bounds, since a chunk that holds NaN has none.
+///
+/// The orders are the footer's last field: for each column, a Thrift union of three bytes. A footer
+/// that ends in any other way is left as it is.
+fn declare_type_defined_order(file: &mut [u8], columns: usize) {
+    const TYPE_DEFINED_ORDER: [u8; 3] = [0x1C, 0, 0];
+    const IEEE_754_TOTAL_ORDER: [u8; 3] = [0x2C, 0, 0];
+    /// The footer's stop byte, its length, and the magic.
+    const TRAILER_BYTES: usize = 1 + 4 + 4;
+
+    let end = file.len() - TRAILER_BYTES;
+    let (orders, _) = file[end - 3 * columns..end].as_chunks_mut();
+    if orders.iter().all(|order| [TYPE_DEFINED_ORDER, IEEE_754_TOTAL_ORDER].contains(order)) {
+        orders.fill(TYPE_DEFINED_ORDER);
     }
 }

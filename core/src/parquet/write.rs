@@ -131,12 +131,16 @@ fn properties(config: &TableConfig, sample: &RecordBatch) -> WriterProperties {
     properties.build()
 }
 
+/// The encoding of values that are not in a dictionary; `None` for `PLAIN`.
+///
+/// Use only encodings that Spark's own writer uses, since its reader is tested on no other. Up to
+/// 3.5.6 it returns wrong strings for `DELTA_LENGTH_BYTE_ARRAY`, with no error (SPARK-52240).
 fn encoding(data_type: &DataType) -> Option<Encoding> {
     match data_type {
         DataType::Int32 | DataType::Int64 | DataType::Date32 | DataType::Timestamp(..) => {
             Some(Encoding::DELTA_BINARY_PACKED)
         }
-        DataType::Utf8 | DataType::Binary => Some(Encoding::DELTA_LENGTH_BYTE_ARRAY),
+
         _ => None,
     }
 }

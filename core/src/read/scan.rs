@@ -148,7 +148,7 @@ impl Scan {
             );
         }
         for tail in self.view.tails() {
-            if plan.partition_may_match(tail.shard.partition())? {
+            if plan.partition_may_match(tail.origin.shard.partition())? {
                 splits.push(split(Source::Tail(tail.clone())));
             }
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use freshlake_store_api::internal::{Keys, batch_bytes};
-use freshlake_store_api::{Offset, OffsetRange, ReadRequest, ShardId, StoreView};
+use freshlake_store_api::{Offset, OffsetRange, ReadRequest};
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
 
@@ -14,13 +14,14 @@ use crate::index::HidingKeys;
 use crate::merge::{Sorted, gathered, merge};
 use crate::schema::conform::{Source, conform_batch};
 use crate::tail::masks::{self, Masks};
-use crate::tail::stored;
+use crate::tail::plugin::View;
+use crate::tail::stored::{self, Origin};
 use crate::tasks::{self, Stream};
 use crate::{Mode, Result, TableConfig};
 
 pub struct ShardTail {
-    pub shard: ShardId,
-    view: Arc<dyn StoreView>,
+    pub origin: Origin,
+    view: View,
     /// From the snapshot's watermark on.
     range: OffsetRange,
     pub masks: Masks,
@@ -30,13 +31,13 @@ pub struct ShardTail {
 
 impl ShardTail {
     pub fn new(
-        shard: ShardId,
-        view: Arc<dyn StoreView>,
+        origin: Origin,
+        view: View,
         watermark: Offset,
         (sealed, building): (Masks, Masks),
     ) -> Self {
         Self {
-            shard,
+            origin,
             view,
             range: OffsetRange::starting_at(watermark),
             masks: [sealed, building].concat(),
@@ -58,7 +59,7 @@ impl ShardTail {
         let request =
             ReadRequest::new(self.range).with_columns(config.internal.key_columns.clone());
         let mut windows = merge(
-            stored::read(&self.shard, self.view.as_ref(), &request, config)?,
+            stored::read(&self.origin, &self.view, &request, config)?,
             config,
             |window: Sorted| Ok(window.keys.distinct()),
         );
@@ -92,7 +93,7 @@ impl ShardTail {
     }
 
     pub fn readers(&self, plan: &Plan, request: &ReadRequest) -> Result<Vec<Stream<RecordBatch>>> {
-        let readers = stored::read(&self.shard, self.view.as_ref(), request, &plan.config)?;
+        let readers = stored::read(&self.origin, &self.view, request, &plan.config)?;
         plan.counters.add(Counter::TailBatchesPruned, request.batches_pruned() as usize);
         let counted = |reader: Stream<RecordBatch>| {
             let counters = plan.counters.clone();

@@ -11,7 +11,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 
-use super::{canonical_scalar, children, data_type_name, is_variant};
+use super::{canonical_scalar, children, data_type_name, is_variant, position_of};
 use crate::{Error, Result};
 
 /// Where arrays come from, which decides what may differ.
@@ -61,7 +61,11 @@ fn conform_fields(
             .get(position)
             .is_some_and(|found| found.name() == field.name())
             .then_some(position);
-        match in_place.or_else(|| Some(fields.find(field.name())?.0)) {
+        let by_name = || match source {
+            Source::Caller => fields.find(field.name()).map(|(position, _)| position),
+            Source::Stored => position_of(fields, field.name()),
+        };
+        match in_place.or_else(by_name) {
             Some(index) => {
                 is_used[index] = true;
                 conform(&columns[index], field, source)

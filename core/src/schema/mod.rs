@@ -27,6 +27,17 @@ pub fn is_variant(field: &Field) -> bool {
     field.extension_type_name() == Some(VARIANT_EXTENSION)
 }
 
+/// Delta matches the names of columns and fields without regard to case.
+pub fn is_same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+/// The position of the field with exactly this name, or else of one that has it in another case.
+pub fn position_of(fields: &Fields, name: &str) -> Option<usize> {
+    let exact = fields.find(name).map(|(position, _)| position);
+    exact.or_else(|| fields.iter().position(|field| is_same_name(field.name(), name)))
+}
+
 pub fn timestamp(is_utc: bool) -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, is_utc.then(|| "UTC".into()))
 }
@@ -90,6 +101,11 @@ fn canonical_siblings(fields: &Fields, depth: usize) -> Result<Fields> {
     let mut names = HashSet::new();
     let canonical = |field: &FieldRef| match field.name() {
         name if name.is_empty() => Err(invalid_definition("schema", "a column has no name")),
+        // Arrow's C interface ends a name at NUL, so most other engines could not open the table.
+        name if name.contains('\0') => Err(invalid_definition(
+            name.escape_debug(),
+            "a name cannot hold the NUL character; rename the column",
+        )),
         name if !names.insert(name.to_lowercase()) => {
             Err(invalid_definition(name, "two columns have this name, ignoring case; rename one"))
         }

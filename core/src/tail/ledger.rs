@@ -3,16 +3,20 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use freshlake_store_api::{Offset, OffsetRange, RealtimeStore, SealedSegment, ShardId};
+use freshlake_store_api::internal::SYSTEM_COLUMNS;
+use freshlake_store_api::{Offset, OffsetRange, SealedSegment, ShardId};
 
 use super::masks::{MaskRun, Masks};
+use super::plugin::Store;
 use super::route::Part;
 use crate::state::State;
 use crate::{Error, Result, TableConfig, Version};
 
 /// In each shard, `reclaimed <= watermark <= sealed <= next`.
 pub struct Shard {
-    pub store: Arc<dyn RealtimeStore>,
+    pub store: Store,
+    /// How many columns the table had when the oldest uncommitted row was written.
+    pub least_columns: usize,
     pub reclaimed: Offset,
     /// Where this writer's own commits have left the watermark.
     pub watermark: Offset,
@@ -23,9 +27,10 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn new(store: Arc<dyn RealtimeStore>, watermark: Offset) -> Self {
+    pub fn new(store: Store, watermark: Offset, least_columns: usize) -> Self {
         Self {
             store,
+            least_columns,
             reclaimed: watermark,
             watermark,
             sealed: watermark,
@@ -57,7 +62,8 @@ impl Shard {
 #[derive(Clone)]
 pub struct SealedRange {
     pub shard: ShardId,
-    pub store: Arc<dyn RealtimeStore>,
+    pub store: Store,
+    pub least_columns: usize,
     pub segment: SealedSegment,
     /// From the watermark that it follows to the one that it makes. The engine's own count, so
     /// that no store's word moves a watermark.
@@ -130,6 +136,9 @@ impl Ledger {
     pub fn record(&mut self, parts: Vec<Part>, positions: Vec<(String, i64)>) {
         for part in parts {
             let Some(shard) = self.shards.get_mut(&part.shard) else { continue };
+            if !shard.has_rows() {
+                shard.least_columns = part.batch.rows().num_columns() - SYSTEM_COLUMNS;
+            }
             shard.next = part.batch.envelope().end();
             shard.building_masks = part.masks;
             self.next_offset = self.next_offset.max(shard.next);
@@ -152,6 +161,7 @@ impl Ledger {
             ranges.push(SealedRange {
                 shard: id,
                 store: shard.store.clone(),
+                least_columns: shard.least_columns,
                 segment,
                 offsets,
                 masks,
@@ -226,7 +236,7 @@ impl Ledger {
         }
     }
 
-    pub fn due_for_reclamation(&self) -> Vec<(ShardId, Arc<dyn RealtimeStore>, Offset)> {
+    pub fn due_for_reclamation(&self) -> Vec<(ShardId, Store, Offset)> {
         let due = self.shards.iter().filter(|(_, shard)| shard.reclaimed < shard.watermark);
         due.map(|(id, shard)| (id.clone(), shard.store.clone(), shard.watermark)).collect()
     }

@@ -9,11 +9,12 @@ use arrow::array::{BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use freshlake_store_api::internal::{Key, Keys, batch_bytes, kinds, offsets};
-use freshlake_store_api::{Offset, OffsetRange, ReadRequest, ShardId, StoreView};
+use freshlake_store_api::{Offset, OffsetRange, ReadRequest};
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
-use super::stored;
+use super::plugin::View;
+use super::stored::{self, Origin};
 use crate::index::HidingKeys;
 use crate::merge::is_upsert;
 use crate::{Result, TableConfig, tasks};
@@ -126,15 +127,15 @@ pub fn after_write(
 
 /// The masks of the rows that a durable store has kept.
 pub async fn rebuild(
-    shard: &ShardId,
-    view: &dyn StoreView,
+    origin: &Origin,
+    view: &View,
     watermark: Offset,
     config: &Arc<TableConfig>,
 ) -> Result<Masks> {
     let request = ReadRequest::new(OffsetRange::starting_at(watermark))
         .with_columns(config.internal.key_columns.clone());
     let (mut batches, mut masks) =
-        (stored::concat(stored::read(shard, view, &request, config)?), Masks::new());
+        (stored::concat(stored::read(origin, view, &request, config)?), Masks::new());
     while let Some(batch) = batches.try_next().await? {
         let config = config.clone();
         let work_bytes = batch_bytes(&batch) + 8 * merge_cost(&masks, batch.num_rows());

@@ -1,8 +1,10 @@
 //! The tail: a writer's uncommitted rows, in one store per shard.
 
 pub mod check;
+pub mod lease;
 mod ledger;
 pub mod masks;
+pub mod plugin;
 pub mod route;
 pub mod stored;
 pub mod write_batch;
@@ -10,30 +12,29 @@ pub mod write_batch;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use freshlake_store_api::{
-    Footprint, KIND_COLUMN, OFFSET_COLUMN, Offset, RealtimeStore, ShardId, ShardSpec, StoreError,
-    StoreFactory, StoreResult, TailId, Usage,
-};
-use futures::FutureExt;
+use freshlake_store_api::{KIND_COLUMN, OFFSET_COLUMN, Offset, ShardId, ShardSpec, TailId, Usage};
 use parking_lot::Mutex;
 
 pub use self::ledger::{Epoch, SealedRange};
 use self::ledger::{Ledger, Shard};
+use self::plugin::{Factory, Store};
 use self::route::Part;
+use self::stored::Origin;
 use self::write_batch::{WriteBatch, WriteReceipt};
 use crate::config::row_order;
 use crate::error::unsupported;
 use crate::limits::{self, MAX_OPEN_SHARDS};
+use crate::log::commit::Commit;
 use crate::read::shard_tail::ShardTail;
 use crate::state::State;
-use crate::{Error, Lake, Mode, ReadView, Result, TableConfig, partition, tasks};
+use crate::{Error, Lake, Mode, ReadView, Result, TableConfig, Version, partition, tasks};
 
 /// Past this many open shards, those with no uncommitted row are closed.
 const MAX_IDLE_SHARDS: usize = 256;
 
 pub struct Tail {
     lake: Lake,
-    factory: Arc<dyn StoreFactory>,
+    factory: Factory,
     /// Unique to this instance.
     writer_id: String,
     skips_replayed: bool,
@@ -44,11 +45,7 @@ pub struct Tail {
 
 impl Tail {
     /// Opens a tail, with whatever rows a durable factory still holds.
-    pub async fn open(
-        lake: &Lake,
-        factory: Arc<dyn StoreFactory>,
-        skips_replayed: bool,
-    ) -> Result<Arc<Self>> {
+    pub async fn open(lake: &Lake, factory: Factory, skips_replayed: bool) -> Result<Arc<Self>> {
         check_names(lake.current().config())?;
         let writer_id = lake.env().new_id().simple().to_string();
         let tail = Arc::new(Self {
@@ -88,13 +85,27 @@ impl Tail {
                 return Err(Error::StaleTail { shard: stored.shard.clone(), first, watermark });
             }
         }
+        let least_columns = if stored.is_empty() { 0 } else { self.columns_at_creation().await };
         for stored in stored {
-            self.open_shard(&stored.shard, &state).await?;
+            self.open_shard(&stored.shard, &state, least_columns).await?;
         }
         Ok(())
     }
 
-    async fn open_shard(&self, id: &ShardId, state: &State) -> Result<()> {
+    /// Recovered rows may be of any age, but none has fewer columns than the table began with.
+    /// Zero if the log no longer tells.
+    async fn columns_at_creation(&self) -> usize {
+        let columns = |first: Commit| {
+            let config =
+                TableConfig::parse(first.actions.protocol?, first.actions.metadata?).ok()?;
+            Some(config.schema().fields().len())
+        };
+        let first = Commit::read(self.lake.storage(), Version::new(0)).await;
+        first.ok().flatten().and_then(columns).unwrap_or(0)
+    }
+
+    /// `least_columns` is how many of the table's columns the rows that it recovers must have.
+    async fn open_shard(&self, id: &ShardId, state: &State, least_columns: usize) -> Result<()> {
         let (config, watermark) = (state.config(), state.watermark(id));
         let store = self
             .factory
@@ -105,14 +116,20 @@ impl Tail {
                 watermark,
             ))
             .await?;
-        let mut shard = Shard::new(store.clone(), watermark);
+        let mut shard = Shard::new(store.clone(), watermark, least_columns);
         let recovered = async {
             store.advance_committed_offset(watermark).await?;
             let view = store.acquire_read_view().await?;
             shard.next =
-                view.envelope().map_or(watermark, |envelope| envelope.end().max(watermark));
+                view.envelope()?.map_or(watermark, |envelope| envelope.end().max(watermark));
             if shard.next > watermark && config.mode() == Mode::Deduplicate {
-                shard.building_masks = masks::rebuild(id, view.as_ref(), watermark, config).await?;
+                shard.building_masks = masks::rebuild(
+                    &Origin { shard: id.clone(), least_columns },
+                    &view,
+                    watermark,
+                    config,
+                )
+                .await?;
             }
             Ok(())
         };
@@ -128,7 +145,7 @@ impl Tail {
     }
 
     pub fn id(&self) -> TailId {
-        self.factory.tail_id()
+        self.factory.tail_id
     }
 
     pub fn writer_id(&self) -> &str {
@@ -187,7 +204,7 @@ impl Tail {
             self.ledger.lock().shards.len() + closed.len(),
             MAX_OPEN_SHARDS,
         )?;
-        tasks::try_all(closed.into_iter().map(|shard| self.open_shard(shard, &state)).collect())
+        tasks::try_all(closed.into_iter().map(|shard| self.open_shard(shard, &state, 0)).collect())
             .await?;
 
         let written = self.store(&parts).await;
@@ -210,7 +227,7 @@ impl Tail {
             })
             .collect();
         let writes: Vec<_> =
-            stores.iter().map(|(store, part)| unwound(store.write(part.batch.clone()))).collect();
+            stores.iter().map(|(store, part)| store.write(part.batch.clone())).collect();
         Ok(futures::future::join_all(writes).await.into_iter().collect::<Result<(), _>>()?)
     }
 
@@ -222,7 +239,7 @@ impl Tail {
             tail.checked_state()?;
             let (building, mut sealed) = (tail.stores(Shard::is_building), Vec::new());
             for (id, store) in building {
-                let segment = unwound(store.seal_for_commit()).await.inspect_err(|error| {
+                let segment = store.seal_for_commit().await.inspect_err(|error| {
                     tail.ledger.lock().stop(format!("a store failed to seal ({error})"))
                 })?;
                 sealed.push((id, segment));
@@ -232,7 +249,7 @@ impl Tail {
         .await
     }
 
-    fn stores(&self, is_wanted: impl Fn(&Shard) -> bool) -> Vec<(ShardId, Arc<dyn RealtimeStore>)> {
+    fn stores(&self, is_wanted: impl Fn(&Shard) -> bool) -> Vec<(ShardId, Store)> {
         self.ledger
             .lock()
             .shards
@@ -264,7 +281,15 @@ impl Tail {
         ledger.observe(&state, &self.writer_id)?;
         let pinned = views.into_iter().filter_map(|(id, view)| {
             let shard = ledger.shards.get(&id).filter(|shard| shard.has_rows())?;
-            Some((id.clone(), Arc::new(ShardTail::new(id, view, shard.watermark, shard.masks()))))
+            Some((
+                id.clone(),
+                Arc::new(ShardTail::new(
+                    Origin { shard: id, least_columns: shard.least_columns },
+                    view,
+                    shard.watermark,
+                    shard.masks(),
+                )),
+            ))
         });
         Ok(ReadView::new(&self.lake, state.clone(), pinned.collect::<BTreeMap<_, _>>()))
     }
@@ -289,16 +314,16 @@ impl Tail {
     }
 
     /// What the stores hold, and the memory of the masks.
-    pub fn usage(&self) -> (Usage, u64) {
+    pub fn usage(&self) -> Result<(Usage, u64)> {
         let ledger = self.ledger.lock();
-        let (mut building, mut sealed, mut mask_bytes) =
-            (Footprint::default(), Footprint::default(), 0);
+        let mut total = Usage::default();
+        let mut mask_bytes = 0;
         for shard in ledger.shards.values().filter(|shard| shard.reclaimed < shard.next) {
-            let usage = shard.store.usage();
-            (building, sealed, mask_bytes) =
-                (building + usage.building, sealed + usage.sealed, mask_bytes + shard.mask_bytes());
+            let usage = shard.store.usage()?;
+            total = Usage::new(total.building + usage.building, total.sealed + usage.sealed);
+            mask_bytes += shard.mask_bytes();
         }
-        (Usage::new(building, sealed), mask_bytes)
+        Ok((total, mask_bytes))
     }
 
     /// Whether a commit would have anything to publish.
@@ -306,11 +331,16 @@ impl Tail {
         self.ledger.lock().has_uncommitted()
     }
 
-    pub async fn close(&self) -> Result<()> {
-        let _boundary = self.boundary.lock().await;
-        self.ledger.lock().stop("it is closed".into());
-        let closed = self.close_shards(|_| true).await;
-        closed.and(self.factory.close().await.map_err(Error::from))
+    /// A close that its caller stops waiting for still releases everything.
+    pub async fn close(self: &Arc<Self>) -> Result<()> {
+        let tail = self.clone();
+        tasks::uncancellable(async move {
+            let _boundary = tail.boundary.lock().await;
+            tail.ledger.lock().stop("it is closed".into());
+            let closed = tail.close_shards(|_| true).await;
+            closed.and(tail.factory.close().await.map_err(Error::from))
+        })
+        .await
     }
 
     async fn close_shards(&self, is_closed: impl Fn(&Shard) -> bool) -> Result<()> {
@@ -334,10 +364,4 @@ fn check_names(config: &TableConfig) -> Result<()> {
     let is_taken = |name: &&str| config.schema().fields().find(name).is_some();
     let taken = [KIND_COLUMN, OFFSET_COLUMN].into_iter().find(is_taken);
     taken.map_or(Ok(()), |name| Err(unsupported("write", name, "the column's name is reserved")))
-}
-
-/// A panic may have left other shards ahead of the ledger, so it stops the writer as an error does.
-async fn unwound<T>(call: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
-    let ended = std::panic::AssertUnwindSafe(call).catch_unwind().await;
-    ended.unwrap_or_else(|_| Err(StoreError::other("the store panicked")))
 }

@@ -3,24 +3,34 @@
 //! The engine checks their schema, and that commit readers yield as many rows as were sealed.
 //! Offsets, order and contents are the conformance kit's to check.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::{FieldRef, SchemaRef};
 use freshlake_store_api::internal::SYSTEM_COLUMNS;
-use freshlake_store_api::{BatchStream, ReadRequest, ShardId, StoreView};
-use futures::{StreamExt, stream};
+use freshlake_store_api::{BatchStream, ReadRequest, ShardId};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::SealedRange;
+use super::plugin::View;
 use crate::schema::conform::batch_of;
 use crate::tasks::Stream;
 use crate::{Error, Result, TableConfig};
 
+/// The shard that some batches come from.
+#[derive(Clone)]
+pub struct Origin {
+    pub shard: ShardId,
+    /// Each was written with at least this many of the table's columns.
+    pub least_columns: usize,
+}
+
 /// A view's readers, with batches of exactly the requested columns.
 pub fn read(
-    shard: &ShardId,
-    view: &dyn StoreView,
+    origin: &Origin,
+    view: &View,
     request: &ReadRequest,
     config: &TableConfig,
 ) -> Result<Vec<Stream<RecordBatch>>> {
@@ -38,7 +48,7 @@ pub fn read(
     Ok(view
         .readers(request)?
         .into_iter()
-        .map(|reader| agreed(reader, shard, &schema, config))
+        .map(|reader| agreed(reader, origin, &schema, config))
         .collect())
 }
 
@@ -70,6 +80,7 @@ pub async fn commit_readers(
         sealed: range.segment.rows,
         returned: Arc::default(),
     };
+    let origin = Origin { shard: range.shard.clone(), least_columns: range.least_columns };
     let counted = |reader| {
         let returned = count.returned.clone();
         let tally = move |batch: &Result<RecordBatch>| {
@@ -78,7 +89,7 @@ pub async fn commit_readers(
                 Ordering::Relaxed,
             )
         };
-        agreed(reader, &range.shard, &config.internal.stored_schema, config).inspect(tally).boxed()
+        agreed(reader, &origin, &config.internal.stored_schema, config).inspect(tally).boxed()
     };
     Ok((
         range
@@ -98,16 +109,21 @@ pub fn concat(streams: Vec<Stream<RecordBatch>>) -> Stream<RecordBatch> {
 
 fn agreed(
     reader: BatchStream,
-    shard: &ShardId,
+    origin: &Origin,
     schema: &SchemaRef,
     config: &TableConfig,
 ) -> Stream<RecordBatch> {
-    let (shard, schema, table) = (shard.clone(), schema.clone(), config.schema().clone());
-    // Only a nullable column can have been added after a batch was written.
+    let Origin { shard, least_columns } = origin.clone();
+    let schema = schema.clone();
+    let table = config.schema().clone();
+    // A batch can lack only a column that was added after it was written, which is nullable.
     let may_lack = move |field: &FieldRef| {
-        table.field_with_name(field.name()).is_ok_and(|field| field.is_nullable())
+        let found = table.fields().find(field.name());
+        found.is_some_and(|(position, field)| position >= least_columns && field.is_nullable())
     };
+    // An empty batch may be what a range has left of older, narrower rows.
     reader
+        .try_filter(|batch| ready(batch.num_rows() > 0))
         .map(move |batch| {
             pad(batch?, &schema, &may_lack)
                 .map_err(|reason| Error::StoreSchema { shard: shard.clone(), reason })

@@ -8,6 +8,7 @@ use parquet::variant::{
 };
 use serde_json::value::RawValue;
 
+use super::object::JsonObject;
 use super::{Kernel, from_parts, guarded};
 
 const MAX_DEPTH: usize = 100;
@@ -56,7 +57,8 @@ fn append(json: &RawValue, builder: &mut impl VariantBuilderExt, depth: usize) -
         }
         text if text.starts_with('{') => {
             let mut object = builder.try_new_object()?;
-            let members: std::collections::BTreeMap<String, &RawValue> = parse(text)?;
+            let JsonObject(mut members) = parse(text)?;
+            members.sort_keys();
             members.iter().try_for_each(|(name, value)| {
                 append(value, &mut ObjectFieldBuilder::new(name, &mut object), depth + 1)
             })?;

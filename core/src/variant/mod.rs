@@ -4,6 +4,7 @@
 
 pub mod json;
 pub mod leaves;
+pub mod object;
 pub mod path;
 pub mod shredding;
 

@@ -1,9 +1,16 @@
 //! The tasks that commit and compact for a writer.
+//!
+//! Neither gives up. A failed commit is tried again soon, and the writer's next call reports it
+//! unless a later attempt has succeeded by then. A failed compaction only costs speed, so it is
+//! counted and fails no call. If the tasks' runtime ends, the next call starts them on its own.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use freshlake_committer::internal::compact;
+use freshlake_core::internal::error::{aborted, invalid_argument};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -12,10 +19,11 @@ use super::WriterOptions;
 use super::pipeline::Pipeline;
 use crate::{CompactOptions, Error, Result};
 
-/// After a failure, so that a writer pressed for memory does not spin on a broken store.
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// The pause after a failed commit doubles from the first of these to the second.
+const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// What the task and the writer's calls tell each other.
+/// What the tasks and the writer's calls tell each other.
 #[derive(Default)]
 pub struct Signals {
     /// A commit is due before the interval is up.
@@ -23,21 +31,23 @@ pub struct Signals {
     /// Held while a compaction runs.
     pub compacting: tokio::sync::Mutex<()>,
     pub commit_failure: Failure,
-    pub compaction_failure: Failure,
 }
 
-/// A task's last failure.
+/// Why the last attempt to commit failed, until a call reports it or another attempt succeeds.
 #[derive(Default)]
 pub struct Failure(Mutex<Option<Arc<Error>>>);
 
 impl Failure {
-    /// Each failure is reported once.
-    pub fn take(&self) -> Result<()> {
+    pub fn report(&self) -> Result<()> {
         self.0.lock().take().map_or(Ok(()), |cause| Err(Error::Background(cause)))
     }
 
+    pub fn clear(&self) {
+        *self.0.lock() = None;
+    }
+
     fn set(&self, error: Error) {
-        tracing::warn!(%error, "background work failed");
+        tracing::warn!(%error, "a background commit failed, and will be tried again");
         *self.0.lock() = Some(Arc::new(error));
     }
 }
@@ -46,43 +56,68 @@ impl Failure {
 pub struct Background(Vec<JoinHandle<()>>);
 
 impl Background {
+    /// Starts the tasks on the caller's runtime.
     pub fn start(
         pipeline: &Arc<Pipeline>,
         signals: &Arc<Signals>,
         options: &WriterOptions,
-    ) -> Self {
-        let commits = tokio::spawn(keep_committing(
-            pipeline.clone(),
-            signals.clone(),
-            options.commit_interval,
-        ));
-        let compactions = options.compaction.map(|options| {
-            tokio::spawn(keep_compacting(pipeline.clone(), signals.clone(), options))
-        });
-        Self([commits].into_iter().chain(compactions).collect())
+    ) -> Result<Self> {
+        require_timers()?;
+        let commits = keep_committing(pipeline.clone(), signals.clone(), options.commit_interval);
+        let mut tasks = vec![tokio::spawn(commits)];
+        if let Some(options) = options.compaction {
+            tasks.push(tokio::spawn(keep_compacting(pipeline.clone(), signals.clone(), options)));
+        }
+        Ok(Self(tasks))
+    }
+
+    /// While the writer is open, only the end of their runtime ends the tasks.
+    pub fn has_ended(&self) -> bool {
+        self.0.iter().any(JoinHandle::is_finished)
     }
 }
 
 impl Drop for Background {
     fn drop(&mut self) {
-        self.0.iter().for_each(JoinHandle::abort);
+        for task in &self.0 {
+            task.abort();
+        }
     }
+}
+
+/// Tokio has no way to ask for this but to try.
+pub fn require_timers() -> Result<()> {
+    catch_unwind(|| drop(tokio::time::sleep(Duration::ZERO))).map_err(|_| {
+        invalid_argument(
+            "a writer needs a Tokio runtime with timers; build the runtime with `enable_time`",
+        )
+    })
 }
 
 async fn keep_committing(pipeline: Arc<Pipeline>, signals: Arc<Signals>, interval: Duration) {
     while pipeline.tail.checked_state().is_ok() {
-        // Either way, it is time.
+        // Commit when signalled or when the interval ends, whichever is first.
         let _ = tokio::time::timeout(interval, signals.due.notified()).await;
-        let done = if pipeline.tail.has_uncommitted() {
-            pipeline.commit().await.map(drop)
-        } else {
-            pipeline.refresh().await.map(drop)
-        };
-        if let Err(error) = done {
+
+        let mut pause = FIRST_RETRY_PAUSE;
+        while let Err(error) = unless_panicked(commit_or_refresh(&pipeline)).await {
             signals.commit_failure.set(error);
             pipeline.freed.notify_waiters();
-            tokio::time::sleep(RETRY_PAUSE).await;
+            if pipeline.tail.checked_state().is_err() {
+                return;
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_RETRY_PAUSE.min(2 * pause);
         }
+        signals.commit_failure.clear();
+    }
+}
+
+async fn commit_or_refresh(pipeline: &Pipeline) -> Result<()> {
+    if pipeline.tail.has_uncommitted() {
+        pipeline.commit().await.map(drop)
+    } else {
+        pipeline.refresh().await.map(drop)
     }
 }
 
@@ -92,14 +127,19 @@ async fn keep_compacting(pipeline: Arc<Pipeline>, signals: Arc<Signals>, options
         pipeline.grown.1.notified().await;
         let _compacting = signals.compacting.lock().await;
         let shards = Vec::from_iter(std::mem::take(&mut *pipeline.grown.0.lock()));
-        match compact(pipeline.tail.lake(), &options, Some(&shards)).await {
+        match unless_panicked(compact(pipeline.tail.lake(), &options, Some(&shards))).await {
             Ok(report) => pipeline.metrics.lock().files_compacted += report.files_removed,
             Err(Error::Conflict { .. }) => {}
             Err(error) => {
-                // They are looked at again after the next commit.
+                tracing::warn!(%error, "a background compaction failed, and will be tried after the next commit");
                 pipeline.grown.0.lock().extend(shards);
-                signals.compaction_failure.set(error);
+                pipeline.metrics.lock().failed_compactions += 1;
             }
         }
     }
+}
+
+/// A caller's object store or tracing subscriber can panic too, and must not end a task.
+async fn unless_panicked<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(aborted("it panicked")))
 }

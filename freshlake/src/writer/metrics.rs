@@ -26,6 +26,8 @@ pub struct WriterMetrics {
     pub failed_commits: u64,
     /// Files that background compaction has rewritten.
     pub files_compacted: u64,
+    /// Background compactions that failed. They fail no write, and are tried again.
+    pub failed_compactions: u64,
     /// The time spent preparing and committing.
     pub commit_time: Duration,
     /// The time that the last commit took, from its seal on.

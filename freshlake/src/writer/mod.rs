@@ -11,6 +11,8 @@ use std::time::Duration;
 use freshlake_core::internal::error::{budget_full, invalid_argument};
 use freshlake_core::internal::features;
 use freshlake_core::internal::tail::Tail;
+use freshlake_core::internal::tail::lease::Lease;
+use freshlake_core::internal::tail::plugin::Factory;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -41,6 +43,7 @@ pub struct Writer {
     pipeline: Arc<Pipeline>,
     signals: Arc<Signals>,
     background: Mutex<Option<Background>>,
+    lease: Mutex<Option<Lease>>,
     /// Writes share it, and `close` takes it alone, so no write slips in after the last commit.
     calls: tokio::sync::RwLock<()>,
 }
@@ -49,24 +52,27 @@ impl Writer {
     pub(crate) async fn open(table: Table, mut options: WriterOptions) -> Result<Self> {
         options.check()?;
         let config = table.config();
+        features::check_streamable(&config)?;
         if config.internal.is_keyed() {
-            features::check_deletable(&config)?
-        } else {
-            features::check_writable(&config)?
+            features::check_deletable(&config)?;
         }
         let factory = options.store.take().unwrap_or_else(|| Arc::new(MemoryStoreFactory::new()));
+        let factory = Factory::new(factory)?;
+        let lease = Lease::take(&factory, &table.lake)?;
         let pipeline = Arc::new(Pipeline::new(
             Tail::open(&table.lake, factory, options.skips_replayed).await?,
         ));
         let signals = Arc::new(Signals::default());
-        let background =
-            (!options.is_manual).then(|| Background::start(&pipeline, &signals, &options));
+        let background = (!options.is_manual)
+            .then(|| Background::start(&pipeline, &signals, &options))
+            .transpose()?;
         Ok(Self {
             table,
             options,
             pipeline,
             signals,
             background: Mutex::new(background),
+            lease: Mutex::new(lease),
             calls: Default::default(),
         })
     }
@@ -116,7 +122,7 @@ impl Writer {
     pub async fn commit(&self) -> Result<CommitOutcome> {
         let outcome = self.pipeline.commit().await;
         // This call has done, or failed at, the same work.
-        drop(self.signals.commit_failure.take());
+        self.signals.commit_failure.clear();
         outcome
     }
 
@@ -166,7 +172,8 @@ impl Writer {
 
     /// What the writer holds and has done.
     pub fn metrics(&self) -> WriterMetrics {
-        let (tail, mask_bytes) = self.pipeline.tail.usage();
+        // A store that cannot tell its usage fails the next write, which can say why.
+        let (tail, mask_bytes) = self.pipeline.tail.usage().unwrap_or_default();
         WriterMetrics {
             tail,
             mask_bytes,
@@ -198,13 +205,18 @@ impl Writer {
 
     async fn release(&self) -> Result<()> {
         drop(self.background.lock().take());
-        self.pipeline.tail.close().await
+        let closed = self.pipeline.tail.close().await;
+        drop(self.lease.lock().take());
+        closed
     }
 
     fn check(&self) -> Result<()> {
         self.pipeline.tail.checked_state()?;
-        self.signals.commit_failure.take()?;
-        self.signals.compaction_failure.take()
+        if let Some(background) = self.background.lock().as_mut().filter(|tasks| tasks.has_ended())
+        {
+            *background = Background::start(&self.pipeline, &self.signals, &self.options)?;
+        }
+        self.signals.commit_failure.report()
     }
 
     fn check_manual(&self) -> Result<()> {
@@ -218,19 +230,20 @@ impl Writer {
     }
 
     /// A batch larger than the budget goes in alone.
-    fn has_room(&self, bytes: u64) -> bool {
-        let (usage, mask_bytes) = self.pipeline.tail.usage();
+    fn has_room(&self, bytes: u64) -> Result<bool> {
+        let (usage, mask_bytes) = self.pipeline.tail.usage()?;
         let held = usage.total().memory_bytes.saturating_add(mask_bytes);
-        held == 0 || held.saturating_add(bytes) <= self.options.memory_budget_bytes
+        Ok(held == 0 || held.saturating_add(bytes) <= self.options.memory_budget_bytes)
     }
 
     async fn wait_for_room(&self, bytes: u64) -> Result<()> {
-        if self.has_room(bytes) {
+        if self.has_room(bytes)? {
             return Ok(());
         }
+        background::require_timers()?;
         self.pipeline.metrics.lock().writes_delayed += 1;
         let (started, mut refreshed) = (Instant::now(), None::<Instant>);
-        while !self.has_room(bytes) {
+        while !self.has_room(bytes)? {
             self.check()?;
             if started.elapsed() >= self.options.max_wait {
                 return Err(budget_full(self.options.memory_budget_bytes));

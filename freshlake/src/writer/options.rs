@@ -39,8 +39,8 @@ impl WriterOptions {
         }
     }
 
-    /// The store for the tail, in place of memory. A durable factory serves one writer, even if
-    /// these options are cloned; open it again for the next.
+    /// The store for the tail, in place of memory. A factory serves one writer at a time, even if
+    /// these options are cloned, unless it [says otherwise](StoreFactory::serves_many_writers).
     pub fn store(self, factory: impl StoreFactory) -> Self {
         self.shared_store(Arc::new(factory))
     }

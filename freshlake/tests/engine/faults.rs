@@ -19,6 +19,8 @@ pub enum Fault {
     After,
     /// The call fails, and takes effect at [`FaultyStore::land_late_calls`].
     Late,
+    /// The store answers that the caller may not do this.
+    Denied,
     /// A put ignores its condition.
     Overwrite,
 }
@@ -88,6 +90,10 @@ impl FaultyStore {
         std::mem::take(&mut self.state.lock().unwrap().calls)
     }
 
+    pub fn has_late_calls(&self) -> bool {
+        !self.state.lock().unwrap().late.is_empty()
+    }
+
     pub async fn land_late_calls(&self) {
         let late = std::mem::take(&mut self.state.lock().unwrap().late);
         for call in late {
@@ -130,6 +136,12 @@ impl FaultyStore {
         let effect = effect(fault == Some(Fault::Overwrite));
         match fault {
             None | Some(Fault::Overwrite) => return effect.await,
+            Some(Fault::Denied) => {
+                return Err(Error::PermissionDenied {
+                    path: path.to_string(),
+                    source: "403".into(),
+                });
+            }
             Some(Fault::Before) => {}
             Some(Fault::After) => drop(effect.await),
             Some(Fault::Late) => self.state.lock().unwrap().late.push(effect.map(drop).boxed()),

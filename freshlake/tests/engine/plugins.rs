@@ -3,9 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use freshlake::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use freshlake::arrow::array::{
+    ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, UInt32Array,
+};
 use freshlake::arrow::compute::take_record_batch;
-use freshlake::arrow::datatypes::Int64Type;
+use freshlake::arrow::datatypes::{DataType, Float64Type, Int64Type};
 use freshlake::futures::{StreamExt, TryStreamExt, stream};
 use freshlake::store::api::conformance::{Rule, Subject};
 use freshlake::store::api::*;
@@ -35,6 +37,11 @@ enum Defect {
     ForgetsWatermark,
     ListsNothing,
     ChangesTailId,
+    DropsLastColumn,
+    NanBecomesNull,
+    LongsPassThroughDouble,
+    CutsTextAtNul,
+    CutsLargeBatches,
 }
 
 /// A sound factory or store, with a defect that can be mended.
@@ -56,6 +63,35 @@ fn changed(batch: RecordBatch, column: usize, change: impl Fn(i64) -> i64) -> Re
         Arc::new(columns[column].as_primitive::<Int64Type>().unary::<_, Int64Type>(change))
             as ArrayRef;
     RecordBatch::try_new(batch.schema(), columns).unwrap()
+}
+
+/// The rows as a store that converts them to a format of its own would keep them.
+fn converted(batch: &RecordBatch, defect: Defect) -> RecordBatch {
+    let convert = |column: &ArrayRef| -> ArrayRef {
+        match (defect, column.data_type()) {
+            (Defect::NanBecomesNull, DataType::Float64) => Arc::new(
+                column
+                    .as_primitive::<Float64Type>()
+                    .unary_opt::<_, Float64Type>(|x| (!x.is_nan()).then_some(x)),
+            ),
+            (Defect::LongsPassThroughDouble, DataType::Int64) => Arc::new(
+                column.as_primitive::<Int64Type>().unary::<_, Int64Type>(|x| x as f64 as i64),
+            ),
+            (Defect::CutsTextAtNul, DataType::Utf8) => {
+                let texts = column.as_string::<i32>().iter();
+                Arc::new(texts.map(|text| text?.split('\0').next()).collect::<StringArray>())
+            }
+            _ => column.clone(),
+        }
+    };
+    let (system, table) = batch.columns().split_at(2);
+    let columns = system.iter().cloned().chain(table.iter().map(convert)).collect();
+    let batch = RecordBatch::try_new(batch.schema(), columns).unwrap();
+    if defect == Defect::CutsLargeBatches {
+        batch.slice(0, batch.num_rows().min(1 << 16))
+    } else {
+        batch
+    }
 }
 
 #[async_trait]
@@ -95,7 +131,7 @@ impl RealtimeStore for Broken<dyn RealtimeStore> {
             return Err(StoreError::other("the disk is full"));
         }
         assert_ne!(self.defect(), Defect::PanicsInWrite);
-        self.0.write(batch).await
+        self.0.write(StoredBatch::try_new(converted(batch.rows(), self.defect()))?).await
     }
 
     async fn seal_for_commit(&self) -> StoreResult<Option<SealedSegment>> {
@@ -125,6 +161,9 @@ impl RealtimeStore for Broken<dyn RealtimeStore> {
             Defect::WrongValue => changed(first, 2, |value| value + 1),
             Defect::Reverses => rows(&first, all.rev().collect()),
             Defect::DropsColumn => first.project(&[0, 1, 3])?,
+            Defect::DropsLastColumn => {
+                first.project(&Vec::from_iter(0..first.num_columns() - 1))?
+            }
             _ => first,
         };
         Ok([first]
@@ -466,5 +505,49 @@ async fn a_view_outlasts_the_closing_and_reopening_of_its_idle_shard() {
         writer.commit().await.unwrap();
         put(&writer, [(2, 2)]).await;
         assert_eq!(pairs(&view).await, [(1, 1)], "{store:?}");
+    }
+}
+
+#[test]
+fn the_kit_fails_a_store_that_changes_edge_values_or_cuts_large_batches() {
+    let cases = [
+        (Defect::NanBecomesNull, "edge_values_are_unchanged", "NaN"),
+        (Defect::LongsPassThroughDouble, "edge_values_are_unchanged", "Int64"),
+        (Defect::CutsTextAtNul, "edge_values_are_unchanged", "after"),
+        (Defect::CutsLargeBatches, "large_batches_are_whole", "came 0 times"),
+    ];
+    for (defect, name, evidence) in cases {
+        let rule = Rule::all().iter().find(|rule| rule.name() == name).unwrap();
+        let subject =
+            Subject::new(move |_| async move { Ok(broken(MemoryStoreFactory::new(), defect)) });
+        let violation = rule.check(&subject).expect_err(name);
+        assert!(violation.evidence.contains(evidence), "{violation}");
+        assert!(violation.evidence.contains("`readers`"), "{violation}");
+    }
+}
+
+#[tokio::test]
+async fn a_batch_may_lack_only_columns_that_were_added_after_it() {
+    for mode in MODES {
+        for (is_recovered, has_gained_column) in [(false, false), (true, false), (false, true)] {
+            let folder = tempfile::tempdir().unwrap();
+            let table = table(mode).await;
+            let open = async || {
+                let log = LogStoreFactory::open(folder.path()).await.unwrap();
+                table.writer(manual().store(broken(log, Defect::DropsLastColumn))).await.unwrap()
+            };
+            let mut writer = open().await;
+            if has_gained_column {
+                let added = freshlake::parse_schema("added long").unwrap();
+                table.add_columns(added.fields().clone()).await.unwrap();
+            }
+            writer.write(rows([(1, 1)])).await.unwrap();
+            if is_recovered {
+                writer.abandon().await.unwrap();
+                writer = open().await;
+            }
+            assert_error!(writer.commit().await, Error::StoreSchema { .. });
+            assert_eq!(committed(&table).await, []);
+        }
     }
 }

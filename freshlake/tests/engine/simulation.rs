@@ -1,9 +1,12 @@
 //! The whole engine from a seed, against a serial model: two writers, edits and compactions that
 //! commit late, crashes, storage faults, vacuum, added columns, held views and a feed consumer.
 //!
+//! Time is paused, so a writer's background tasks run only while a step waits. An error is accepted
+//! only while something that explains it is at work: see [`Excuses`].
+//!
 //! `FRESHLAKE_SEEDS=a..b` chooses the seeds; `cargo xtask simulate` sets it.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,7 +14,7 @@ use fastrand::Rng;
 use freshlake::internal::env::Env;
 use freshlake::{
     CompactOptions, ConflictRules, Cursor, Error, Expr, FeedOptions, Location, PendingCompaction,
-    PendingEdit, ReadView, Table, VacuumOptions, Writer, parse_schema,
+    PendingEdit, ReadView, Table, VacuumOptions, Writer, WriterOptions, parse_schema,
 };
 
 use crate::faults::{Fault, FaultyStore};
@@ -21,6 +24,9 @@ use crate::histories::Store;
 use crate::model::{Change, Filter, Model, random_changes, random_definition, write_batch};
 
 pub const HOUR: Duration = Duration::from_secs(3600);
+
+/// Long enough for a writer's tasks to retry, commit and compact, and far below their interval.
+const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 pub struct Clock {
     now_ms: AtomicI64,
@@ -61,6 +67,32 @@ struct Source {
     writer: Option<Writer>,
     store: Store,
     folder: tempfile::TempDir,
+    has_background_tasks: bool,
+    excuses: Excuses,
+    /// The writer has issued a value that it never handed out, so it refuses to prepare another.
+    has_failed_commit: bool,
+}
+
+/// What has happened to a writer, an edit or a compaction that may rightly make it fail.
+/// A storage fault excuses only the step in which it strikes.
+#[derive(Clone, Copy, Default)]
+struct Excuses {
+    /// A predecessor's commit was still on its way when this writer opened.
+    has_rival: bool,
+    /// A vacuum has run since it wrote its files or read the table.
+    has_slept_through_vacuum: bool,
+}
+
+/// Work that is done but for its commit.
+struct Pending<T> {
+    work: T,
+    excuses: Excuses,
+}
+
+impl<T> Pending<T> {
+    fn new(work: T) -> Self {
+        Self { work, excuses: Excuses::default() }
+    }
 }
 
 /// The rows that an edit found, and what it makes of them. Every row ever written is distinct.
@@ -81,13 +113,13 @@ struct World {
     maintainer: Table,
     versions: Vec<Model>,
     sources: Vec<Source>,
-    edits: Vec<(PendingEdit, Effect)>,
+    edits: Vec<Pending<(PendingEdit, Effect)>>,
     last_edit: Option<Effect>,
-    compactions: Vec<PendingCompaction>,
+    compactions: Vec<Pending<PendingCompaction>>,
     views: Vec<(ReadView, Model)>,
     consumer: (Vec<Row>, Option<Cursor>),
-    /// Whether errors other than a true conflict are to be expected.
-    is_troubled: bool,
+    /// A storage call has failed in this step.
+    has_fault_struck: Arc<AtomicBool>,
     has_vacuumed: bool,
 }
 
@@ -110,6 +142,9 @@ impl World {
                 writer: None,
                 store: stores[rng.usize(..stores.len())],
                 folder: tempfile::tempdir().unwrap(),
+                has_background_tasks: rng.bool(),
+                excuses: Excuses::default(),
+                has_failed_commit: false,
             })
             .collect();
         let (edits, compactions, views) = Default::default();
@@ -127,7 +162,7 @@ impl World {
             compactions,
             views,
             consumer: Default::default(),
-            is_troubled: false,
+            has_fault_struck: Arc::default(),
             has_vacuumed: false,
         }
     }
@@ -187,10 +222,17 @@ impl World {
         }
         let table = Table::open(self.location()).await.unwrap();
         let source = &mut self.sources[number];
+        source.excuses = Excuses { has_rival: self.store.has_late_calls(), ..Excuses::default() };
+        source.has_failed_commit = false;
+        let options = if source.has_background_tasks {
+            WriterOptions::new().commit_interval(HOUR).compaction(Some(CompactOptions::new()))
+        } else {
+            manual()
+        };
         source.writer = Some(
             table
                 .writer(
-                    manual()
+                    options
                         .skip_replayed()
                         .shared_store(source.store.open(source.folder.path()).await),
                 )
@@ -223,28 +265,32 @@ impl World {
 
     /// A late commit of its predecessor fences a writer, which is then replaced.
     async fn settle<T>(&mut self, number: usize, result: freshlake::Result<T>) -> Option<T> {
-        if matches!(result, Err(Error::Fenced { .. })) {
+        let is_fenced = matches!(result, Err(Error::Fenced { .. }));
+        let value = self.allow(result, self.sources[number].excuses);
+        if is_fenced {
             self.crash(number).await;
         }
-        self.allow(result)
+        value
     }
 
-    fn allow<T>(&self, result: freshlake::Result<T>) -> Option<T> {
-        let is_expected = |error: &Error| {
-            matches!(
-                error,
-                Error::ObjectStore(_)
-                    | Error::CommitUnknown { .. }
-                    | Error::Fenced { .. }
-                    | Error::MissingFile { .. }
-                    | Error::Conflict { .. }
-            )
-        };
+    fn allow<T>(&self, result: freshlake::Result<T>, excuses: Excuses) -> Option<T> {
         result
             .inspect_err(|error| {
-                assert!(self.is_troubled && is_expected(error), "{}: {error}", self.context)
+                assert!(self.is_explained(error, excuses), "{}: {error}", self.context)
             })
             .ok()
+    }
+
+    fn is_explained(&self, error: &Error, excuses: Excuses) -> bool {
+        match error {
+            Error::ObjectStore(_) | Error::CommitUnknown { .. } => {
+                self.has_fault_struck.load(Ordering::Relaxed)
+            }
+            Error::Fenced { .. } => excuses.has_rival,
+            Error::MissingFile { .. } | Error::Conflict { .. } => excuses.has_slept_through_vacuum,
+            Error::Background(cause) => self.is_explained(cause, excuses),
+            _ => false,
+        }
     }
 
     async fn crash(&mut self, number: usize) {
@@ -270,7 +316,7 @@ impl World {
             self.rng.u8(..4).saturating_sub(2),
             [1, 99][self.rng.usize(..2)],
         );
-        self.is_troubled = true;
+        let has_struck = self.has_fault_struck.clone();
         self.store.fail(move |called, path| {
             if called != verb || !path.ends_with(ending) || left == 0 {
                 return None;
@@ -280,6 +326,7 @@ impl World {
                 return None;
             }
             left -= 1;
+            has_struck.store(true, Ordering::Relaxed);
             Some(fault)
         });
     }
@@ -307,13 +354,13 @@ impl World {
                     self.maintainer.plan_compaction(CompactOptions::new()).await?.run().await
                 }
                 .await;
-                self.compactions.extend(self.allow(run));
+                self.compactions.extend(self.allow(run, Excuses::default()).map(Pending::new));
             }
-            14 | 15 if let Some(compaction) = self.compactions.pop() => {
-                match compaction.commit(ConflictRules::new()).await {
+            14 | 15 if let Some(Pending { work, excuses }) = self.compactions.pop() => {
+                match work.commit(ConflictRules::new()).await {
                     Err(Error::Conflict { reason, .. })
                         if reason.contains("compacted one of the same") => {}
-                    committed => _ = self.allow(committed),
+                    committed => _ = self.allow(committed, excuses),
                 }
             }
             16 => self.crash(number).await,
@@ -336,6 +383,8 @@ impl World {
             _ => {}
         }
         self.store.heal();
+        tokio::time::sleep(SETTLING_TIME).await;
+        self.has_fault_struck.store(false, Ordering::Relaxed);
         self.observe().await;
     }
 
@@ -361,21 +410,33 @@ impl World {
 
     async fn commit(&mut self, number: usize) {
         let Some(writer) = &self.sources[number].writer else { return };
+        let has_failed_commit = self.sources[number].has_failed_commit;
+        let has_background_tasks = self.sources[number].has_background_tasks;
+        // Each gives whether every write must now be in the table.
         let committed = match self.rng.u8(..4) {
+            0..=2 if has_background_tasks => {
+                tokio::time::sleep(HOUR + SETTLING_TIME).await;
+                writer.view().await.map(|_| true)
+            }
             0 => match writer.prepare().await {
-                // A commit has failed, and the rows are still the writer's to commit.
-                Err(Error::InvalidArgument { .. }) if self.is_troubled => Ok(false),
+                Err(Error::InvalidArgument { .. }) if has_failed_commit => Ok(false),
                 prepared => prepared.map(|_| false),
             },
-            1 => {
-                async {
-                    self.maintainer.commit(&writer.prepare_again().await?).await.map(|_| false)
+            1 => match writer.prepare_again().await {
+                Ok(values) => {
+                    self.sources[number].has_failed_commit = false;
+                    self.maintainer.commit(&values).await.map(|_| false)
                 }
-                .await
+                Err(error) => Err(error),
+            },
+            _ => {
+                let committed = writer.commit().await;
+                self.sources[number].has_failed_commit = committed.is_err();
+                committed.map(|_| true)
             }
-            _ => writer.commit().await.map(|_| true),
         };
         if self.settle(number, committed).await == Some(true) {
+            self.sources[number].excuses.has_slept_through_vacuum = false;
             let source = &self.sources[number];
             assert_eq!(
                 self.observer.snapshot().await.unwrap().source_position(&source.name),
@@ -416,7 +477,8 @@ impl World {
             }
             false => self.maintainer.plan_delete(filter.expr()).await,
         };
-        self.edits.extend(self.allow(planned).map(|edit| (edit, Effect { removed, added })));
+        let edit = self.allow(planned, Excuses::default());
+        self.edits.extend(edit.map(|edit| Pending::new((edit, Effect { removed, added }))));
     }
 
     /// It conflicts if and only if one of its rows is gone: never because of a compaction.
@@ -424,7 +486,8 @@ impl World {
         if self.edits.is_empty() {
             return;
         }
-        let (edit, effect) = self.edits.swap_remove(self.rng.usize(..self.edits.len()));
+        let Pending { work: (edit, effect), excuses } =
+            self.edits.swap_remove(self.rng.usize(..self.edits.len()));
         let (is_intact, rows) = (
             effect.removed.iter().all(|row| self.model().rows.contains(row)),
             effect.removed.len() as u64,
@@ -433,9 +496,13 @@ impl World {
         match edit.commit(ConflictRules::new()).await {
             Ok(report) => assert!(is_intact && report.rows == rows, "{}", self.context),
             Err(Error::Conflict { reason, .. }) => {
-                assert!(!is_intact || self.has_vacuumed, "{}: {reason}", self.context)
+                assert!(
+                    !is_intact || excuses.has_slept_through_vacuum,
+                    "{}: {reason}",
+                    self.context
+                )
             }
-            failed => _ = self.allow(failed),
+            failed => _ = self.allow(failed, excuses),
         }
     }
 
@@ -445,7 +512,13 @@ impl World {
         self.views.clear();
         self.clock.advance(3 * HOUR);
         self.maintainer.vacuum(VacuumOptions::new().retain(2 * HOUR)).await.unwrap();
-        (self.is_troubled, self.has_vacuumed) = (true, true);
+        self.has_vacuumed = true;
+        let writers = self.sources.iter_mut().map(|source| &mut source.excuses);
+        let edits = self.edits.iter_mut().map(|edit| &mut edit.excuses);
+        let compactions = self.compactions.iter_mut().map(|compaction| &mut compaction.excuses);
+        for excuses in writers.chain(edits).chain(compactions) {
+            excuses.has_slept_through_vacuum = true;
+        }
     }
 
     async fn consume(&mut self) {

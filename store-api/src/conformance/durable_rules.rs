@@ -1,5 +1,6 @@
 //! The rules for stores that keep rows across a restart.
 
+use super::extremes;
 use super::rows::same;
 use super::session::{Session, Verdict, envelope, offset_of, require, shard, table, within};
 use crate::{Offset, OffsetRange, StoreError, StoredShard, TableId};
@@ -77,4 +78,16 @@ pub async fn a_second_writer_is_refused(session: &mut Session) -> Verdict {
         format!("a second writer got {listed:?}, not `InUse`"),
     )?;
     same(session.visible().await?, &rows)
+}
+
+pub async fn edge_values_are_recovered(session: &mut Session) -> Verdict {
+    let rows = session.write_made_by(extremes::edge_values).await?;
+    session.reopen(Offset::ZERO).await?;
+    session.check_every_read(&rows).await
+}
+
+pub async fn large_batches_are_recovered(session: &mut Session) -> Verdict {
+    let rows = session.write_made_by(extremes::large_batch).await?;
+    session.reopen(Offset::ZERO).await?;
+    session.check_every_read(&rows).await
 }

@@ -5,38 +5,57 @@
 //! Freshlake's repository shows how.
 
 mod durable_rules;
+mod extremes;
 mod rows;
 mod rules;
 mod session;
+mod watch;
 
-use std::panic::AssertUnwindSafe;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use self::session::Session;
+use self::session::{Session, Verdict};
+use self::watch::OpenCalls;
 use crate::{RowOrder, StoreFactory, StoreResult};
 
-/// A rule takes milliseconds, so a store that takes this long is stuck.
+/// A rule takes a few seconds at most, so a store that takes this long is stuck.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 type Open = dyn Fn(PathBuf) -> BoxFuture<'static, StoreResult<Arc<dyn StoreFactory>>> + Send + Sync;
 
 /// The store under test.
 #[derive(Clone)]
-pub struct Subject(Arc<Open>);
+pub struct Subject {
+    open: Arc<Open>,
+    patience: Duration,
+    calls: OpenCalls,
+}
 
 impl Subject {
     /// `open` makes a factory that keeps its data, if any, in the folder that it is given.
     pub fn new<F: StoreFactory, Opening: Future<Output = StoreResult<F>> + Send + 'static>(
         open: impl Fn(PathBuf) -> Opening + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new(move |folder| {
+        let open = move |folder| {
             open(folder).map(|opened| Ok(Arc::new(opened?) as Arc<dyn StoreFactory>)).boxed()
-        }))
+        };
+        Self { open: Arc::new(open), patience: PATIENCE, calls: OpenCalls::default() }
+    }
+
+    /// How long a rule may take before the store counts as stuck: 60 seconds by default.
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    async fn open(&self, folder: &Path) -> StoreResult<Arc<dyn StoreFactory>> {
+        let factory = self.calls.during("open", async { (self.open)(folder.into()).await }).await?;
+        Ok(self.calls.watch(factory))
     }
 }
 
@@ -56,7 +75,7 @@ pub struct Violation {
 pub struct Rule {
     name: &'static str,
     is_durable: bool,
-    run: for<'a> fn(&'a mut Session) -> BoxFuture<'a, session::Verdict>,
+    run: for<'a> fn(&'a mut Session) -> BoxFuture<'a, Verdict>,
 }
 
 /// Calls a macro with the names of the rules for every store, then of those for durable ones.
@@ -69,9 +88,10 @@ macro_rules! with_rules {
             [empty_segments_are_not_sealed seals_report_envelope_and_count commit_readers_yield_every_row_once
              offsets_are_unique_and_in_range contents_are_unchanged streams_are_ordered commit_readers_can_be_repeated
              readers_run_beside_writes views_hold_sealed_and_building_rows views_are_stable views_keep_to_range_and_projection
-             predicates_never_drop_a_match reclamation_is_idempotent columns_can_be_added usage_counts_rows shards_are_independent]
+             predicates_never_drop_a_match reclamation_is_idempotent columns_can_be_added usage_counts_rows shards_are_independent
+            edge_values_are_unchanged large_batches_are_whole]
             [acknowledged_rows_are_recovered recovery_starts_at_the_watermark unreclaimed_shards_are_listed the_tail_id_lasts
-             another_table_is_refused a_second_writer_is_refused]
+             another_table_is_refused a_second_writer_is_refused edge_values_are_recovered large_batches_are_recovered]
         }
     };
 }
@@ -107,28 +127,36 @@ impl Rule {
     /// # Errors
     /// If the store breaks the rule, fails, panics or hangs.
     pub fn check(&self, subject: &Subject) -> Result<(), Violation> {
-        let violation = |evidence| Violation { rule: self.name, evidence };
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(2)
-            .enable_all()
-            .build()
-            .map_err(|error| violation(error.to_string()))?;
-        let in_order = async |order: RowOrder| {
-            let tried =
-                async { (self.run)(&mut Session::open(subject, order.clone()).await?).await };
-            match tokio::time::timeout(PATIENCE, AssertUnwindSafe(tried).catch_unwind()).await {
-                Ok(Ok(verdict)) => verdict.map_err(|failure| failure.0),
-                Ok(Err(_)) => Err("it panicked".into()),
-                Err(_) => Err("a call never returned".into()),
-            }
-            .map_err(|evidence| violation(format!("{evidence} (rows ordered {order:?})")))
-        };
-        let checked = runtime.block_on(async {
-            in_order(RowOrder::ByOffset).await?;
-            in_order(RowOrder::ByKey(rows::KEY.to_vec())).await
+        for order in [RowOrder::ByOffset, RowOrder::ByKey(rows::KEY.to_vec())] {
+            self.check_in(&order, subject).map_err(|failure| Violation {
+                rule: self.name,
+                evidence: format!("{} (rows ordered {order:?})", failure.0),
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The caller's thread keeps the time, since a store that blocks the runtime's would stop its timers.
+    fn check_in(self, order: &RowOrder, subject: &Subject) -> Verdict {
+        let calls = OpenCalls::default();
+        let watched = Subject { calls: calls.clone(), ..subject.clone() };
+        let order = order.clone();
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        let (sender, receiver) = mpsc::channel();
+        runtime.spawn(async move {
+            let verdict = async { (self.run)(&mut Session::open(&watched, order).await?).await };
+            drop(sender.send(verdict.await));
         });
+        let verdict = receiver.recv_timeout(subject.patience);
         runtime.shutdown_background();
-        checked
+        match verdict {
+            Ok(verdict) => verdict,
+            Err(RecvTimeoutError::Timeout) => Err(format!("it hangs {}", calls.describe()).into()),
+            Err(RecvTimeoutError::Disconnected) => {
+                Err(format!("it panicked {}", calls.describe()).into())
+            }
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The kit's rows, as plain values that it can compare.
 
+use std::iter::zip;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int8Array, Int64Array, ListArray, RecordBatch, StringArray};
@@ -75,7 +76,7 @@ pub fn random_batch(
 
 pub fn rows_of(batch: &RecordBatch) -> Verdict<Vec<Row>> {
     let (offsets, options) =
-        (crate::batch::offsets(batch)?, FormatOptions::new().with_null("null"));
+        (crate::batch::offsets(batch)?, FormatOptions::new().with_null("<null>"));
     batch.column(0).as_primitive_opt::<Int8Type>().ok_or("the first column is not the kind")?;
     let formatters = batch
         .columns()
@@ -87,15 +88,15 @@ pub fn rows_of(batch: &RecordBatch) -> Verdict<Vec<Row>> {
     };
     let name =
         |row| Some(batch.column_by_name("name")?.as_string_opt::<i32>()?.value(row).to_owned());
+    let labels: Vec<_> = batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .map(|field| format!("{} {}", field.name(), field.data_type()))
+        .collect();
     let cells = |row| {
-        batch
-            .schema_ref()
-            .fields()
-            .iter()
-            .zip(&formatters)
-            .map(|(field, cell)| {
-                format!("{} {} = {}", field.name(), field.data_type(), cell.value(row))
-            })
+        zip(&labels, &formatters)
+            .map(|(label, cell)| format!("{label} = {}", cell.value(row)))
             .collect()
     };
     Ok((0..batch.num_rows())
@@ -113,7 +114,10 @@ pub fn same(mut found: Vec<Row>, expected: &[Row]) -> Verdict {
     let mut expected = expected.to_vec();
     found.sort();
     expected.sort();
-    let times = |rows: &[Row], offset| rows.iter().filter(|row| row.offset == offset).count();
+    let times = |rows: &[Row], offset| {
+        rows.partition_point(|row| row.offset <= offset)
+            - rows.partition_point(|row| row.offset < offset)
+    };
     if let Some(row) = expected
         .iter()
         .chain(&found)
@@ -127,10 +131,19 @@ pub fn same(mut found: Vec<Row>, expected: &[Row]) -> Verdict {
         )
         .into());
     }
-    match found.iter().zip(&expected).find(|(found, expected)| found != expected) {
-        Some((found, expected)) => {
-            Err(format!("{:?} came back as {:?}", expected.cells, found.cells).into())
-        }
-        None => Ok(()),
+    let Some((found, expected)) =
+        zip(&found, &expected).find(|(found, expected)| found != expected)
+    else {
+        return Ok(());
+    };
+    let start = |cell: &str| cell.chars().take(120).collect::<String>();
+    Err(match zip(&found.cells, &expected.cells).find(|(found, expected)| found != expected) {
+        Some((found, expected)) => format!("{:?} came back as {:?}", start(expected), start(found)),
+        None => format!(
+            "a row of {} columns came back with {}",
+            expected.cells.len(),
+            found.cells.len()
+        ),
     }
+    .into())
 }

@@ -1,5 +1,6 @@
 //! The rules for every store.
 
+use super::extremes;
 use super::rows::{Row, same};
 use super::session::{
     Session, Verdict, drain, envelope, everything, offset_of, read, require, table, within,
@@ -263,4 +264,14 @@ pub async fn shards_are_independent(session: &mut Session) -> Verdict {
     }
     session.store = ours;
     same(session.committed(sealed).await?, &rows)
+}
+
+pub async fn edge_values_are_unchanged(session: &mut Session) -> Verdict {
+    let rows = session.write_made_by(extremes::edge_values).await?;
+    session.check_every_read(&rows).await
+}
+
+pub async fn large_batches_are_whole(session: &mut Session) -> Verdict {
+    let rows = session.write_made_by(extremes::large_batch).await?;
+    session.check_every_read(&rows).await
 }

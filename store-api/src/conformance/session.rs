@@ -6,10 +6,10 @@ use fastrand::Rng;
 use futures::TryStreamExt;
 
 use super::Subject;
-use super::rows::{Row, random_batch, rows_of};
+use super::rows::{Row, random_batch, rows_of, same};
 use crate::{
     BatchStream, Bucket, Offset, OffsetRange, ReadRequest, RealtimeStore, RowOrder, SealedSegment,
-    ShardId, ShardSpec, StoreFactory, StoreView, StoredShard, TableId,
+    ShardId, ShardSpec, StoreFactory, StoreView, StoredBatch, StoredShard, TableId,
 };
 
 /// What a store did wrong, or the error that it gave.
@@ -49,7 +49,7 @@ pub struct Session {
 impl Session {
     pub async fn open(subject: &Subject, order: RowOrder) -> Verdict<Self> {
         let folder = tempfile::tempdir()?;
-        let factory = subject.0(folder.path().into()).await?;
+        let factory = subject.open(folder.path()).await?;
         require(factory.list_shards(&table()).await?.is_empty(), "a new factory lists shards")?;
         let store = factory
             .open_shard(ShardSpec::new(table(), shard(), order.clone(), Offset::ZERO))
@@ -68,7 +68,7 @@ impl Session {
     }
 
     pub async fn another_factory(&self) -> crate::StoreResult<Arc<dyn StoreFactory>> {
-        self.subject.0(self.folder.path().into()).await
+        self.subject.open(self.folder.path()).await
     }
 
     pub async fn fresh_tail_id(&self) -> Verdict<crate::TailId> {
@@ -105,6 +105,31 @@ impl Session {
             self.store.write(batch).await?;
         }
         Ok(written)
+    }
+
+    /// Writes the batch that `make` gives for the next offsets.
+    pub async fn write_made_by(
+        &mut self,
+        make: fn(&mut i64) -> Verdict<StoredBatch>,
+    ) -> Verdict<Vec<Row>> {
+        let batch = make(&mut self.next_offset)?;
+        let rows = rows_of(batch.rows())?;
+        self.store.write(batch).await?;
+        Ok(rows)
+    }
+
+    /// Requires that a view, and then the commit readers, give just the rows of the building segment.
+    pub async fn check_every_read(&self, rows: &[Row]) -> Verdict {
+        let from = |call: &'static str| {
+            move |failure: Failure| format!("after `write`, in `{call}`, {}", failure.0)
+        };
+        same(self.visible().await?, rows).map_err(from("readers"))?;
+        let sealed = self.seal().await?;
+        require(
+            sealed.rows == rows.len() as u64,
+            format!("`seal_for_commit` counts {} rows of {}", sealed.rows, rows.len()),
+        )?;
+        Ok(same(self.committed(sealed).await?, rows).map_err(from("create_commit_readers"))?)
     }
 
     pub async fn seal(&self) -> Verdict<SealedSegment> {

@@ -1,7 +1,7 @@
 //! How well a delimiter explains the start of a file, and where its header then is.
 
 use super::is_blank;
-use super::split::Splitter;
+use super::split::{Splitter, raw_fields};
 use crate::input::{Input, Record, names};
 
 const SAMPLE_RECORDS: usize = 50;
@@ -9,6 +9,10 @@ const SAMPLE_RECORDS: usize = 50;
 pub struct Guess {
     pub delimiter: u8,
     pub titles: usize,
+    /// The lines taken for titles may as well be a header and rows that are narrower than the rest.
+    pub titles_may_be_rows: bool,
+    /// Even numbers are in quotes, so the writer has no way but `""` to spell null.
+    pub quotes_everything: bool,
     pub has_first_field: bool,
     pub score: (usize, usize, usize),
 }
@@ -59,11 +63,43 @@ impl Guess {
         let fits = header
             .filter(|header| header.ends.len() > 1)
             .map_or(0, |header| with_width(header.ends.len()));
+        let titles_may_be_rows = header.is_some_and(|header| {
+            known(header) == 0 && may_be_rows(&records[..titles], header, &records[titles + 1..])
+        });
+        let whole_rows = || records.iter().skip(titles).filter(|record| !record.lacks_ending);
+        let is_number =
+            |field: &[u8]| str::from_utf8(field).is_ok_and(|text| text.parse::<f64>().is_ok());
+        let quotes_everything = whole_rows().flat_map(Record::fields).any(is_number)
+            && whole_rows()
+                .flat_map(|record| raw_fields(&record.raw, delimiter))
+                .all(|field| field.starts_with(b"\""));
         Self {
             delimiter,
             titles,
+            quotes_everything,
+            titles_may_be_rows,
             has_first_field,
             score: (header.map_or(0, known), fits, width * usize::from(fits > 0)),
         }
     }
+}
+
+/// Whether the lines above a supposed header could be the start of the table themselves.
+fn may_be_rows(titles: &[Record], header: &Record, rows: &[Record]) -> bool {
+    let has_digit = |field: &[u8]| field.iter().any(u8::is_ascii_digit);
+    let below = |column: usize| rows.iter().filter_map(move |row| row.fields().nth(column));
+    let names = || header.fields().enumerate().filter(|(_, name)| !is_blank(name));
+
+    // A name does not come again among its column's values, but a value often does.
+    let looks_like_row = names().any(|(column, name)| below(column).any(|value| value == name));
+    let looks_like_header = names().any(|(column, name)| {
+        let mut values = below(column).filter(|value| !is_blank(value)).peekable();
+        !has_digit(name) && values.peek().is_some() && values.all(has_digit)
+    });
+    let has_several_fields =
+        |title: &Record| title.fields().filter(|field| !is_blank(field)).count() > 1;
+
+    !titles.is_empty()
+        && !looks_like_header
+        && (looks_like_row || titles.iter().any(has_several_fields))
 }

@@ -22,7 +22,8 @@ pub struct Dialect {
     pub names: Vec<String>,
     /// The header as it was written, if there is one.
     pub header: Vec<u8>,
-    null: String,
+    /// The text that stands for null. With none, an empty field is null unless it is quoted.
+    null: Option<String>,
     /// The header's line, if a title was found above it.
     pub guessed_header: Option<u64>,
 }
@@ -37,14 +38,27 @@ pub fn open(mut text: Bytes, input: &Input) -> Result<(Dialect, Records)> {
     let sample = sample(&mut text)?;
     let candidates = flags.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
     let guesses = candidates.iter().rev().map(|&delimiter| Guess::new(&sample, delimiter, input));
-    let Some(Guess { delimiter, titles, has_first_field, .. }) =
-        guesses.max_by_key(|guess| guess.score)
+    let Some(Guess {
+        delimiter,
+        titles,
+        has_first_field,
+        titles_may_be_rows,
+        quotes_everything,
+        ..
+    }) = guesses.max_by_key(|guess| guess.score)
     else {
         bail!("no delimiter")
     };
     let mut records =
         Splitter::new(Box::new(Cursor::new(sample).chain(text)), delimiter, skipped + 1);
     let header = if flags.no_header { None } else { records.nth(titles).transpose()? };
+    if let Some(header) = header.as_ref().filter(|_| titles_may_be_rows) {
+        bail!(
+            "line {0} has more fields than the lines above it, and does not look like a header; if it is one, give --skip-lines {1}, and otherwise give every row as many fields as the header",
+            header.line,
+            header.line - 1
+        );
+    }
     let guessed_header = header.as_ref().filter(|_| titles > 0).map(|header| header.line);
     let mut names: Vec<String> = match flags.no_header {
         true if input.known_columns.is_empty() => {
@@ -64,7 +78,7 @@ pub fn open(mut text: Bytes, input: &Input) -> Result<(Dialect, Records)> {
         names[0] = "index".into();
     }
     let header = header.map(|header| header.raw).unwrap_or_default();
-    let null = flags.null.clone().unwrap_or_default();
+    let null = flags.null.clone().or_else(|| quotes_everything.then(String::new));
     Ok((Dialect { delimiter, names, header, guessed_header, null }, Box::new(records)))
 }
 
@@ -130,16 +144,18 @@ impl Dialect {
             match self.check(record) {
                 Err((column, cause)) => cells.problems.push(Problem::new(index, column, cause)),
                 Ok(()) => {
-                    let cell = |field| {
-                        Some(String::from_utf8_lossy(field))
-                            .filter(|text| *text != self.null)
-                            .map_or(Cell::Null, Cell::Text)
-                    };
-                    columns
-                        .iter_mut()
-                        .zip(record.fields().chain(std::iter::repeat(&[][..])))
-                        .for_each(|(column, field)| column.push(cell(field)));
-                    cells.rows.push(Row { record: index, kind: RowKind::Insert });
+                    let mut fields = record.fields();
+                    for (number, column) in columns.iter_mut().enumerate() {
+                        let text = String::from_utf8_lossy(fields.next().unwrap_or_default());
+                        let is_null = match &self.null {
+                            Some(null) => text == *null,
+                            None => {
+                                text.is_empty() && !record.quoted_empty_fields.contains(&number)
+                            }
+                        };
+                        column.push(if is_null { Cell::Null } else { Cell::Text(text) });
+                    }
+                    cells.rows.push(Row::new(index, RowKind::Insert));
                 }
             }
         }

@@ -12,6 +12,7 @@ use crate::input::{Record, check_length};
 pub struct Splitter<R> {
     text: R,
     parser: csv_core::Reader,
+    delimiter: u8,
     line: u64,
     is_after_cr: bool,
     fields: Vec<u8>,
@@ -23,6 +24,7 @@ impl<R: BufRead> Splitter<R> {
         Self {
             text,
             parser: ReaderBuilder::new().delimiter(delimiter).build(),
+            delimiter,
             line,
             is_after_cr: false,
             fields: vec![0; 1024],
@@ -46,6 +48,7 @@ impl<R: BufRead> Splitter<R> {
             let (is_end, read) = (arrived.is_empty(), read.min(arrived.len()));
             record.raw.extend_from_slice(&arrived[..read]);
             self.text.consume(read);
+            record.lacks_ending = is_end;
             check_length(&record)?;
             match result {
                 ReadRecordResult::OutputFull => self.fields.resize(2 * self.fields.len(), 0),
@@ -80,21 +83,38 @@ impl<R: BufRead> Splitter<R> {
         self.count_lines(&record.raw[start..]);
         record.raw.drain(..start);
         while record.raw.pop_if(|byte| is_ending(byte)).is_some() {}
-        Record {
-            fields: self.fields[..written].to_vec(),
-            ends: self.ends[..ended].to_vec(),
-            ..record
+        record.fields = self.fields[..written].to_vec();
+        record.ends = self.ends[..ended].to_vec();
+        if record.fields().any(<[u8]>::is_empty) && record.raw.contains(&b'"') {
+            let fields = raw_fields(&record.raw, self.delimiter).enumerate();
+            record.quoted_empty_fields =
+                fields.filter(|(_, field)| *field == b"\"\"").map(|(number, _)| number).collect();
         }
+        record
     }
+}
+
+/// A record's fields as they are written. The parser gives them without their quotes.
+pub fn raw_fields(raw: &[u8], delimiter: u8) -> impl Iterator<Item = &[u8]> {
+    let mut first_byte = None;
+    let mut is_in_quotes = false;
+    raw.split(move |&byte| {
+        is_in_quotes ^= *first_byte.get_or_insert(byte) == b'"' && byte == b'"';
+        let ends_field = byte == delimiter && !is_in_quotes;
+        if ends_field {
+            first_byte = None;
+        }
+        ends_field
+    })
 }
 
 impl<R: BufRead> Iterator for Splitter<R> {
     type Item = Result<Record>;
 
     fn next(&mut self) -> Option<Result<Record>> {
-        // A lone `""` is how a row of one empty field is written.
-        let is_row =
-            |record: &Record| !is_blank(&record.fields) || record.raw == b"\"\"" || record.is_cut;
+        let is_row = |record: &Record| {
+            !is_blank(&record.fields) || !record.quoted_empty_fields.is_empty() || record.is_cut
+        };
         std::iter::from_fn(|| self.read().transpose())
             .find(|record| record.as_ref().map_or(true, is_row))
     }

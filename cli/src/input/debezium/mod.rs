@@ -1,21 +1,22 @@
 //! Debezium change events in JSON, with or without their schema.
 
 mod encoding;
+pub mod schemaless;
+mod source_tables;
+mod toast;
 
 use std::collections::HashMap;
 
 use freshlake::RowKind;
+use freshlake::arrow::datatypes::DataType;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use self::encoding::Encoding;
-use super::cells::{Cell, Cells, Object, Problem, Row, quoted};
+pub use self::source_tables::SourceTables;
+use super::cells::{Cell, Cells, JsonObject, Object, Problem, Row, quoted};
 use super::{Record, json, names};
-
-/// What PostgreSQL's connector sends for a large value that an update left alone: as text, and in base64.
-const PLACEHOLDERS: [&str; 2] =
-    ["\"__debezium_unavailable_value\"", "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\""];
 
 const TRUNCATE: &str = "the event is a truncate (`t`), which ingest does not apply; empty the \
     table with `freshlake delete --where true`, and ingest the events after it";
@@ -32,9 +33,11 @@ struct Event<'a> {
     payload: Option<Option<Box<Event<'a>>>>,
     op: Option<String>,
     #[serde(borrow)]
-    before: Option<Object<'a>>,
+    before: Option<JsonObject<'a>>,
     #[serde(borrow)]
-    after: Option<Object<'a>>,
+    after: Option<JsonObject<'a>>,
+    #[serde(default)]
+    source: Value,
 }
 
 /// Tells a null payload, which is a tombstone, from none.
@@ -44,8 +47,9 @@ fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(input).map(Some)
 }
 
-pub fn cells<'a>(records: &'a [Record], key: &[String]) -> Cells<'a> {
-    let mut reader = Reader { cells: Cells::default(), key, schema: "", encodings: HashMap::new() };
+pub fn cells<'a>(records: &'a [Record], key: &[String], tables: &SourceTables) -> Cells<'a> {
+    let mut reader =
+        Reader { cells: Cells::default(), key, tables, schema: "", encodings: HashMap::new() };
     for (index, record) in records.iter().enumerate() {
         if let Err(problem) = reader.read(index, record) {
             reader.cells.problems.push(problem);
@@ -60,6 +64,7 @@ pub fn cells<'a>(records: &'a [Record], key: &[String]) -> Cells<'a> {
 struct Reader<'a, 'k> {
     cells: Cells<'a>,
     key: &'k [String],
+    tables: &'k SourceTables,
     /// The last schema seen, which nearly every event repeats.
     schema: &'a str,
     encodings: HashMap<String, Encoding>,
@@ -71,25 +76,36 @@ impl<'a> Reader<'a, '_> {
         let Some(mut event) = json::parse::<Option<Event<'a>>>(record).map_err(refuse)? else {
             return Ok(());
         };
-        self.use_schema(event.schema.map_or("", RawValue::get));
+        let schema = event.schema.map_or("", RawValue::get);
         let Some(event) =
             event.payload.take().map_or(Some(event), |payload| payload.map(|event| *event))
         else {
             return Ok(());
         };
+        if !self.tables.takes(&event.source).map_err(|cause| refuse(cause).fatal())? {
+            self.cells.passed_over.push(index);
+            return Ok(());
+        }
+        self.use_schema(schema);
+        self.cells.lacks_schema |= self.encodings.is_empty();
+        if let Some(JsonObject(after)) = &event.after
+            && self.cells.column_sets.last().is_none_or(|last| !last.iter().eq(after.keys()))
+        {
+            self.cells.column_sets.push(after.keys().cloned().collect());
+        }
         let rows = self
             .images(index, event)?
             .into_iter()
             .map(|(kind, image)| Ok((kind, self.decode(index, image)?)))
             .collect::<Result<Vec<_>, _>>()?;
         for (kind, cells) in rows {
-            self.cells.push(Row { record: index, kind }, cells);
+            self.cells.push(Row::new(index, kind), cells);
         }
         for (name, encoding) in &self.encodings {
-            if let Some(column) =
-                self.cells.columns.get_mut(name).filter(|column| column.declared.is_none())
-            {
-                column.declared = encoding.data_type();
+            let Some(column) = self.cells.columns.get_mut(name) else { continue };
+            // Where the source has widened a float, its values must be judged as the doubles that they are.
+            if column.declared.is_none() || matches!(encoding, Encoding::Plain(DataType::Float64)) {
+                column.declared = Some(encoding.data_type());
             }
         }
         Ok(())
@@ -102,7 +118,9 @@ impl<'a> Reader<'a, '_> {
         event: Event<'a>,
     ) -> Result<Vec<(RowKind, Object<'a>)>, Problem> {
         let refuse = |cause: &str| Err(Problem::new(index, None, cause));
-        match (event.op.as_deref(), event.before, event.after) {
+        let before = event.before.map(|JsonObject(row)| row);
+        let after = event.after.map(|JsonObject(row)| row);
+        match (event.op.as_deref(), before, after) {
             (Some("c" | "r"), _, Some(after)) => Ok(vec![(RowKind::Insert, after)]),
             (Some("u"), before, Some(after)) => {
                 let is_changed = |(name, old): (&String, &&RawValue)| {
@@ -118,9 +136,7 @@ impl<'a> Reader<'a, '_> {
             (Some(op @ ("c" | "r" | "u")), ..) => {
                 refuse(&format!("the `{op}` event has no `after` row"))
             }
-            (Some("t"), ..) => {
-                refuse(TRUNCATE).map_err(|problem| Problem { is_fatal: true, ..problem })
-            }
+            (Some("t"), ..) => refuse(TRUNCATE).map_err(Problem::fatal),
             (Some(op), ..) => refuse(&format!(
                 "the operation {} is unknown; Debezium's are c, r, u and d",
                 quoted(op)
@@ -142,15 +158,11 @@ impl<'a> Reader<'a, '_> {
     fn decode(&self, index: usize, image: Object<'a>) -> Result<Vec<(String, Cell<'a>)>, Problem> {
         let decode = |(name, value): (String, &'a RawValue)| {
             let cell = match self.encodings.get(&name) {
-                _ if PLACEHOLDERS.iter().any(|placeholder| value.get().contains(placeholder)) => {
-                    Err(LEFT_OUT.into())
-                }
-                Some(encoding) if value.get() != "null" => {
-                    encoding.decode(value).ok_or_else(|| {
-                        format!("{} is not encoded as the event's schema says", quoted(value.get()))
-                    })
-                }
-                _ => Ok(Cell::json(value)),
+                _ if toast::is_placeholder(value) => Err(LEFT_OUT.into()),
+                Some(encoding) => encoding.decode(value).ok_or_else(|| {
+                    format!("{} is not encoded as the event's schema says", quoted(value.get()))
+                }),
+                None => Ok(Cell::json(value)),
             };
             cell.map_err(|cause: String| Problem::new(index, Some(&name), cause))
                 .map(|cell| (name, cell))

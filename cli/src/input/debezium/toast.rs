@@ -1,0 +1,52 @@
+//! What PostgreSQL's connector sends in place of a large value that an update left alone.
+//!
+//! It is one text, spelled to fit the column's type. An array of numbers has its bytes as elements.
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::encoding::unscaled;
+
+const TEXT: &str = "__debezium_unavailable_value";
+
+/// The placeholder as a JSON string, which may stand alone, in an array or in an `hstore`.
+const STRINGS: [&str; 5] = [
+    "\"__debezium_unavailable_value\"",
+    // Inside an `hstore` that is sent as JSON text.
+    "\\\"__debezium_unavailable_value\\\":",
+    // Its bytes in base64 and in hexadecimal, as `binary.handling.mode` chooses.
+    "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\"",
+    "\"5f5f646562657a69756d5f756e617661696c61626c655f76616c7565\"",
+    // The version 3 UUID of its bytes.
+    "\"b68a35a7-17ad-35b3-af2a-ae46edb4545a\"",
+];
+
+pub fn is_placeholder(value: &RawValue) -> bool {
+    let json = value.get();
+    json.len() > TEXT.len()
+        && (STRINGS.iter().any(|string| json.contains(string)) || is_array_of_bytes(json))
+}
+
+fn is_array_of_bytes(json: &str) -> bool {
+    let elements = json.starts_with('[').then(|| serde_json::from_str::<Vec<&RawValue>>(json));
+    let Some(Ok(elements)) = elements else { return false };
+    elements.len() == TEXT.len()
+        && elements.into_iter().zip(TEXT.bytes()).all(|(element, byte)| is_byte(element, byte))
+}
+
+fn is_byte(element: &RawValue, byte: u8) -> bool {
+    // A decimal's scale may be in a schema that the event lacks, so any scale counts.
+    let is_decimal = |base64: &str| {
+        let mut scaled =
+            std::iter::successors(Some(i128::from(byte)), |digits| digits.checked_mul(10));
+        unscaled(base64).is_some_and(|digits| scaled.any(|scaled| scaled == digits))
+    };
+    match serde_json::from_str(element.get()) {
+        Ok(Value::Number(number)) => number.as_f64() == Some(byte.into()),
+        Ok(Value::String(text)) => is_decimal(&text),
+        Ok(Value::Object(decimal)) => {
+            decimal.get("value").and_then(Value::as_str).is_some_and(is_decimal)
+        }
+        _ => false,
+    }
+}
