@@ -30,7 +30,10 @@ type Open = dyn Fn(PathBuf) -> BoxFuture<'static, StoreResult<Arc<dyn StoreFacto
 
 /// The store under test.
 #[derive(Clone)]
-pub struct Subject {
+pub struct Subject(Setup);
+
+#[derive(Clone)]
+struct Setup {
     open: Arc<Open>,
     patience: Duration,
     calls: OpenCalls,
@@ -44,18 +47,19 @@ impl Subject {
         let open = move |folder| {
             open(folder).map(|opened| Ok(Arc::new(opened?) as Arc<dyn StoreFactory>)).boxed()
         };
-        Self { open: Arc::new(open), patience: PATIENCE, calls: OpenCalls::default() }
+        Self(Setup { open: Arc::new(open), patience: PATIENCE, calls: OpenCalls::default() })
     }
 
     /// How long a rule may take before the store counts as stuck: 60 seconds by default.
     #[must_use]
     pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+        Self(Setup { patience, ..self.0 })
     }
 
     async fn open(&self, folder: &Path) -> StoreResult<Arc<dyn StoreFactory>> {
-        let factory = self.calls.during("open", async { (self.open)(folder.into()).await }).await?;
-        Ok(self.calls.watch(factory))
+        let Setup { open, calls, .. } = &self.0;
+        let factory = calls.during("open", async { open(folder.into()).await }).await?;
+        Ok(calls.watch(factory))
     }
 }
 
@@ -139,7 +143,7 @@ impl Rule {
     /// The caller's thread keeps the time, since a store that blocks the runtime's would stop its timers.
     fn check_in(self, order: &RowOrder, subject: &Subject) -> Verdict {
         let calls = OpenCalls::default();
-        let watched = Subject { calls: calls.clone(), ..subject.clone() };
+        let watched = Subject(Setup { calls: calls.clone(), ..subject.0.clone() });
         let order = order.clone();
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
@@ -148,7 +152,7 @@ impl Rule {
             let verdict = async { (self.run)(&mut Session::open(&watched, order).await?).await };
             drop(sender.send(verdict.await));
         });
-        let verdict = receiver.recv_timeout(subject.patience);
+        let verdict = receiver.recv_timeout(subject.0.patience);
         runtime.shutdown_background();
         match verdict {
             Ok(verdict) => verdict,
