@@ -1,6 +1,6 @@
 //! The listings of the public API, which lint holds the code to.
 //!
-//! `api/` has today's listing, so that every change of the API shows in a review. `api/released/`
+//! `tests/api/` has today's listing, so that every change of the API shows in a review. `tests/api/released/`
 //! has every line that a release has promised: none of those may ever go or change.
 
 use std::sync::LazyLock;
@@ -29,14 +29,14 @@ const PUBLIC_MODULES: [&str; 2] = ["freshlake::store", "freshlake_store_api::con
 
 pub fn check() -> Result<()> {
     for (library, listing) in listings()? {
-        let path = format!("api/released/{library}.txt");
+        let path = format!("tests/api/released/{library}.txt");
         let broken = lines_only_in(&read(&path)?, &listing, '-');
         ensure!(
             broken.is_empty(),
             "these released items of {path} are gone or changed, which breaks programs:{broken}"
         );
 
-        let path = format!("api/{library}.txt");
+        let path = format!("tests/api/{library}.txt");
         let known = read(&path)?;
         ensure!(
             known == listing,
@@ -76,7 +76,7 @@ fn without_private_modules(line: &str) -> String {
 
 pub fn write() -> Result<()> {
     for (library, listing) in listings()? {
-        std::fs::write(root().join(format!("api/{library}.txt")), listing)?;
+        std::fs::write(root().join(format!("tests/api/{library}.txt")), listing)?;
     }
     Ok(())
 }

@@ -97,7 +97,7 @@ fn test(filter: &[String]) -> Result<()> {
     ];
     python::tests()?
         .module("pytest")
-        .arg("interop")
+        .arg("tests/interop")
         .envs(programs)
         .envs(rocksdb::environment()?)
         .run()

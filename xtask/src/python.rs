@@ -10,12 +10,12 @@ use crate::process::{Run, command, root, target};
 pub struct Python(PathBuf);
 
 pub fn tests() -> Result<Python> {
-    Python::with("interop")
+    Python::with("tests/interop")
 }
 
 /// The oldest outside readers that the README claims, which cannot share the others' environment.
 pub fn old_readers() -> Result<Python> {
-    Python::with("interop/old_readers")
+    Python::with("tests/interop/old_readers")
 }
 
 pub fn benchmarks() -> Result<Python> {

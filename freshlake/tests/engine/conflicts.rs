@@ -6,8 +6,8 @@ use freshlake::{
 };
 
 use crate::assert_error;
-use crate::faults::FaultyStore;
-use crate::fixture::*;
+use crate::support::faulty_store::FaultyStore;
+use crate::support::fixture::*;
 
 /// Ids 0 to 8 with the value 0, in three files whose keys interleave.
 struct Scene {

@@ -9,8 +9,8 @@ use freshlake::{
 };
 
 use crate::assert_error;
-use crate::faults::{Fault, FaultyStore};
-use crate::fixture::*;
+use crate::support::faulty_store::{Fault, FaultyStore};
+use crate::support::fixture::*;
 
 async fn prepared(writer: &Writer, batch: WriteBatch) -> Prepared {
     writer.write(batch).await.unwrap();

@@ -6,7 +6,7 @@ use freshlake::arrow::json::ReaderBuilder;
 use freshlake::arrow::util::display::{ArrayFormatter, FormatOptions};
 use freshlake::{Expr, Table, TableDefinition, col, parse_schema};
 
-use crate::fixture::*;
+use crate::support::fixture::*;
 
 #[tokio::test]
 async fn each_operator_follows_sql() {

@@ -8,9 +8,9 @@ use tokio::runtime::Builder;
 use tokio::time::sleep;
 
 use crate::assert_error;
-use crate::faults::{Fault, FaultyStore};
-use crate::fixture::*;
 use crate::histories::Store;
+use crate::support::faulty_store::{Fault, FaultyStore};
+use crate::support::fixture::*;
 
 const A_WHILE: Duration = Duration::from_secs(2);
 

@@ -9,9 +9,9 @@ use freshlake::{
 };
 
 use crate::assert_error;
-use crate::faults::FaultyStore;
-use crate::fixture::*;
-use crate::model::{Filter, random_changes, random_definition, write_batch};
+use crate::support::faulty_store::FaultyStore;
+use crate::support::fixture::*;
+use crate::support::model::{Filter, random_changes, random_definition, write_batch};
 
 /// A version, and the images before and after.
 pub type Change = (u64, Option<Row>, Option<Row>);

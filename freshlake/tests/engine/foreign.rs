@@ -4,10 +4,10 @@ use freshlake::{CompactOptions, Error, FeedOptions, Mode, Table, VacuumOptions};
 use serde_json::{Value, json};
 
 use crate::assert_error;
-use crate::faults::FaultyStore;
-use crate::fixture::*;
 use crate::histories::Store;
 use crate::simulation::{Clock, HOUR};
+use crate::support::faulty_store::FaultyStore;
+use crate::support::fixture::*;
 
 fn entry(version: u64) -> String {
     format!("_delta_log/{version:020}.json")

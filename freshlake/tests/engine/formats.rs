@@ -1,4 +1,4 @@
-//! What each format version wrote still opens whole. `fixtures/README.md` says what is stored.
+//! What each format version wrote still opens whole. `tests/fixtures/README.md` says what is stored.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,15 +14,15 @@ use freshlake::{
     parse_schema,
 };
 
-use crate::faults::FaultyStore;
 use crate::feed::changes_of;
-use crate::fixture::*;
 use crate::histories::Store;
-use crate::model::{Change, Model, write_batch};
 use crate::simulation::Clock;
+use crate::support::faulty_store::FaultyStore;
+use crate::support::fixture::*;
+use crate::support::model::{Change, Model, write_batch};
 
 fn stored() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/1")
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/1")
 }
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
@@ -120,7 +120,7 @@ fn partitioned(mode: Mode) -> TableDefinition {
     definition(mode).partition_by(["p"]).property("delta.checkpointInterval", "4")
 }
 
-/// A new format version copies this, to write `fixtures/2`.
+/// A new format version copies this, to write `tests/fixtures/2`.
 #[tokio::test]
 #[ignore = "fixtures are written once"]
 async fn write_the_fixtures() {

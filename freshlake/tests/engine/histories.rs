@@ -8,8 +8,8 @@ use freshlake::store::log::LogOptions;
 use freshlake::store::{LogStoreFactory, MemoryStoreFactory, StoreFactory};
 use freshlake::{Mode, Prepared, Table};
 
-use crate::fixture::{MODES, in_memory, manual};
-use crate::model::{Change, Model, random_changes, random_definition, write_batch};
+use crate::support::fixture::{MODES, in_memory, manual};
+use crate::support::model::{Change, Model, random_changes, random_definition, write_batch};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Store {

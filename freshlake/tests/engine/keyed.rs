@@ -10,8 +10,8 @@ use freshlake::{
 };
 
 use crate::assert_error;
-use crate::faults::FaultyStore;
-use crate::fixture::*;
+use crate::support::faulty_store::FaultyStore;
+use crate::support::fixture::*;
 
 #[tokio::test]
 async fn a_filter_never_brings_back_a_replaced_row() {

@@ -1,8 +1,6 @@
 //! The library, tested as its users see it.
 
-mod faults;
-mod fixture;
-mod model;
+mod support;
 
 mod conflicts;
 mod exactly_once;

@@ -14,9 +14,9 @@ use freshlake::{
 use parquet::variant::Variant;
 
 use crate::assert_error;
-use crate::faults::FaultyStore;
-use crate::fixture::*;
 use crate::histories::Store;
+use crate::support::faulty_store::FaultyStore;
+use crate::support::fixture::*;
 
 /// One column's values by id, as text with `-` for null.
 async fn column(view: &ReadView, sql: &str) -> freshlake::Result<String> {

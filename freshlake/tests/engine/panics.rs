@@ -12,7 +12,7 @@ use freshlake::store::api::*;
 use freshlake::{Error, ErrorKind, Mode, Table, WriterOptions};
 
 use crate::assert_error;
-use crate::fixture::*;
+use crate::support::fixture::*;
 
 const CALLS: [&str; 15] = [
     "tail_id",
@@ -221,7 +221,7 @@ async fn one_factory_serves_one_writer_at_a_time() {
     let first = table.writer(options.clone()).await.unwrap();
     first.write(rows([(1, 1)])).await.unwrap();
 
-    let other_table = crate::fixture::table(Mode::Append).await;
+    let other_table = crate::support::fixture::table(Mode::Append).await;
     let seconds = [
         table.writer(options.clone()).await,
         table.writer(manual().store(twin)).await,

@@ -15,7 +15,7 @@ use freshlake::store::{LogStoreFactory, MemoryStoreFactory};
 use freshlake::{Error, Mode, Table, WriteBatch};
 
 use crate::assert_error;
-use crate::fixture::*;
+use crate::support::fixture::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Defect {
@@ -439,7 +439,8 @@ async fn spilled_rows_stay_queryable_and_their_files_go_with_the_last_view() {
 
 #[tokio::test]
 async fn a_reader_of_the_log_is_not_fenced_by_the_commits_of_its_writer() {
-    let (store, folder) = (crate::faults::FaultyStore::default(), tempfile::tempdir().unwrap());
+    let (store, folder) =
+        (crate::support::faulty_store::FaultyStore::default(), tempfile::tempdir().unwrap());
     let table = Table::create(store.healthy(), definition(Mode::Deduplicate)).await.unwrap();
     let writer = Arc::new(
         table

@@ -11,7 +11,7 @@ use freshlake::{
 };
 
 use crate::assert_error;
-use crate::fixture::*;
+use crate::support::fixture::*;
 
 fn columns(columns: Vec<(&str, ArrayRef)>) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()

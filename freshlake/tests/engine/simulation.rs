@@ -17,11 +17,13 @@ use freshlake::{
     PendingEdit, ReadView, Table, VacuumOptions, Writer, WriterOptions, parse_schema,
 };
 
-use crate::faults::{Fault, FaultyStore};
 use crate::feed::{changes_of, replay};
-use crate::fixture::{MODES, Row, manual, sorted};
 use crate::histories::Store;
-use crate::model::{Change, Filter, Model, random_changes, random_definition, write_batch};
+use crate::support::faulty_store::{Fault, FaultyStore};
+use crate::support::fixture::{MODES, Row, manual, sorted};
+use crate::support::model::{
+    Change, Filter, Model, random_changes, random_definition, write_batch,
+};
 
 pub const HOUR: Duration = Duration::from_secs(3600);
 

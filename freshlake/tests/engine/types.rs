@@ -8,7 +8,7 @@ use freshlake::arrow::compute::{concat_batches, take};
 use freshlake::arrow::json::ReaderBuilder;
 use freshlake::{Expr, Mode, Table, TableDefinition, col, parse_schema};
 
-use crate::fixture::{MODES, in_memory, writer};
+use crate::support::fixture::{MODES, in_memory, writer};
 
 /// Ascending in SQL's order. Only the two zeros are equal.
 fn edge_values() -> Vec<(&'static str, ArrayRef)> {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use freshlake::{CompactOptions, Error, Mode, Table, VacuumOptions, WriteBatch, col};
 
 use crate::assert_error;
-use crate::faults::FaultyStore;
-use crate::fixture::*;
 use crate::simulation::{Clock, HOUR};
+use crate::support::faulty_store::FaultyStore;
+use crate::support::fixture::*;
 
 async fn timed_table(store: &FaultyStore) -> (Table, Arc<Clock>) {
     let clock = Clock::dating(store, 0);

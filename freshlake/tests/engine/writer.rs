@@ -7,8 +7,8 @@ use freshlake::{Error, Mode, Table, WriterOptions};
 use tokio::time::sleep;
 
 use crate::assert_error;
-use crate::faults::{Fault, FaultyStore};
-use crate::fixture::*;
+use crate::support::faulty_store::{Fault, FaultyStore};
+use crate::support::fixture::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const MOMENT: Duration = Duration::from_millis(1);

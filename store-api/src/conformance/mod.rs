@@ -1,7 +1,7 @@
 //! The conformance kit: tests of everything that the engine trusts a store to do.
 //!
 //! Enable the `conformance` feature in your dev-dependencies, and call
-//! [`conformance_tests!`](crate::conformance_tests) in a test file. The `example-store` crate in
+//! [`conformance_tests!`](crate::conformance_tests) in a test file. The `examples/store` crate in
 //! Freshlake's repository shows how.
 
 mod durable_rules;

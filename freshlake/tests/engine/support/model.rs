@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use freshlake::{Expr, Mode, ReadView, RowKind, WriteBatch};
 
-use crate::fixture::{Row, batch, sorted, to_rows};
+use crate::support::fixture::{Row, batch, sorted, to_rows};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
@@ -182,7 +182,7 @@ impl Filter {
 
 /// A table of any layout, with files, row groups and pages of a few rows.
 pub fn random_definition(rng: &mut Rng, mode: Mode) -> freshlake::TableDefinition {
-    let definition = crate::fixture::definition(mode)
+    let definition = crate::support::fixture::definition(mode)
         .buckets(rng.u32(1..4))
         .property("freshlake.rowGroupRows", rng.u8(3..9).to_string())
         .property("freshlake.pageRows", "2")

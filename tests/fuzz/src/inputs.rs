@@ -54,7 +54,7 @@ pub fn csv(bytes: &[u8]) -> Result<()> {
 
 pub fn csv_seeds() -> Vec<Vec<u8>> {
     let spreadsheet = "\u{feff}Title\r\nID;Price;Day;Ok\r\n1;1.234,50;31.01.2026;yes\r\n\"2\";-7,5e3;01.02.2026;no\r\n";
-    vec![include_bytes!("../../samples/orders.csv").into(), spreadsheet.into()]
+    vec![include_bytes!("../../../samples/orders.csv").into(), spreadsheet.into()]
 }
 
 pub fn json(bytes: &[u8]) -> Result<()> {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-REPO = Path(__file__).resolve().parent.parent
+REPO = Path(__file__).resolve().parents[2]
 # Only a guard against a hang: no test asserts how long anything takes.
 PATIENCE_SECONDS = 300
 

@@ -105,7 +105,7 @@ def run_old():
 
     def run(script, output, *tables):
         done = subprocess.run(
-            [python, REPO / "interop/old_readers" / script, output, *tables],
+            [python, REPO / "tests/interop/old_readers" / script, output, *tables],
             capture_output=True,
             check=False,
             cwd=output.parent,
@@ -158,7 +158,7 @@ def test_old_polars_reads_what_we_scan(freshlake, binary, run_old, tmp_path, mod
 
 @pytest.mark.parametrize("name", ["append", "primary-key", "deduplicate", "types"])
 def test_compact_all_rewrites_the_first_releases_files(freshlake, tmp_path, name):
-    table = shutil.copytree(REPO / "fixtures/1" / name / "table", tmp_path / "t")
+    table = shutil.copytree(REPO / "tests/fixtures/1" / name / "table", tmp_path / "t")
     old_files = set(table.rglob("part-*.parquet"))
     old_rows = freshlake("scan", table).stdout.splitlines()
     if name == "types":

@@ -1,0 +1,5 @@
+//! What the tests share.
+
+pub mod faulty_store;
+pub mod fixture;
+pub mod model;
