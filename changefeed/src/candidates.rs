@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use freshlake_core::internal::counters::Counters;
 use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::parquet::footer::row_count;
 use freshlake_core::internal::parquet::read::FileReader;
-use freshlake_core::internal::read::counters::Counters;
 use freshlake_core::internal::{deletion_vector, tasks};
 use freshlake_core::{Result, TableConfig};
 use roaring::RoaringBitmap;

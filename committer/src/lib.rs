@@ -16,7 +16,7 @@ mod compact;
 mod composition;
 mod create;
 mod edits;
-mod prepare;
+mod local_value;
 mod prepared;
 mod publish;
 mod rebase;
@@ -27,6 +27,7 @@ mod stream;
 mod update;
 mod vacuum;
 mod winner;
+mod writer;
 
 pub use compact::{CompactOptions, CompactionPlan, CompactionReport, PendingCompaction};
 pub use prepared::Prepared;
@@ -42,9 +43,8 @@ pub mod internal {
     pub use crate::compact::{compact, plan as plan_compaction};
     pub use crate::composition::Composition;
     pub use crate::create::create;
-    pub use crate::prepare::{Audience, prepare};
-    pub use crate::prepared::shards_of;
     pub use crate::row_edit::{edit, plan_edit};
     pub use crate::stream::commit;
     pub use crate::vacuum::vacuum;
+    pub use crate::writer::{Settings, TailUsage, Totals, Writer, view_with_tail};
 }

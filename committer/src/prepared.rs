@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use freshlake_core::internal::envelope::Format;
 use freshlake_core::internal::error::corrupt;
-use freshlake_core::internal::index::HidingKeys;
 use freshlake_core::internal::log::action::Add;
 use freshlake_core::internal::schema::delta;
 use freshlake_core::{Result, TableConfig};
-use freshlake_store_api::ShardId;
-use freshlake_store_api::internal::Keys;
 use serde::{Deserialize, Serialize};
 
-use freshlake_core::internal::envelope::Format;
+/// Where the side files of deleted keys lie, under the table.
+pub const DELETES_FOLDER: &str = "_freshlake/deletes";
 
 const FORMAT: Format = Format { name: "a prepared commit", magic: *b"FLPC", version: 1 };
 
@@ -22,7 +21,7 @@ const FORMAT: Format = Format { name: "a prepared commit", magic: *b"FLPC", vers
 /// writer's values in the order of their numbers; committing one twice does no harm.
 #[derive(Clone, Debug)]
 #[must_use = "its rows are not in the table until it is committed"]
-pub struct Prepared(pub(crate) Arc<Contents>);
+pub struct Prepared(Arc<Contents>);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +29,7 @@ pub struct Contents {
     pub table: String,
     pub writer: String,
     pub number: u64,
+    /// The id of the tail that the rows came from.
     pub tail: i64,
     pub layout: LayoutMark,
     /// Oldest first. A shard has one for each of its segments.
@@ -47,21 +47,6 @@ pub struct Range {
     pub files: Vec<Add>,
     /// The side file of the keys that it deletes.
     pub deleted_keys: Option<String>,
-    #[serde(skip)]
-    pub held: Option<HeldKeys>,
-}
-
-/// What a value that never leaves its writer has in place of the side file.
-pub enum HeldKeys {
-    Deleted(Keys),
-    /// The keys that it writes as well. They remember where they were found.
-    All(Vec<Arc<HidingKeys>>),
-}
-
-impl std::fmt::Debug for HeldKeys {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("HeldKeys")
-    }
 }
 
 /// Identifies the layout that files were written for, allowing for columns added since.
@@ -95,27 +80,33 @@ impl LayoutMark {
     }
 }
 
-pub fn shards_of(value: &Prepared) -> impl Iterator<Item = ShardId> {
-    value.0.ranges.iter().filter_map(|range| ShardId::parse(&range.shard))
-}
-
 impl Prepared {
+    pub(crate) fn new(contents: Contents) -> Self {
+        Self(Arc::new(contents))
+    }
+
+    pub(crate) fn contents(&self) -> &Arc<Contents> {
+        &self.0
+    }
     /// The id of the writer instance that made it.
     pub fn writer(&self) -> &str {
-        &self.0.writer
+        &self.contents().writer
     }
 
     /// Its place among that writer's values, from 1.
     pub fn number(&self) -> u64 {
-        self.0.number
+        self.contents().number
     }
 
     /// Its bytes, with a format version and a checksum. Every later release reads them.
     pub fn to_bytes(&self) -> Vec<u8> {
-        FORMAT.seal(&serde_json::to_vec(&*self.0).expect("it has only string keys"))
+        FORMAT.seal(&serde_json::to_vec(self.contents()).expect("it has only string keys"))
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) gave.
+    ///
+    /// # Errors
+    /// If the bytes are damaged, or a later release wrote them in a newer format.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         serde_json::from_slice(FORMAT.open(bytes, FORMAT.name)?)
             .map(Self)

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use freshlake_core::internal::data_file::DataFile;
-use freshlake_core::internal::merge::{Sorted, gather, gathered, merge};
+use freshlake_core::internal::merge::{Sorted, Strategy, gather, gathered, merge};
 use freshlake_core::internal::parquet::rolling::RollingWriter;
 use freshlake_core::internal::tasks::Stream;
-use freshlake_core::{Mode, Result, TableConfig};
+use freshlake_core::{Result, TableConfig};
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
 
@@ -16,7 +16,7 @@ pub const MAX_SOURCES: usize = 64;
 
 /// Whether a file takes part in key merges.
 pub fn is_mergeable(config: &TableConfig, file: &DataFile) -> bool {
-    config.mode() == Mode::PrimaryKey && file.is_sorted()
+    Strategy::of(config).sorts_by_key() && file.is_sorted()
 }
 
 /// Writes the streams merged by key, or else one after another. Either way each keeps its order,

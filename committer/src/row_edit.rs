@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use freshlake_core::internal::counters::Counters;
 use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::{Add, DvDescriptor, Tags};
 use freshlake_core::internal::log::commit::Operation;
-use freshlake_core::internal::read::counters::Counters;
 use freshlake_core::internal::read::matching_rows;
 use freshlake_core::internal::read::plan::Plan;
 use freshlake_core::internal::state::State;

@@ -1,4 +1,12 @@
 //! Which prepared values a commit takes, and the marks that it leaves. No I/O.
+//!
+//! This is what makes a commit exactly-once. The table keeps, as Delta `txn` actions, each writer's
+//! last committed number and each shard's watermark. Against those, a value is
+//!
+//! - *skipped* if its number is not above its writer's, since it is in the table already;
+//! - *refused as missing one* if its number is more than one above;
+//! - *fenced* if one of its ranges does not start at its shard's watermark;
+//! - and otherwise *admitted*. The next value is then checked against the marks that it leaves.
 
 use std::collections::BTreeMap;
 
@@ -10,19 +18,30 @@ use freshlake_core::internal::log::action::Txn;
 use freshlake_core::internal::state::{Mark, State};
 use freshlake_store_api::{Offset, ShardId};
 
-use crate::prepared::{Contents, Prepared, Range};
+use crate::local_value::{HeldKeys, LocalValue};
+use crate::prepared::Range;
 
 /// The values not yet in a table, in order.
-#[derive(Default)]
 pub struct Admitted<'a> {
-    pub ranges: Vec<(ShardId, &'a Range)>,
+    state: &'a State,
+    pub ranges: Vec<AdmittedRange<'a>>,
+    /// The marks that the commit sets, by their application ids.
     marks: BTreeMap<String, i64>,
 }
 
+pub struct AdmittedRange<'a> {
+    pub shard: ShardId,
+    pub range: &'a Range,
+    pub keys: &'a HeldKeys,
+}
+
 impl<'a> Admitted<'a> {
-    pub fn check(state: &State, values: &'a [Prepared]) -> Result<Self> {
-        let mut admitted = Self::default();
-        values.iter().try_for_each(|value| admitted.admit(state, &value.0)).map(|()| admitted)
+    pub fn check(state: &'a State, values: &'a [LocalValue]) -> Result<Self> {
+        let mut admitted = Self { state, ranges: Vec::new(), marks: BTreeMap::new() };
+        for value in values {
+            admitted.admit(value)?;
+        }
+        Ok(admitted)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -31,64 +50,77 @@ impl<'a> Admitted<'a> {
 
     /// They have no `lastUpdated`, so that no writer's retention expires them.
     pub fn txns(&self) -> Vec<Txn> {
-        self.marks
-            .iter()
-            .map(|(id, &version)| Txn { app_id: id.clone(), version, last_updated: None })
-            .collect()
+        let txn = |(id, &version): (&String, &i64)| Txn {
+            app_id: id.clone(),
+            version,
+            last_updated: None,
+        };
+        self.marks.iter().map(txn).collect()
     }
 
-    fn admit(&mut self, state: &State, value: &'a Contents) -> Result<()> {
-        if value.table != state.config().id().as_str() {
+    fn admit(&mut self, value: &'a LocalValue) -> Result<()> {
+        let header = value.header();
+        let config = self.state.config();
+        if header.table != config.id().as_str() {
             return Err(invalid_argument(format!(
                 "the prepared value is of table {}, not {}; commit it to the table that it was written for",
-                value.table,
-                state.config().id()
+                header.table,
+                config.id()
             )));
         }
-        let committed = self.get(state, Mark::Writer(&value.writer)) as u64;
-        if value.number <= committed {
+
+        let committed = self.count(Mark::Writer(header.writer)) as u64;
+        if value.number() <= committed {
             return Ok(());
         }
-        if value.number > committed + 1 {
-            return Err(missing_prepared(value.writer.clone(), committed + 1));
+        if value.number() > committed + 1 {
+            return Err(missing_prepared(header.writer, committed + 1));
         }
-        for range in &value.ranges {
-            let shard =
-                ShardId::parse(&range.shard).filter(|_| (0..range.end).contains(&range.follows));
-            let shard = shard.ok_or_else(|| {
-                corrupt("a prepared commit", "it has a range that no writer makes")
-            })?;
-            let watermark = self.get(state, Mark::Watermark(&shard));
-            if watermark != range.follows {
-                let [expected, found] = [range.follows, watermark]
-                    .map(|offset| Offset::new(offset).unwrap_or_default());
-                return Err(fenced(shard, expected, found));
-            }
-            self.set(Mark::Watermark(&shard), range.end);
-            if state.mark(Mark::Tail(&shard)) != Some(value.tail)
-                || self.marks.contains_key(&Mark::Tail(&shard).app_id())
-            {
-                self.set(Mark::Tail(&shard), value.tail);
-            }
-            self.ranges.push((shard, range));
+
+        for (range, keys) in value.ranges() {
+            let shard = self.move_watermark(range, header.tail)?;
+            self.ranges.push(AdmittedRange { shard, range, keys });
         }
-        if !value.layout.fits(state.config()) {
+        if !header.layout.fits(config) {
             return Err(unsupported(
                 "commit to",
                 "schema change",
                 "another writer changed its columns or settings after these rows were written",
             ));
         }
-        value
-            .positions
-            .iter()
-            .for_each(|(source, &position)| self.set(Mark::Source(source), position));
-        self.set(Mark::Writer(&value.writer), value.number as i64);
+        for (source, &position) in header.positions {
+            self.set(Mark::Source(source), position);
+        }
+        self.set(Mark::Writer(header.writer), value.number() as i64);
         Ok(())
     }
 
-    fn get(&self, state: &State, mark: Mark<'_>) -> i64 {
-        self.marks.get(&mark.app_id()).copied().or_else(|| state.mark(mark)).unwrap_or(0).max(0)
+    fn move_watermark(&mut self, range: &Range, tail: i64) -> Result<ShardId> {
+        let rises = (0..range.end).contains(&range.follows);
+        let Some(shard) = ShardId::parse(&range.shard).filter(|_| rises) else {
+            return Err(corrupt("a prepared commit", "it has a range that no writer makes"));
+        };
+        let watermark = self.count(Mark::Watermark(&shard));
+        if watermark != range.follows {
+            let offset = |value| Offset::new(value).unwrap_or_default();
+            return Err(fenced(shard, offset(range.follows), offset(watermark)));
+        }
+        self.set(Mark::Watermark(&shard), range.end);
+        // It seldom changes, so most commits can leave it out.
+        if self.get(Mark::Tail(&shard)) != Some(tail) {
+            self.set(Mark::Tail(&shard), tail);
+        }
+        Ok(shard)
+    }
+
+    /// A mark as the values admitted so far leave it.
+    fn get(&self, mark: Mark<'_>) -> Option<i64> {
+        self.marks.get(&mark.app_id()).copied().or_else(|| self.state.mark(mark))
+    }
+
+    /// The same, for a mark that counts up from zero.
+    fn count(&self, mark: Mark<'_>) -> i64 {
+        self.get(mark).unwrap_or(0).max(0)
     }
 
     fn set(&mut self, mark: Mark<'_>, value: i64) {

@@ -1,4 +1,10 @@
 //! Committing prepared values as one version.
+//!
+//! Each attempt starts from the latest state. It [admits](crate::sequence) the values, searches the
+//! key index for the rows that they replace or delete, and publishes the new files, the deletion
+//! vectors and the marks as one log entry. If another commit takes the version, it starts over.
+//! Nothing that one attempt found is assumed by the next, so no concurrent compaction, delete or
+//! update can make the commit fail.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,9 +23,10 @@ use freshlake_store_api::internal::Keys;
 use roaring::RoaringBitmap;
 
 use crate::edits::{Edits, check_present};
-use crate::prepared::{HeldKeys, Prepared, Range};
+use crate::local_value::{HeldKeys, LocalValue};
+use crate::prepared::{Prepared, Range};
 use crate::publish::Races;
-use crate::sequence::Admitted;
+use crate::sequence::{Admitted, AdmittedRange};
 
 /// How a commit ended. Either way, every row that it was given is in the table once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,10 +46,13 @@ impl CommitOutcome {
     }
 }
 
-/// Every attempt finds the replaced rows again in the latest state, so no concurrent compaction,
-/// delete or update can make it fail.
-#[tracing::instrument(skip_all, fields(values = values.len()))]
 pub async fn commit(lake: &Lake, values: &[Prepared]) -> Result<CommitOutcome> {
+    let values: Vec<LocalValue> = values.iter().map(LocalValue::from).collect();
+    commit_values(lake, &values).await
+}
+
+#[tracing::instrument(name = "commit", skip_all, fields(values = values.len()))]
+pub async fn commit_values(lake: &Lake, values: &[LocalValue]) -> Result<CommitOutcome> {
     let mut races = Races::default();
     loop {
         let base = lake.refresh().await?;
@@ -70,17 +80,24 @@ pub async fn commit(lake: &Lake, values: &[Prepared]) -> Result<CommitOutcome> {
 }
 
 async fn plan(lake: &Lake, base: &State, admitted: &Admitted<'_>) -> Result<Edits> {
-    let mut shards = BTreeMap::<&ShardId, Vec<&Range>>::new();
-    admitted.ranges.iter().for_each(|(shard, range)| shards.entry(shard).or_default().push(range));
+    let mut ranges_by_shard = BTreeMap::<&ShardId, Vec<&AdmittedRange<'_>>>::new();
+    for range in &admitted.ranges {
+        ranges_by_shard.entry(&range.shard).or_default().push(range);
+    }
     let planner = Planner { lake, base, index: KeyIndex::for_commits(lake, base.config()) };
-    let planned = tasks::try_all(
-        shards.into_iter().map(|(shard, ranges)| planner.shard(shard, ranges)).collect(),
-    )
-    .await?;
+    let mut jobs = Vec::with_capacity(ranges_by_shard.len());
+    for (shard, ranges) in ranges_by_shard {
+        jobs.push(planner.shard(shard, ranges));
+    }
+
     let mut edits = Edits::default();
-    for ShardPlan { added, replaced } in planned {
-        added.into_iter().for_each(|file| edits.add(file));
-        replaced.iter().for_each(|(file, positions)| edits.delete(file, positions));
+    for ShardPlan { added, replaced } in tasks::try_all(jobs).await? {
+        for file in added {
+            edits.add(file);
+        }
+        for Found { file, positions } in replaced {
+            edits.delete(&file, &positions);
+        }
     }
     Ok(edits)
 }
@@ -91,8 +108,11 @@ struct ShardPlan {
     replaced: Vec<Found>,
 }
 
-/// A file, and some positions in it.
-type Found = (Arc<DataFile>, Arc<RoaringBitmap>);
+/// The rows of a file that have some keys.
+pub struct Found {
+    file: Arc<DataFile>,
+    positions: Arc<RoaringBitmap>,
+}
 
 struct Planner<'a> {
     lake: &'a Lake,
@@ -102,29 +122,19 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     /// Applies each range to the table's files and to those of the ranges before it.
-    async fn shard(&self, shard: &ShardId, ranges: Vec<&Range>) -> Result<ShardPlan> {
+    async fn shard(&self, shard: &ShardId, ranges: Vec<&AdmittedRange<'_>>) -> Result<ShardPlan> {
         let config = self.base.config();
-        let mut earlier =
-            if config.internal.is_keyed() { self.base.files_of(shard) } else { Vec::new() };
+        let is_keyed = config.internal.is_keyed();
+        let mut earlier = if is_keyed { self.base.files_of(shard) } else { Vec::new() };
         let mut plan = ShardPlan::default();
-        for range in ranges {
+        for AdmittedRange { range, keys, .. } in ranges {
             self.check_present(range).await?;
-            let files = range
-                .files
-                .iter()
-                .map(|add| DataFile::new(add.clone(), config).map(Arc::new))
-                .collect::<Result<Vec<_>>>()?;
-            if let Some(HeldKeys::All(runs)) = &range.held {
-                plan.replaced.extend(locate(runs, &earlier, &self.index).await?);
-            } else if config.internal.is_keyed() && !earlier.is_empty() {
-                let mut keys = self.deleted_keys(range).await?;
-                // A file at a time, which bounds the keys in memory.
-                for file in &files {
-                    let written = self.index.keys_of(file).await?;
-                    keys.extend_from(&written, 0..written.len());
-                    plan.replaced.extend(self.locate(std::mem::take(&mut keys), &earlier).await?);
-                }
-                plan.replaced.extend(self.locate(keys, &earlier).await?);
+            let mut files = Vec::with_capacity(range.files.len());
+            for add in &range.files {
+                files.push(Arc::new(DataFile::new(add.clone(), config)?));
+            }
+            if is_keyed && !earlier.is_empty() {
+                plan.replaced.extend(self.replaced_by(range, keys, &files, &earlier).await?);
             }
             earlier.extend(files.iter().cloned());
             plan.added.extend(files);
@@ -133,23 +143,41 @@ impl Planner<'_> {
     }
 
     async fn check_present(&self, range: &Range) -> Result<()> {
-        let files = range.files.iter().map(|add| (decode_path(&add.path), Some(add.size)));
-        for (path, size) in
-            files.chain(range.deleted_keys.clone().map(|path| (path, None))).collect::<Vec<_>>()
-        {
-            check_present(self.lake, path, size).await?;
+        for add in &range.files {
+            check_present(self.lake, decode_path(&add.path), Some(add.size)).await?;
+        }
+        if let Some(path) = &range.deleted_keys {
+            check_present(self.lake, path.clone(), None).await?;
         }
         Ok(())
     }
 
-    async fn deleted_keys(&self, range: &Range) -> Result<Keys> {
-        let Some(path) = range.deleted_keys.clone() else {
-            return Ok(if let Some(HeldKeys::Deleted(keys)) = &range.held {
-                keys.clone()
-            } else {
-                Keys::default()
-            });
+    /// The rows of `earlier` whose keys a range upserts in its `files`, or deletes.
+    async fn replaced_by(
+        &self,
+        range: &Range,
+        held: &HeldKeys,
+        files: &[Arc<DataFile>],
+        earlier: &[Arc<DataFile>],
+    ) -> Result<Vec<Found>> {
+        let mut keys = match held {
+            HeldKeys::All(runs) => return locate(runs, earlier, &self.index).await,
+            HeldKeys::Deleted(keys) => keys.clone(),
+            HeldKeys::Nothing => self.read_deleted_keys(range).await?,
         };
+        let mut found = Vec::new();
+        // A file at a time, which bounds the keys in memory. The deleted ones go with the first.
+        for file in files {
+            let upserted = self.index.keys_of(file).await?;
+            keys.extend_from(&upserted, 0..upserted.len());
+            found.extend(self.locate(std::mem::take(&mut keys), earlier).await?);
+        }
+        found.extend(self.locate(keys, earlier).await?);
+        Ok(found)
+    }
+
+    async fn read_deleted_keys(&self, range: &Range) -> Result<Keys> {
+        let Some(path) = range.deleted_keys.clone() else { return Ok(Keys::default()) };
         let bytes = self.lake.storage().get(&path).await?;
         tasks::cpu(bytes.len(), move || sidecar::decode_keys(&bytes, &path, &path)).await
     }
@@ -169,7 +197,10 @@ pub async fn locate(
     let mut searches = Vec::new();
     for run in runs.iter().filter(|run| !run.keys.is_empty()) {
         for file in files {
-            searches.push(async move { Ok((file.clone(), run.positions_in(file, index).await?)) });
+            searches.push(async move {
+                let positions = run.positions_in(file, index).await?;
+                Ok(Found { file: file.clone(), positions })
+            });
         }
     }
     tasks::try_all(searches).await

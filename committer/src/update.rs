@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use freshlake_core::internal::counters::Counters;
 use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::error::invalid_expression;
 use freshlake_core::internal::expr::bind::{Bound, find_column};
+use freshlake_core::internal::kernels::batch_of;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::Add;
 use freshlake_core::internal::parquet::read::FileReader;
 use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter};
-use freshlake_core::internal::read::counters::Counters;
-use freshlake_core::internal::schema::conform::{Source, batch_of, conform};
+use freshlake_core::internal::schema::conform::{Source, conform};
 use freshlake_core::internal::written::Written;
 use freshlake_core::internal::{checksum, tasks};
 use freshlake_core::{Expr, Result, TableConfig};

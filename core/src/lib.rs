@@ -1,5 +1,5 @@
-//! Freshlake's table format and read path: the Delta log, data files, the key index, the tail and
-//! scans over them.
+//! Freshlake's table format and read path: the Delta log, data files, the key index, and scans over
+//! them and a pinned tail.
 //!
 //! Depend on the `freshlake` crate, which re-exports what is public here.
 //!
@@ -12,96 +12,43 @@
 
 #![allow(missing_docs, reason = "most is internal; `cargo xtask lint` checks the rest")]
 
-mod bytes_reader;
-mod cache;
-mod checksum;
-mod config;
-mod data_file;
-mod definition;
-mod deletion_vector;
-mod env;
-mod envelope;
-mod error;
-mod expr;
-mod features;
-mod file_stats;
-mod history;
-mod index;
-mod lake;
-mod limits;
-mod location;
-mod log;
-mod merge;
-mod parquet;
-mod partition;
-mod properties;
-mod read;
-mod schema;
-mod snapshot;
-mod state;
-mod storage;
-mod tail;
-mod tasks;
-mod variant;
-mod verify;
-mod version;
-mod written;
+// The layers, lowest first. Each imports only those before it, which `cargo xtask lint` checks.
+mod base;
 
-pub use config::TableConfig;
-pub use definition::{Mode, Routing, TableDefinition};
-pub use error::{Error, ErrorKind, Result, RowProblem};
+mod schema;
+
+mod expr;
+
+mod table;
+
+mod files;
+
+mod merge;
+
+mod read;
+
+#[doc(hidden)]
+pub mod internal;
+pub mod types;
+
+pub use base::counters::ScanStats;
+pub use base::error::{Error, ErrorKind, Result, RowProblem};
+pub use base::location::Location;
+pub use base::version::Version;
 pub use expr::{Expr, col, lit};
-pub use history::CommitInfo;
-pub use location::Location;
-pub use read::counters::ScanStats;
+pub use files::parquet::import::{ParquetBatches, read_parquet};
 pub use read::scan::{RowStream, Scan, Split};
+pub use read::verify::VerifyReport;
 pub use read::view::ReadView;
 pub use schema::ddl::parse_schema;
 pub use schema::variant_field;
-pub use snapshot::{FileInfo, Snapshot};
-pub use tail::write_batch::{WriteBatch, WriteReceipt};
-pub use verify::VerifyReport;
-pub use version::Version;
+pub use table::config::TableConfig;
+pub use table::definition::{Mode, Routing, TableDefinition};
+pub use table::history::CommitInfo;
+pub use table::snapshot::{FileInfo, Snapshot};
+pub use table::write_batch::{WriteBatch, WriteReceipt};
 
-use lake::Lake;
-
-/// What only Freshlake's own crates need. None of it is stable.
-#[doc(hidden)]
-pub mod internal {
-    macro_rules! expose {
-        ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
-    }
-
-    expose!(
-        bytes_reader,
-        checksum,
-        config,
-        data_file,
-        definition,
-        deletion_vector,
-        env,
-        envelope,
-        error,
-        expr,
-        features,
-        file_stats,
-        history,
-        index,
-        lake,
-        limits,
-        log,
-        merge,
-        parquet,
-        partition,
-        properties,
-        read,
-        schema,
-        state,
-        storage,
-        tail,
-        tasks,
-        variant,
-        verify,
-        written
-    );
+/// The limits past which input is refused.
+pub mod limits {
+    pub use crate::base::limits::{MAX_COLUMNS, MAX_NESTING, MAX_ROW_BYTES};
 }

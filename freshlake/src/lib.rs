@@ -22,9 +22,10 @@ pub use freshlake_committer::{
     PendingCompaction, PendingEdit, Prepared, VacuumOptions, VacuumReport,
 };
 pub use freshlake_core::{
-    CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, Mode, ReadView, Result, Routing,
-    RowProblem, RowStream, Scan, ScanStats, Snapshot, Split, TableConfig, TableDefinition,
-    VerifyReport, Version, WriteBatch, WriteReceipt, col, lit, parse_schema, variant_field,
+    CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, Mode, ParquetBatches, ReadView, Result,
+    Routing, RowProblem, RowStream, Scan, ScanStats, Snapshot, Split, TableConfig, TableDefinition,
+    VerifyReport, Version, WriteBatch, WriteReceipt, col, limits, lit, parse_schema, read_parquet,
+    types, variant_field,
 };
 pub use freshlake_store_api::{Bucket, OFFSET_COLUMN, Offset, RowKind, ShardId, TableId};
 pub use table::Table;
@@ -43,11 +44,13 @@ pub mod store {
     pub use freshlake_store_rocks::RocksStoreFactory;
 }
 
-/// What only Freshlake's own crates need. None of it is stable.
+/// What only the engine's own tests and fuzz targets need. None of it is stable.
 #[doc(hidden)]
 pub mod internal {
     pub use freshlake_committer::internal::Composition;
-    pub use freshlake_core::internal::*;
+    pub use freshlake_core::internal::{
+        bytes_reader, deletion_vector, env, envelope, index, lake, log,
+    };
 
     pub fn lake_of(table: &crate::Table) -> &lake::Lake {
         &table.lake

@@ -8,8 +8,6 @@ use freshlake_committer::internal as committer;
 use freshlake_core::internal::history::history;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::read::view;
-use freshlake_core::internal::tail::Tail;
-use freshlake_core::internal::tail::plugin::Factory;
 use freshlake_store_log::internal::ReadOnlyTail;
 
 use crate::store::log::LogReader;
@@ -57,6 +55,11 @@ impl Table {
         self.lake.current().config().clone()
     }
 
+    /// The newest snapshot that this handle or a clone has seen. It does no I/O.
+    pub fn last_snapshot(&self) -> Snapshot {
+        self.lake.current().into()
+    }
+
     /// The latest snapshot. It costs only the commits since this handle last looked.
     pub async fn snapshot(&self) -> Result<Snapshot> {
         Ok(self.lake.refresh().await?.into())
@@ -70,15 +73,7 @@ impl Table {
     /// The latest committed rows, and on top of them a log that another process is writing. It
     /// shows a prefix of each shard.
     pub async fn view_with_tail(&self, log: &LogReader) -> Result<ReadView> {
-        self.lake.refresh().await?;
-        let tail = Tail::open(
-            &self.lake.detached(),
-            Factory::new(Arc::new(ReadOnlyTail::new(log)))?,
-            false,
-        )
-        .await?;
-        let view = tail.view().await;
-        tail.close().await.and(view)
+        committer::view_with_tail(&self.lake, Arc::new(ReadOnlyTail::new(log))).await
     }
 
     /// The rows as they were at a version.

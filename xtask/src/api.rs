@@ -12,11 +12,12 @@ use serde_json::Value;
 use crate::process::{Run, root, target};
 use crate::{everywhere, wrapper};
 
-const LIBRARIES: [&str; 9] = [
+const LIBRARIES: [&str; 10] = [
     "freshlake",
     "freshlake_core",
     "freshlake_committer",
     "freshlake_changefeed",
+    "freshlake_ingest",
     "freshlake_sql",
     "freshlake_store_api",
     "freshlake_store_memory",
@@ -24,13 +25,18 @@ const LIBRARIES: [&str; 9] = [
     "freshlake_store_rocks",
 ];
 
+/// The libraries that no release has had yet.
+const UNRELEASED: [&str; 1] = ["freshlake_ingest"];
+
 /// The modules that users can name. Any other in a path only says where an item is defined.
-const PUBLIC_MODULES: [&str; 2] = ["freshlake::store", "freshlake_store_api::conformance"];
+const PUBLIC_MODULES: [&str; 3] =
+    ["freshlake::store", "freshlake_core::types", "freshlake_store_api::conformance"];
 
 pub fn check() -> Result<()> {
     for (library, listing) in listings()? {
         let path = format!("tests/api/released/{library}.txt");
-        let broken = lines_only_in(&read(&path)?, &listing, '-');
+        let released = if UNRELEASED.contains(&library) { String::new() } else { read(&path)? };
+        let broken = lines_only_in(&released, &listing, '-');
         ensure!(
             broken.is_empty(),
             "these released items of {path} are gone or changed, which breaks programs:{broken}"

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
+use freshlake_core::internal::counters::Counters;
 use freshlake_core::internal::data_file::{DataFile, decode_path};
 use freshlake_core::internal::log::action::{Add, Tags};
 use freshlake_core::internal::parquet::read::FileReader;
 use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter};
-use freshlake_core::internal::read::counters::Counters;
-use freshlake_core::internal::tail::route::{bucket_of_key, by_bucket};
+use freshlake_core::internal::routing::{bucket_of_key, by_bucket};
 use freshlake_core::internal::tasks::{self, Stream};
 use freshlake_core::internal::written::Written;
 use freshlake_core::internal::{checksum, deletion_vector, file_stats};

@@ -16,7 +16,7 @@ use freshlake_core::internal::storage::{Listed, Storage};
 use freshlake_core::internal::{features, index, tasks};
 use futures::TryStreamExt;
 
-use crate::{composition, prepare};
+use crate::{composition, prepared};
 
 /// Under this, a vacuum could take the files of a commit that is still on its way.
 const LEAST_SAFE_RETENTION: Duration = Duration::from_secs(3600);
@@ -186,7 +186,7 @@ async fn list(storage: &Storage, cutoff_ms: i64) -> Result<(Vec<(Kind, Listed)>,
 fn kind(path: &str) -> Option<Kind> {
     let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
     match name {
-        _ if [index::FOLDER, prepare::DELETES_FOLDER, composition::FOLDER].contains(&folder) => {
+        _ if [index::FOLDER, prepared::DELETES_FOLDER, composition::FOLDER].contains(&folder) => {
             Some(Kind::Sidecar)
         }
         _ if path.split('/').any(|part| part.starts_with(['_', '.']) && !part.contains('=')) => {

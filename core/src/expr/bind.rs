@@ -8,13 +8,12 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use super::coerce::{cast_to, unify};
 use super::eval::{Operand, apply};
 use super::{Arithmetic, Expr, Op};
-use crate::Result;
-use crate::config::column_names;
-use crate::error::invalid_expression;
-use crate::limits::{self, MAX_EXPRESSION_DEPTH};
-use crate::schema::conform::batch_of;
-use crate::schema::{children, data_type_name, is_variant};
-use crate::variant::path::VariantPath;
+use crate::base::Result;
+use crate::base::error::invalid_expression;
+use crate::base::kernels::batch_of;
+use crate::base::limits::{self, MAX_EXPRESSION_DEPTH};
+use crate::schema::variant::path::VariantPath;
+use crate::schema::{children, column_names, data_type_name, is_variant};
 
 /// An expression whose casts are explicit and whose constant parts are folded.
 #[derive(Clone, Debug)]

@@ -5,9 +5,9 @@ use arrow::datatypes::{DataType, IntervalMonthDayNanoType};
 
 use super::Op;
 use super::bind::{Bound, Rounding};
-use crate::Result;
-use crate::error::invalid_expression;
-use crate::schema::conform::exact_cast;
+use crate::base::Result;
+use crate::base::error::invalid_expression;
+use crate::base::kernels::exact_cast;
 use crate::schema::{canonical_scalar, data_type_name, timestamp};
 
 /// A caller's constant, in its canonical type if that holds it exactly.

@@ -16,10 +16,10 @@ use freshlake_store_api::internal::{Keys, is_key_type};
 
 use super::bind::Bound;
 use super::{Arithmetic, Op, exact};
-use crate::Result;
-use crate::error::invalid_expression;
-use crate::parquet::dictionary::spelled;
-use crate::schema::conform::exact_cast;
+use crate::base::Result;
+use crate::base::dictionary::decode_dictionary;
+use crate::base::error::invalid_expression;
+use crate::base::kernels::{exact_cast, repeat};
 
 type Kernel<T = ArrayRef> = Result<T, ArrowError>;
 
@@ -67,11 +67,6 @@ impl Operand {
     }
 }
 
-/// The first value of `array`, `rows` times.
-pub fn repeat(array: &dyn Array, rows: usize) -> Kernel {
-    take(array, &UInt32Array::from_value(0, rows), None)
-}
-
 impl Bound {
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         Ok(self.operand(batch)?.rows(batch.num_rows())?)
@@ -103,9 +98,9 @@ impl Bound {
     fn operand(&self, batch: &RecordBatch) -> Result<Operand> {
         match &self.op {
             Op::Literal(value) => Ok(Operand { array: value.clone(), is_constant: true }),
-            Op::Column(name) => {
-                Ok(Operand::column(spelled(batch.column(batch.schema_ref().index_of(name)?))?))
-            }
+            Op::Column(name) => Ok(Operand::column(decode_dictionary(
+                batch.column(batch.schema_ref().index_of(name)?),
+            )?)),
             _ if let Some(outcomes) = self.by_codes(batch) => Ok(Operand::column(outcomes)),
             op => {
                 let mut args = match op {
@@ -198,7 +193,7 @@ fn kernel(op: &Op, args: &[Operand], rows: usize) -> Kernel {
         )),
         (Op::PickKeys, [map, keys @ ..]) => pick_keys(map.array.as_map(), keys),
         (Op::VariantGet { path, to, is_lenient }, [variant]) => {
-            crate::variant::get(&variant.array, path, to, *is_lenient)
+            crate::schema::variant::get(&variant.array, path, to, *is_lenient)
         }
         (Op::Element, [parent, selector]) => element(&parent.array, selector),
         _ => Err(ArrowError::InvalidArgumentError(format!(

@@ -11,7 +11,7 @@ use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
-use crate::schema::conform::exact_cast;
+use crate::base::kernels::exact_cast;
 use crate::schema::data_type_name;
 
 /// Past this, a double has no digit for every whole number.

@@ -7,8 +7,8 @@ use arrow::compute::{is_not_null, take};
 use super::Op;
 use super::bind::Bound;
 use super::eval::Operand;
-use crate::Result;
-use crate::read::plan::keep;
+use crate::base::Result;
+use crate::base::kernels::keep;
 
 /// The rows in which a condition has this value, rather than the other or null.
 pub fn rows_that_are(wanted: bool, condition: &ArrayRef) -> BooleanBuffer {

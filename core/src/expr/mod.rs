@@ -17,11 +17,10 @@ use arrow::array::{
 use arrow::datatypes::{DataType, FieldRef};
 use freshlake_store_api::Comparison;
 
-use crate::Result;
-use crate::variant::path::VariantPath;
+use crate::base::Result;
+use crate::schema::variant::path::VariantPath;
 
-pub use eval::repeat;
-pub use parse::{parse_assignments, parse_columns};
+pub use parse::parse_columns;
 
 /// A SQL expression over a table's columns. Clones are cheap.
 ///
@@ -112,7 +111,7 @@ impl Expr {
         let mut args: Vec<Self> = args.into_iter().collect();
         let depth = 1 + args.iter().map(|arg| arg.0.depth).max().unwrap_or(0);
         // Binding refuses it by its depth; without its arguments it is also safe to drop.
-        if depth > crate::limits::MAX_EXPRESSION_DEPTH {
+        if depth > crate::base::limits::MAX_EXPRESSION_DEPTH {
             args.clear();
         }
         let size = args.iter().fold(1usize, |size, arg| size.saturating_add(arg.0.size));
@@ -122,6 +121,12 @@ impl Expr {
     /// Parses SQL, such as `status = 'paid' AND amount BETWEEN 10 AND 20`.
     pub fn parse(sql: &str) -> Result<Self> {
         parse::parse(sql)
+    }
+
+    /// Parses SQL assignments, such as `status = 'paid', tries = tries + 1`, into the columns and
+    /// values that an update takes.
+    pub fn parse_assignments(sql: &str) -> Result<Vec<(String, Self)>> {
+        parse::parse_assignments(sql)
     }
 
     /// The constant in the first row of an Arrow array of any type; null if it has no row.
@@ -229,7 +234,7 @@ impl Expr {
 
     fn variant_part(self, path: &str, type_name: &str, is_lenient: bool) -> Result<Self> {
         let to = crate::schema::ddl::parse_type(type_name)
-            .map_err(crate::error::invalid_expression)?
+            .map_err(crate::base::error::invalid_expression)?
             .into();
         Ok(Self::new(Op::VariantGet { path: VariantPath::parse(path)?, to, is_lenient }, [self]))
     }
@@ -252,7 +257,7 @@ impl std::ops::Not for Expr {
 }
 
 impl std::str::FromStr for Expr {
-    type Err = crate::Error;
+    type Err = crate::base::Error;
 
     fn from_str(sql: &str) -> Result<Self> {
         Self::parse(sql)

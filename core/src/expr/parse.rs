@@ -14,9 +14,9 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::{Arithmetic, Expr, Op, col, lit};
-use crate::Result;
-use crate::error::invalid_expression;
-use crate::limits::{self, MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_OPERATORS};
+use crate::base::Result;
+use crate::base::error::invalid_expression;
+use crate::base::limits::{self, MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_OPERATORS};
 use crate::schema::ddl;
 
 pub fn parse(sql: &str) -> Result<Expr> {
@@ -65,7 +65,7 @@ fn whole<T>(sql: &str, parse: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserEr
             ParserError::ParserError(reason) | ParserError::TokenizerError(reason) => {
                 invalid_expression(reason)
             }
-            ParserError::RecursionLimitExceeded => crate::Error::LimitExceeded {
+            ParserError::RecursionLimitExceeded => crate::base::Error::LimitExceeded {
                 what: "the depth of an expression",
                 limit: MAX_EXPRESSION_DEPTH as u64,
             },
@@ -301,7 +301,7 @@ fn from_hex(hex: &str) -> Option<Vec<u8>> {
     (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok()).collect()
 }
 
-fn unsupported(what: impl std::fmt::Display) -> crate::Error {
+fn unsupported(what: impl std::fmt::Display) -> crate::base::Error {
     invalid_expression(format!(
         "`{}` is not supported here",
         what.to_string().chars().take(80).collect::<String>()

@@ -9,13 +9,14 @@ use roaring::RoaringBitmap;
 
 use super::plan::Plan;
 use super::shard_tail::ShardTail;
-use crate::data_file::DataFile;
-use crate::index::KeyIndex;
-use crate::parquet::prune::Pruner;
-use crate::parquet::read::FileReader;
-use crate::parquet::rows::Rows;
-use crate::tasks::Stream;
-use crate::{Result, deletion_vector};
+use crate::base::Result;
+use crate::base::tasks::Stream;
+use crate::files::deletion_vector;
+use crate::files::index::KeyIndex;
+use crate::files::parquet::prune::Pruner;
+use crate::files::parquet::read::FileReader;
+use crate::files::parquet::rows::Rows;
+use crate::table::data_file::DataFile;
 
 /// The row groups of a file that begin in `starts`.
 #[derive(Clone)]

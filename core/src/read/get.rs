@@ -4,12 +4,13 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use freshlake_store_api::internal::{Gather, Keys, batch_bytes};
 
-use super::counters::Counters;
 use super::lookup;
 use super::plan::Plan;
-use crate::error::invalid_argument;
+use crate::base::counters::Counters;
+use crate::base::error::invalid_argument;
+use crate::base::{Error, Result, RowProblem, tasks};
+use crate::read::view::ReadView;
 use crate::schema::conform::{Source, conform_batch};
-use crate::{Error, ReadView, Result, RowProblem, tasks};
 
 pub async fn get(view: &ReadView, keys: &RecordBatch, counters: Counters) -> Result<RecordBatch> {
     let config = view.snapshot().config();

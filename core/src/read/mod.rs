@@ -1,13 +1,15 @@
-//! Reads: views, scans and lookups over a snapshot and the tail.
+//! Reads: views, scans and lookups over a snapshot and the tail that is pinned on top of it.
 
-pub mod counters;
 mod file_split;
-pub mod get;
+mod get;
 mod lookup;
 mod needs;
 pub mod plan;
+pub mod plugin;
 pub mod scan;
 pub mod shard_tail;
+pub mod stored;
+pub mod verify;
 pub mod view;
 
 pub use file_split::matching_rows;

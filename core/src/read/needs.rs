@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
 
-use crate::variant::{leaves, path::VariantPath};
+use crate::schema::variant::leaves;
+use crate::schema::variant::path::VariantPath;
 
 /// Which parts of a struct are needed.
 #[derive(Default)]

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter_record_batch;
+
 use arrow::datatypes::{Schema, SchemaRef};
 use freshlake_store_api::{BatchStatistics, Predicate};
 
-use super::counters::{Counter, Counters};
 use super::needs::Needs;
-use crate::data_file::DataFile;
+use crate::base::Result;
+use crate::base::counters::{Counter, Counters};
+use crate::base::dictionary::decode_dictionaries;
+use crate::base::kernels::{batch_of, keep};
+use crate::expr::Expr;
 use crate::expr::bind::Bound;
-use crate::parquet::dictionary::spelled_batch;
-use crate::schema::conform::batch_of;
-use crate::state::State;
-use crate::{Expr, Lake, Result, TableConfig, partition};
+use crate::table::data_file::DataFile;
+use crate::table::state::State;
+use crate::table::{Lake, TableConfig, partition};
 
 pub struct Plan {
     pub lake: Lake,
@@ -130,7 +132,8 @@ impl Plan {
 
     /// The output for a batch of the read schema.
     pub fn finish(&self, batch: &RecordBatch, live: Option<BooleanBuffer>) -> Result<RecordBatch> {
-        let batch = spelled_batch(keep(batch, self.matches(batch, live)?)?, &self.read_schema)?;
+        let batch =
+            decode_dictionaries(keep(batch, self.matches(batch, live)?)?, &self.read_schema)?;
         self.counters.add(Counter::RowsMatched, batch.num_rows());
         if batch.schema_ref() == &self.schema
             && self
@@ -147,11 +150,4 @@ impl Plan {
             batch.num_rows(),
         )
     }
-}
-
-pub fn keep(batch: &RecordBatch, rows: Option<BooleanBuffer>) -> Result<RecordBatch> {
-    rows.map_or_else(
-        || Ok(batch.clone()),
-        |rows| Ok(filter_record_batch(batch, &BooleanArray::new(rows, None))?),
-    )
 }

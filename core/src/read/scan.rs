@@ -8,15 +8,16 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::counters::{Counters, ScanStats};
 use super::file_split::{FileSplit, dead_rows};
 use super::lookup;
 use super::plan::Plan;
 use super::shard_tail::ShardTail;
-use crate::expr::parse_columns;
-use crate::parquet::footer::row_count;
-use crate::tasks::{self, Stream};
-use crate::{Expr, ReadView, Result, col};
+use crate::base::Result;
+use crate::base::counters::{Counters, ScanStats};
+use crate::base::tasks::{self, Stream};
+use crate::expr::{Expr, col, parse_columns};
+use crate::files::parquet::footer::row_count;
+use crate::read::view::ReadView;
 
 const MIN_SPLIT_ROWS: u64 = 64 << 10;
 

@@ -7,12 +7,15 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use freshlake_store_api::{Bucket, ShardId};
 
-use super::counters::Counters;
 use super::get::get;
 use super::shard_tail::ShardTail;
-use crate::data_file::DataFile;
-use crate::state::State;
-use crate::{Lake, Result, Scan, Snapshot};
+use crate::base::Result;
+use crate::base::counters::{Counters, ScanStats};
+use crate::read::scan::Scan;
+use crate::table::Lake;
+use crate::table::data_file::DataFile;
+use crate::table::snapshot::Snapshot;
+use crate::table::state::State;
 
 /// One committed snapshot and, from a writer, the uncommitted rows on top of it.
 ///
@@ -26,14 +29,6 @@ pub struct ReadView {
 }
 
 impl ReadView {
-    pub(crate) fn new(
-        lake: &Lake,
-        state: Arc<State>,
-        tails: BTreeMap<ShardId, Arc<ShardTail>>,
-    ) -> Self {
-        Self { lake: lake.clone(), snapshot: state.into(), tails: Arc::new(tails) }
-    }
-
     /// The committed part.
     pub fn snapshot(&self) -> &Snapshot {
         &self.snapshot
@@ -53,6 +48,13 @@ impl ReadView {
     /// `keys` holds the key's columns, by name; other columns are ignored.
     pub async fn get(&self, keys: &RecordBatch) -> Result<RecordBatch> {
         get(self, keys, Counters::default()).await
+    }
+
+    /// Like [`get`](Self::get), and also says what the lookup read and ruled out.
+    pub async fn get_with_stats(&self, keys: &RecordBatch) -> Result<(RecordBatch, ScanStats)> {
+        let counters = Counters::default();
+        let rows = get(self, keys, counters.clone()).await?;
+        Ok((rows, counters.stats()))
     }
 
     pub(crate) fn lake(&self) -> &Lake {
@@ -94,5 +96,14 @@ impl std::fmt::Debug for ReadView {
 
 /// A view of committed rows alone.
 pub fn committed(lake: &Lake, state: Arc<State>) -> ReadView {
-    ReadView::new(lake, state, BTreeMap::new())
+    with_tails(lake, state, BTreeMap::new())
+}
+
+/// A view of `state` under some tails, each of which starts at its shard's watermark there.
+pub fn with_tails(
+    lake: &Lake,
+    state: Arc<State>,
+    tails: BTreeMap<ShardId, Arc<ShardTail>>,
+) -> ReadView {
+    ReadView { lake: lake.clone(), snapshot: state.into(), tails: Arc::new(tails) }
 }

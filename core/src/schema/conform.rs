@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray,
-    new_null_array,
+    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array,
 };
 use arrow::compute::kernels::cmp;
-use arrow::compute::{CastOptions, cast_with_options};
+
 use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 
 use super::{canonical_scalar, children, data_type_name, is_variant, position_of};
-use crate::{Error, Result};
+use crate::base::kernels::{batch_of, exact_cast};
+use crate::base::{Error, Result};
 
 /// Where arrays come from, which decides what may differ.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,15 +37,6 @@ pub fn conform_batch(
         source,
     )?;
     batch_of(schema.clone(), columns, batch.num_rows())
-}
-
-/// A batch that keeps its row count even with no columns.
-pub fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_new_with_options(
-        schema,
-        columns,
-        &RecordBatchOptions::new().with_row_count(Some(rows)),
-    )?)
 }
 
 fn conform_fields(
@@ -97,7 +88,7 @@ pub fn conform(array: &ArrayRef, field: &Field, source: Source) -> Result<ArrayR
             array.clone()
         }
         _ if is_variant(field) && !array.data_type().is_null() => {
-            crate::variant::canonical(array, source == Source::Caller).map_err(invalid)?
+            crate::schema::variant::canonical(array, source == Source::Caller).map_err(invalid)?
         }
         (DataType::Dictionary(_, values), _) => {
             conform(&exact_cast(array, values).map_err(invalid)?, field, source)?
@@ -179,11 +170,6 @@ pub fn conform(array: &ArrayRef, field: &Field, source: Source) -> Result<ArrayR
             cast
         }
     })
-}
-
-/// A cast that fails where it would otherwise give null.
-pub fn exact_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }
 
 /// Whether a value of the right Arrow type can still be wrong.

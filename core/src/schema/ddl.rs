@@ -3,9 +3,9 @@
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 
 use super::{canonical_fields, list_of, map_of, named_type};
-use crate::error::invalid_definition;
-use crate::limits::{self, MAX_NESTING};
-use crate::{Error, Result};
+use crate::base::error::invalid_definition;
+use crate::base::limits::{self, MAX_NESTING};
+use crate::base::{Error, Result};
 
 /// Parses columns such as `id long not null, price decimal(9,2), tags map<string, string>`.
 ///

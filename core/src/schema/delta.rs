@@ -4,8 +4,8 @@ use arrow::datatypes::{DataType, Field, Fields};
 use serde_json::{Value, json};
 
 use super::{children, is_variant, list_of, map_of, named_type, type_name};
-use crate::error::corrupt;
-use crate::{Error, Result};
+use crate::base::error::corrupt;
+use crate::base::{Error, Result};
 
 pub fn to_json(fields: &Fields) -> Value {
     json!({"type": "struct", "fields": fields.iter().map(|field| field_to_json(field)).collect::<Vec<_>>()})

@@ -3,15 +3,16 @@
 pub mod conform;
 pub mod ddl;
 pub mod delta;
+pub mod variant;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 
-use crate::Result;
-use crate::error::invalid_definition;
-use crate::limits::{self, MAX_NESTING};
+use crate::base::Result;
+use crate::base::error::invalid_definition;
+use crate::base::limits::{self, MAX_NESTING};
 
 const EXTENSION_KEY: &str = "ARROW:extension:name";
 const VARIANT_EXTENSION: &str = "arrow.parquet.variant";
@@ -23,6 +24,7 @@ pub fn variant_field(name: impl Into<String>) -> Field {
         .with_metadata([(EXTENSION_KEY, VARIANT_EXTENSION)])
 }
 
+/// Whether a field is a `variant`, which Arrow holds as a struct with an extension name.
 pub fn is_variant(field: &Field) -> bool {
     field.extension_type_name() == Some(VARIANT_EXTENSION)
 }
@@ -38,14 +40,17 @@ pub fn position_of(fields: &Fields, name: &str) -> Option<usize> {
     exact.or_else(|| fields.iter().position(|field| is_same_name(field.name(), name)))
 }
 
+/// The type of a `timestamp`, or with `is_utc` false of a `timestamp_ntz`.
 pub fn timestamp(is_utc: bool) -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, is_utc.then(|| "UTC".into()))
 }
 
+/// The type of an `array`. The element's name does not matter.
 pub fn list_of(element: Field) -> DataType {
     DataType::List(Arc::new(element.with_name("element")))
 }
 
+/// The type of a `map`. The names of the key and the value do not matter.
 pub fn map_of(key: Field, value: Field) -> DataType {
     let entry = vec![key.with_name("key").with_nullable(false), value.with_name("value")];
     DataType::Map(Arc::new(Field::new_struct("key_value", entry, false)), false)
@@ -195,4 +200,11 @@ pub fn data_type_name(data_type: &DataType) -> String {
             .find(|(_, known)| known == data_type)
             .map_or_else(|| data_type.to_string(), |(name, _)| (*name).into()),
     }
+}
+
+/// The first few names, for a message.
+pub fn column_names(schema: &Schema) -> String {
+    let names: Vec<_> =
+        schema.fields().iter().take(40).map(|field| field.name().as_str()).collect();
+    names.join(", ") + if schema.fields().len() > names.len() { ", ..." } else { "" }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use freshlake_committer::internal::{TailUsage, Totals};
+
 use crate::store::Usage;
 
 /// A writer's usage now, and its totals since it was opened.
@@ -32,4 +34,23 @@ pub struct WriterMetrics {
     pub commit_time: Duration,
     /// The time that the last commit took, from its seal on.
     pub last_commit_time: Duration,
+}
+
+impl WriterMetrics {
+    pub(super) fn new(usage: TailUsage, index_bytes: u64, totals: Totals) -> Self {
+        Self {
+            tail: usage.stores,
+            mask_bytes: usage.mask_bytes,
+            index_bytes,
+            rows_written: totals.rows_written,
+            rows_skipped: totals.rows_skipped,
+            writes_delayed: totals.writes_delayed,
+            commits: totals.commits,
+            failed_commits: totals.failed_commits,
+            files_compacted: totals.files_compacted,
+            failed_compactions: totals.failed_compactions,
+            commit_time: totals.commit_time,
+            last_commit_time: totals.last_commit_time,
+        }
+    }
 }

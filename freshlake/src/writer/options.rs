@@ -3,40 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshlake_core::internal::error::invalid_definition;
+use freshlake_committer::internal::Settings;
 
+use crate::CompactOptions;
 use crate::store::StoreFactory;
-use crate::{CompactOptions, Result};
 
 /// Where a [`Writer`](crate::Writer) holds its tail, and when it commits.
 #[derive(Clone)]
 #[must_use]
 pub struct WriterOptions {
     pub(super) store: Option<Arc<dyn StoreFactory>>,
-    pub(super) commit_rows: u64,
-    pub(super) commit_bytes: u64,
-    pub(super) commit_interval: Duration,
-    pub(super) is_manual: bool,
-    pub(super) compaction: Option<CompactOptions>,
-    pub(super) memory_budget_bytes: u64,
-    pub(super) max_wait: Duration,
-    pub(super) skips_replayed: bool,
+    pub(super) settings: Settings,
 }
 
 impl WriterOptions {
     /// A tail in memory, committed in the background.
     pub fn new() -> Self {
-        Self {
-            store: None,
-            commit_rows: 1_000_000,
-            commit_bytes: 64 << 20,
-            commit_interval: Duration::from_secs(5),
-            is_manual: false,
-            compaction: Some(CompactOptions::incremental()),
-            memory_budget_bytes: 256 << 20,
-            max_wait: Duration::from_secs(120),
-            skips_replayed: false,
-        }
+        Self { store: None, settings: Settings::default() }
     }
 
     /// The store for the tail, in place of memory. A factory serves one writer at a time, even if
@@ -51,58 +34,53 @@ impl WriterOptions {
     }
 
     /// Commits once this many rows are waiting: 1,000,000 by default.
-    pub fn commit_rows(self, rows: u64) -> Self {
-        Self { commit_rows: rows, ..self }
+    pub fn commit_rows(mut self, rows: u64) -> Self {
+        self.settings.commit_rows = rows;
+        self
     }
 
     /// Commits once this many bytes are waiting: 64 MiB by default.
-    pub fn commit_bytes(self, bytes: u64) -> Self {
-        Self { commit_bytes: bytes, ..self }
+    pub fn commit_bytes(mut self, bytes: u64) -> Self {
+        self.settings.commit_bytes = bytes;
+        self
     }
 
     /// Commits, and looks for other writers' commits, at least this often: every 5 s by default.
-    pub fn commit_interval(self, interval: Duration) -> Self {
-        Self { commit_interval: interval, ..self }
+    pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.settings.commit_interval = interval;
+        self
     }
 
     /// Does nothing in the background. The caller commits, or prepares for a coordinator.
-    pub fn manual_commits(self) -> Self {
-        Self { is_manual: true, ..self }
+    pub fn manual_commits(mut self) -> Self {
+        self.settings.is_manual = true;
+        self
     }
 
     /// How the writer compacts its shards in the background, or `None` for not at all. The default
     /// is [`CompactOptions::incremental`].
-    pub fn compaction(self, options: Option<CompactOptions>) -> Self {
-        Self { compaction: options, ..self }
+    pub fn compaction(mut self, options: Option<CompactOptions>) -> Self {
+        self.settings.compaction = options;
+        self
     }
 
     /// Writes wait while the tail holds this much memory: 256 MiB by default.
-    pub fn memory_budget_bytes(self, bytes: u64) -> Self {
-        Self { memory_budget_bytes: bytes, ..self }
+    pub fn memory_budget_bytes(mut self, bytes: u64) -> Self {
+        self.settings.memory_budget_bytes = bytes;
+        self
     }
 
     /// How long a write waits for memory before it fails, having changed nothing: 120 s by default.
-    pub fn max_wait(self, wait: Duration) -> Self {
-        Self { max_wait: wait, ..self }
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.settings.max_wait = wait;
+        self
     }
 
     /// Says that offsets identify rows. Every write must then give offsets, and rows whose offset
     /// their shard has passed are dropped and counted, so a source can be replayed.
-    pub fn skip_replayed(self) -> Self {
-        Self { skips_replayed: true, ..self }
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        let zeros = [
-            ("commit_rows", self.commit_rows == 0),
-            ("commit_bytes", self.commit_bytes == 0),
-            ("commit_interval", self.commit_interval.is_zero()),
-            ("memory_budget_bytes", self.memory_budget_bytes == 0),
-        ];
-        zeros
-            .into_iter()
-            .find(|(_, is_zero)| *is_zero)
-            .map_or(Ok(()), |(name, _)| Err(invalid_definition(name, "it must be more than zero")))
+    pub fn skip_replayed(mut self) -> Self {
+        self.settings.skips_replayed = true;
+        self
     }
 }
 
@@ -115,14 +93,14 @@ impl Default for WriterOptions {
 impl std::fmt::Debug for WriterOptions {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("WriterOptions")
-            .field("commit_rows", &self.commit_rows)
-            .field("commit_bytes", &self.commit_bytes)
-            .field("commit_interval", &self.commit_interval)
-            .field("manual_commits", &self.is_manual)
-            .field("compaction", &self.compaction)
-            .field("memory_budget_bytes", &self.memory_budget_bytes)
-            .field("max_wait", &self.max_wait)
-            .field("skip_replayed", &self.skips_replayed)
+            .field("commit_rows", &self.settings.commit_rows)
+            .field("commit_bytes", &self.settings.commit_bytes)
+            .field("commit_interval", &self.settings.commit_interval)
+            .field("manual_commits", &self.settings.is_manual)
+            .field("compaction", &self.settings.compaction)
+            .field("memory_budget_bytes", &self.settings.memory_budget_bytes)
+            .field("max_wait", &self.settings.max_wait)
+            .field("skip_replayed", &self.settings.skips_replayed)
             .finish_non_exhaustive()
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use freshlake::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use freshlake::arrow::json::ReaderBuilder;
 use freshlake::arrow::util::display::array_value_to_string;
-use freshlake::internal::variant::json::print_all;
 use freshlake::store::MemoryStoreFactory;
+use freshlake::types::variant_to_json;
 use freshlake::{
     CompactOptions, Error, FeedOptions, Mode, ReadView, Table, TableDefinition, col, parse_schema,
 };
@@ -22,9 +22,8 @@ use crate::support::fixture::*;
 async fn column(view: &ReadView, sql: &str) -> freshlake::Result<String> {
     let mut cells = Vec::new();
     for batch in view.scan().select(&format!("id, {sql}"))?.collect().await? {
-        let values = if freshlake::internal::schema::type_name(batch.schema().field(1)) == "variant"
-        {
-            Arc::new(print_all(batch.column(1))?)
+        let values = if freshlake::types::type_name(batch.schema().field(1)) == "variant" {
+            Arc::new(variant_to_json(batch.column(1))?)
         } else {
             batch.column(1).clone()
         };

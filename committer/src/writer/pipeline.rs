@@ -1,0 +1,156 @@
+//! From sealed rows to a version, one prepare or commit at a time.
+//!
+//! The ledger knows which epochs are issued. The pipeline keeps their *values*, which name the
+//! files that were written for them. A value is only a cache: the stores still have the rows, so
+//! one that is missing is prepared again under the same number, and the table takes whichever copy
+//! of a number comes first.
+//!
+//! **A commit** forgets the values that the table already has, prepares any issued epoch that lacks
+//! one, seals and prepares the new rows, and commits them all as one version. If it fails or is
+//! cancelled, the values are kept for the next call. That is safe even if the commit did land,
+//! since the table then has their numbers and skips them.
+//!
+//! **A prepare** is for a manual writer, whose caller takes the value to a coordinator. The caller
+//! must get every number, or the coordinator would wait for ever for the missing one. A failed
+//! commit has issued epochs that the caller never saw, so `prepare` refuses until `commit` or
+//! `prepare_again` has dealt with them.
+
+use std::sync::Arc;
+
+use freshlake_core::internal::error::invalid_argument;
+use freshlake_core::{Error, Result, Version};
+use tokio::time::Instant;
+
+use super::ledger::Epoch;
+use super::prepare::{prepare_local, prepare_portable};
+use super::progress::Progress;
+use super::tail::Tail;
+use crate::local_value::LocalValue;
+use crate::stream::commit_values;
+use crate::{CommitOutcome, Prepared};
+
+pub struct Pipeline {
+    pub tail: Arc<Tail>,
+    pub progress: Progress,
+    pub compacting: tokio::sync::Mutex<()>,
+    values: tokio::sync::Mutex<Values>,
+}
+
+#[derive(Default)]
+struct Values {
+    /// The values of issued epochs that may be uncommitted, in the order of their numbers.
+    pending: Vec<LocalValue>,
+    /// The number of the last value that the caller was given.
+    last_handed_out: u64,
+}
+
+impl Values {
+    fn hand_out(&mut self, value: &Prepared) {
+        self.pending.push(value.into());
+        self.last_handed_out = value.number();
+    }
+}
+
+impl Pipeline {
+    pub fn new(tail: Arc<Tail>) -> Self {
+        Self {
+            tail,
+            progress: Progress::default(),
+            compacting: Default::default(),
+            values: Default::default(),
+        }
+    }
+
+    /// Reads the latest version from storage, and frees the rows that it has.
+    pub async fn refresh(&self) -> Result<Version> {
+        let version = self.tail.lake().refresh().await?.version();
+        self.reclaim().await?;
+        Ok(version)
+    }
+
+    async fn reclaim(&self) -> Result<()> {
+        let reclaimed = self.tail.reclaim().await;
+        self.progress.memory_freed.notify_waiters();
+        reclaimed
+    }
+
+    #[tracing::instrument(name = "writer_commit", skip_all, fields(writer = self.tail.writer_id()))]
+    pub async fn commit(&self) -> Result<CommitOutcome> {
+        let mut values = self.values.lock().await;
+        let started = Instant::now();
+        let outcome = self.prepare_and_commit(&mut values.pending).await;
+        self.progress.note_commit(&outcome, started.elapsed());
+        if let Err(Error::MissingFile { .. }) = outcome {
+            // A vacuum may have taken a value's files. The next commit will write them again.
+            values.pending.clear();
+        }
+        let outcome = outcome?;
+
+        self.progress.request_compaction(values.pending.iter().flat_map(LocalValue::shards));
+        values.pending.clear();
+        // The rows are in whatever follows; a fence or a failure to free shows on the next call.
+        if let Err(error) = self.reclaim().await {
+            tracing::warn!(%error, "committed rows were not freed");
+        }
+        Ok(outcome)
+    }
+
+    async fn prepare_and_commit(&self, pending: &mut Vec<LocalValue>) -> Result<CommitOutcome> {
+        self.tail.catch_up()?;
+        self.forget_committed(pending);
+        for epoch in self.tail.issued() {
+            if let Err(place) = pending.binary_search_by_key(&epoch.number, LocalValue::number) {
+                pending.insert(place, prepare_local(&self.tail, &epoch).await?);
+            }
+        }
+        if let Some(epoch) = self.seal().await? {
+            pending.push(prepare_local(&self.tail, &epoch).await?);
+            self.tail.issue(&epoch);
+        }
+        commit_values(self.tail.lake(), pending).await
+    }
+
+    pub async fn prepare(&self) -> Result<Option<Prepared>> {
+        let mut values = self.values.lock().await;
+        self.refresh().await?;
+        self.forget_committed(&mut values.pending);
+        if self.tail.issued().iter().any(|epoch| epoch.number > values.last_handed_out) {
+            return Err(invalid_argument(
+                "a failed commit has left rows that no prepared value covers; call `prepare_again`",
+            ));
+        }
+
+        let Some(epoch) = self.seal().await? else { return Ok(None) };
+        let value = prepare_portable(&self.tail, &epoch).await?;
+        self.tail.issue(&epoch);
+        values.hand_out(&value);
+        Ok(Some(value))
+    }
+
+    pub async fn prepare_again(&self) -> Result<Vec<Prepared>> {
+        let mut values = self.values.lock().await;
+        self.refresh().await?;
+        values.pending.clear();
+
+        let mut again = Vec::new();
+        for epoch in self.tail.issued() {
+            again.push(prepare_portable(&self.tail, &epoch).await?);
+        }
+        for value in &again {
+            values.hand_out(value);
+        }
+        Ok(again)
+    }
+
+    /// The next epoch, unless it would have nothing in it.
+    async fn seal(&self) -> Result<Option<Epoch>> {
+        self.progress.note_prepare();
+        let epoch = self.tail.seal().await?;
+        Ok(Some(epoch).filter(|epoch| !epoch.is_empty()))
+    }
+
+    fn forget_committed(&self, pending: &mut Vec<LocalValue>) {
+        let committed = self.tail.lake().current().committed_number(self.tail.writer_id());
+        pending.retain(|value| value.number() > committed);
+    }
+}

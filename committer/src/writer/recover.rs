@@ -1,0 +1,151 @@
+//! Opening a tail, with whatever rows a durable store has kept.
+//!
+//! A store is opened at its shard's watermark, and drops what lies below. That is right if those
+//! rows are the committed ones, as after a crash between a commit and its reclamation. The table
+//! tells: it records which tail last moved each watermark. If another tail did, the stored rows
+//! may be different rows with the same offsets, and opening fails rather than drop them.
+
+use std::sync::Arc;
+
+use freshlake_core::internal::error::{stale_tail, unsupported};
+use freshlake_core::internal::history::columns_at_creation;
+use freshlake_core::internal::lake::Lake;
+use freshlake_core::internal::merge::{Masks, Strategy, row_order};
+use freshlake_core::internal::plugin::{Factory, Store, View};
+use freshlake_core::internal::state::State;
+use freshlake_core::internal::stored::{self, Origin};
+use freshlake_core::internal::{partition, tasks};
+use freshlake_core::{Result, TableConfig};
+use freshlake_store_api::internal::batch_bytes;
+use freshlake_store_api::{
+    KIND_COLUMN, OFFSET_COLUMN, Offset, OffsetRange, ReadRequest, ShardId, ShardSpec, StoredShard,
+};
+use futures::TryStreamExt;
+
+use super::ledger::{Recovered, Shard};
+use super::tail::Tail;
+
+pub async fn open(lake: &Lake, factory: Factory, skips_replayed: bool) -> Result<Arc<Tail>> {
+    let config = lake.current().config().clone();
+    check_column_names(&config)?;
+    let tail = Arc::new(Tail::new(lake, factory, skips_replayed));
+    let stored = tail.factory().list_shards(config.id()).await?;
+    if let Err(error) = reopen_shards(&tail, &stored, skips_replayed).await {
+        // The first error says more than a failure to close would.
+        let _ = tail.close().await;
+        return Err(error);
+    }
+    Ok(tail)
+}
+
+/// A table made elsewhere may have a column that stored batches could not tell from their own.
+fn check_column_names(config: &TableConfig) -> Result<()> {
+    for name in [KIND_COLUMN, OFFSET_COLUMN] {
+        if config.schema().fields().find(name).is_some() {
+            return Err(unsupported("write", name, "the column's name is reserved"));
+        }
+    }
+    Ok(())
+}
+
+async fn reopen_shards(tail: &Tail, stored: &[StoredShard], skips_replayed: bool) -> Result<()> {
+    let state = tail.lake().refresh().await?;
+    tail.catch_up()?;
+    if stored.is_empty() {
+        return Ok(());
+    }
+
+    // Opening a shard drops rows, so all are checked before any is opened.
+    for StoredShard { shard, unreclaimed, .. } in stored {
+        check_partition(shard, state.config())?;
+        let watermark = state.watermark(shard);
+        let is_ours = state.last_tail(shard) == Some(tail.id());
+        if unreclaimed.begin() < watermark && !is_ours && !skips_replayed {
+            return Err(stale_tail(shard.clone(), unreclaimed.begin(), watermark));
+        }
+    }
+
+    // Recovered rows may be of any age, but none has fewer columns than the table began with.
+    let least_columns = columns_at_creation(tail.lake()).await.unwrap_or(0);
+    for stored in stored {
+        tail.open_shard(&stored.shard, &state, least_columns).await?;
+    }
+    Ok(())
+}
+
+/// Refuses a shard whose name does not fit the table's partition columns.
+fn check_partition(shard: &ShardId, config: &TableConfig) -> Result<()> {
+    let fields = &config.internal.partition_fields;
+    let values = partition::values_of_folder(fields, shard.partition());
+    if partition::folder_of_values(fields, &values).is_ok_and(|folder| folder == shard.partition())
+    {
+        return Ok(());
+    }
+    let reason = "the store holds rows for other partitions; remove it, and replay its source";
+    Err(unsupported("write", "schema change", reason))
+}
+
+/// Opens one shard's store at the watermark that `state` has for it.
+pub async fn open_shard(
+    factory: &Factory,
+    id: &ShardId,
+    state: &State,
+    least_columns: usize,
+) -> Result<Shard> {
+    let config = state.config();
+    let watermark = state.watermark(id);
+    let spec = ShardSpec::new(config.id().clone(), id.clone(), row_order(config), watermark);
+    let store = factory.open_shard(spec).await?;
+
+    let origin = Origin { shard: id.clone(), least_columns };
+    match take_stock(&store, &origin, watermark, config).await {
+        Ok(recovered) => Ok(Shard::new(store, recovered)),
+        Err(error) => {
+            store.close().await?;
+            Err(error)
+        }
+    }
+}
+
+async fn take_stock(
+    store: &Store,
+    origin: &Origin,
+    watermark: Offset,
+    config: &Arc<TableConfig>,
+) -> Result<Recovered> {
+    store.advance_committed_offset(watermark).await?;
+    let view = store.acquire_read_view().await?;
+    let next = view.envelope()?.map_or(watermark, |envelope| envelope.end().max(watermark));
+    let masks = match Strategy::of(config) {
+        Strategy::Mask if next > watermark => {
+            rebuild_masks(origin, &view, watermark, config).await?
+        }
+        Strategy::Mask | Strategy::KeepAll | Strategy::MergeOnRead => Masks::default(),
+    };
+    let offsets = OffsetRange::new(watermark, next);
+    Ok(Recovered { offsets, least_columns: origin.least_columns, masks })
+}
+
+/// Masks live only in memory, so they are made again from the keys of the stored rows.
+async fn rebuild_masks(
+    origin: &Origin,
+    view: &View,
+    watermark: Offset,
+    config: &Arc<TableConfig>,
+) -> Result<Masks> {
+    let key_columns = config.internal.key_columns.clone();
+    let request = ReadRequest::new(OffsetRange::starting_at(watermark)).with_columns(key_columns);
+    let mut batches = stored::concat(stored::read(origin, view, &request, config)?);
+
+    let mut masks = Masks::default();
+    while let Some(batch) = batches.try_next().await? {
+        let config = config.clone();
+        let work_bytes = batch_bytes(&batch) + 8 * masks.merge_cost(batch.num_rows());
+        masks = tasks::cpu(work_bytes, move || {
+            let keys = config.internal.keys_of(&batch)?;
+            masks.after_write(&Masks::default(), &keys, &batch)
+        })
+        .await?;
+    }
+    Ok(masks)
+}

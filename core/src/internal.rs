@@ -1,0 +1,206 @@
+//! What only Freshlake's own engine crates need, item by item. None of it is stable.
+
+// base
+
+pub mod bytes_reader {
+    pub use crate::base::bytes_reader::{BytesReader, put_sized};
+}
+
+pub mod counters {
+    pub use crate::base::counters::Counters;
+}
+
+pub mod env {
+    pub use crate::base::env::Env;
+}
+
+pub mod envelope {
+    pub use crate::base::envelope::Format;
+}
+
+pub mod error {
+    pub use crate::base::error::{
+        aborted, already_exists, backward_offset, budget_full, commit_unknown, conflict, corrupt,
+        fenced, history_gone, invalid_argument, invalid_definition, invalid_expression,
+        invalid_offset, invalid_row, missing_file, missing_prepared, no_such_bucket, stale_tail,
+        too_large, unsupported, version_unavailable, writer_stopped,
+    };
+}
+
+pub mod kernels {
+    pub use crate::base::kernels::batch_of;
+}
+
+pub mod limits {
+    pub use crate::base::limits::{MAX_COLUMNS, MAX_OPEN_SHARDS, MAX_ROW_BYTES, check};
+}
+
+pub mod storage {
+    pub use crate::base::storage::{Listed, Stamp, Storage};
+}
+
+pub mod tasks {
+    pub use crate::base::tasks::{Stream, concat_ahead, cpu, try_all, uncancellable};
+}
+
+// schema and expr
+
+pub mod schema {
+    pub use crate::schema::type_name;
+
+    pub mod conform {
+        pub use crate::schema::conform::{Source, conform, conform_batch};
+    }
+
+    pub mod delta {
+        pub use crate::schema::delta::{field_to_json, to_json};
+    }
+}
+
+pub mod expr {
+    pub mod bind {
+        pub use crate::expr::bind::{Bound, find_column};
+    }
+}
+
+// table
+
+pub mod data_file {
+    pub use crate::table::data_file::{DataFile, decode_path};
+}
+
+pub mod definition {
+    pub use crate::table::definition::{first_actions, new_columns};
+}
+
+pub mod features {
+    pub use crate::table::features::{check_deletable, check_streamable, check_writable, upgraded};
+}
+
+pub mod file_stats {
+    pub use crate::table::file_stats::{rows, widened};
+}
+
+pub mod history {
+    pub use crate::table::history::{columns_at_creation, history};
+}
+
+pub mod lake {
+    pub use crate::table::lake::{Lake, connect};
+}
+
+pub mod log {
+    pub mod action {
+        pub use crate::table::log::action::{
+            Actions, Add, DvDescriptor, Metadata, Remove, Tags, Txn,
+        };
+    }
+
+    pub mod checkpoint {
+        pub use crate::table::log::checkpoint::{read, write};
+    }
+
+    pub mod commit {
+        pub use crate::table::log::commit::{Commit, Operation, describe, parse};
+    }
+
+    pub mod listing {
+        pub use crate::table::log::listing::{LOG_FOLDER, Listing, commit_path, split_name};
+    }
+
+    pub mod replay {
+        pub use crate::table::log::replay::{apply, read_commits, replay};
+    }
+
+    pub mod tombstones {
+        pub use crate::table::log::tombstones::{FullState, files_of};
+    }
+}
+
+pub mod partition {
+    pub use crate::table::partition::{PartitionValues, folder_of_values, values_of_folder};
+}
+
+pub mod routing {
+    pub use crate::table::routing::{bucket_of_key, by_bucket, by_partition};
+}
+
+pub mod state {
+    pub use crate::table::state::{Mark, State};
+}
+
+pub mod write_batch {
+    pub use crate::table::write_batch::{BatchParts, receipt, refused_nulls};
+}
+
+// files
+
+pub mod checksum {
+    pub use crate::files::checksum::check;
+}
+
+pub mod deletion_vector {
+    pub use crate::files::deletion_vector::{DvFile, decode, load};
+}
+
+pub mod index {
+    pub use crate::files::index::{FOLDER, HidingKeys, KeyIndex, KeyRun, sidecar_path};
+
+    pub mod sidecar {
+        pub use crate::files::index::sidecar::{
+            BLOCK_KEYS, Block, Directory, SortedKeys, decode_keys,
+        };
+    }
+}
+
+pub mod parquet {
+    pub mod footer {
+        pub use crate::files::parquet::footer::row_count;
+    }
+
+    pub mod read {
+        pub use crate::files::parquet::read::FileReader;
+    }
+
+    pub mod rolling {
+        pub use crate::files::parquet::rolling::{Destination, RollingWriter};
+    }
+}
+
+pub mod written {
+    pub use crate::files::written::Written;
+}
+
+// merge and read
+
+pub mod merge {
+    pub use crate::merge::masks::Masks;
+    pub use crate::merge::on_read::Winners;
+    pub use crate::merge::window::{Sorted, gather, gathered, merge};
+    pub use crate::merge::{Strategy, is_upsert, row_order};
+}
+
+pub mod plugin {
+    pub use crate::read::plugin::{Factory, Store, View};
+}
+
+pub mod read {
+    pub use crate::read::matching_rows;
+    pub use crate::read::shard_tail::ShardTail;
+
+    pub mod plan {
+        pub use crate::read::plan::Plan;
+    }
+
+    pub mod view {
+        pub use crate::read::view::{committed, with_tails};
+    }
+}
+
+pub mod stored {
+    pub use crate::read::stored::{Origin, commit_readers, concat, read};
+}
+
+pub mod verify {
+    pub use crate::read::verify::verify;
+}

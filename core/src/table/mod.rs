@@ -1,0 +1,21 @@
+//! A table as its Delta log describes it: settings, features, routing, and the state at a version.
+
+pub mod config;
+pub mod data_file;
+pub mod definition;
+pub mod features;
+pub mod file_stats;
+pub mod history;
+pub mod lake;
+pub mod log;
+pub mod partition;
+pub mod properties;
+pub mod routing;
+pub mod shredding;
+pub mod snapshot;
+pub mod state;
+pub mod write_batch;
+
+pub use self::config::TableConfig;
+pub use self::definition::{Mode, Routing};
+pub use self::lake::Lake;

@@ -1,0 +1,161 @@
+//! What a caller hands to a writer, and gets back.
+
+use arrow::array::RecordBatch;
+use freshlake_store_api::internal::batch_bytes;
+use freshlake_store_api::{Bucket, RowKind};
+
+use crate::base::RowProblem;
+use crate::table::TableConfig;
+
+/// Rows to write, and what goes with them. A plain `RecordBatch` converts into one of inserts.
+///
+/// Columns are matched by name. One that the batch lacks is null in every row, so a delete needs
+/// only its key, and an upsert always replaces the whole row.
+#[derive(Clone, Debug)]
+pub struct WriteBatch {
+    parts: BatchParts,
+}
+
+/// What a [`WriteBatch`] holds, for the writer to take apart.
+#[derive(Clone, Debug)]
+pub struct BatchParts {
+    pub rows: RecordBatch,
+    pub kinds: Option<Vec<RowKind>>,
+    pub offsets: Option<Vec<i64>>,
+    pub buckets: Option<Vec<Bucket>>,
+    pub positions: Vec<(String, i64)>,
+    pub skips_replayed: bool,
+}
+
+impl BatchParts {
+    pub fn of(batch: WriteBatch) -> Self {
+        batch.parts
+    }
+
+    /// About what the rows take in a store, where each also has a kind and an offset.
+    pub fn bytes(&self) -> usize {
+        batch_bytes(&self.rows) + (size_of::<i8>() + size_of::<i64>()) * self.rows.num_rows()
+    }
+}
+
+impl WriteBatch {
+    /// Inserts, which in a keyed table replace the rows with the same keys.
+    pub fn new(rows: RecordBatch) -> Self {
+        let parts = BatchParts {
+            rows,
+            kinds: None,
+            offsets: None,
+            buckets: None,
+            positions: Vec::new(),
+            skips_replayed: false,
+        };
+        Self { parts }
+    }
+
+    /// Deletes of these keys.
+    pub fn deletes(keys: RecordBatch) -> Self {
+        let rows = keys.num_rows();
+        Self::new(keys).kinds(vec![RowKind::Delete; rows])
+    }
+
+    /// What each row does.
+    #[must_use]
+    pub fn kinds(mut self, kinds: impl IntoIterator<Item = RowKind>) -> Self {
+        self.parts.kinds = Some(kinds.into_iter().collect());
+        self
+    }
+
+    /// Each row's offset, such as its Kafka offset. They must rise within each shard, and may have
+    /// gaps. Without them the writer assigns offsets.
+    #[must_use]
+    pub fn offsets(mut self, offsets: impl IntoIterator<Item = i64>) -> Self {
+        self.parts.offsets = Some(offsets.into_iter().collect());
+        self
+    }
+
+    /// Each row's bucket, in a table with [caller routing](crate::Routing::Caller).
+    #[must_use]
+    pub fn buckets(mut self, buckets: impl IntoIterator<Item = Bucket>) -> Self {
+        self.parts.buckets = Some(buckets.into_iter().collect());
+        self
+    }
+
+    /// The bucket of all rows, in a table with [caller routing](crate::Routing::Caller).
+    #[must_use]
+    pub fn bucket(self, bucket: Bucket) -> Self {
+        let rows = self.parts.rows.num_rows();
+        self.buckets(vec![bucket; rows])
+    }
+
+    /// Where a source resumes after these rows. It is committed atomically with them, and read
+    /// back by [`Snapshot::source_position`](crate::Snapshot::source_position). A batch may carry
+    /// several, and may have no rows.
+    #[must_use]
+    pub fn source_position(mut self, source: impl Into<String>, position: i64) -> Self {
+        self.parts.positions.push((source.into(), position));
+        self
+    }
+
+    /// Drops and counts rows whose offset their shard has passed, instead of refusing the batch.
+    /// It needs [`offsets`](Self::offsets).
+    #[must_use]
+    pub fn skip_replayed(mut self) -> Self {
+        self.parts.skips_replayed = true;
+        self
+    }
+
+    /// Every null for which a writer of this table would refuse the batch, with its row. A write
+    /// names only the first, so this is for a caller that sets bad rows aside and writes the rest.
+    ///
+    /// It looks only at the columns that the batch has.
+    pub fn refused_nulls(&self, config: &TableConfig) -> Vec<(usize, RowProblem)> {
+        let kinds = self.parts.kinds.as_deref().unwrap_or_default();
+        let is_upsert = |row: usize| kinds.get(row).is_none_or(|kind| kind.is_upsert());
+        refused_nulls(&self.parts.rows, config, is_upsert).collect()
+    }
+}
+
+impl From<RecordBatch> for WriteBatch {
+    fn from(rows: RecordBatch) -> Self {
+        Self::new(rows)
+    }
+}
+
+/// Each null in a key, and each in a `not null` column of an upsert, column by column.
+pub fn refused_nulls<'a>(
+    rows: &'a RecordBatch,
+    config: &'a TableConfig,
+    is_upsert: impl Fn(usize) -> bool + Copy + 'a,
+) -> impl Iterator<Item = (usize, RowProblem)> + 'a {
+    let is_key = |name: &String| config.key().contains(name);
+    let fields = config.schema().fields().iter();
+    let required = fields.filter(move |field| !field.is_nullable() || is_key(field.name()));
+    let with_nulls = required.filter_map(|field| {
+        let array = rows.column_by_name(field.name())?;
+        (array.null_count() > 0).then_some((field.name(), array))
+    });
+    with_nulls.flat_map(move |(name, array)| {
+        let is_key = is_key(name);
+        let null_rows = (0..array.len()).filter(|&row| array.is_null(row));
+        null_rows.filter(move |&row| is_key || is_upsert(row)).map(move |row| {
+            let column = name.clone();
+            let problem =
+                if is_key { RowProblem::NullKey { column } } else { RowProblem::Null { column } };
+            (row, problem)
+        })
+    })
+}
+
+/// What a write did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WriteReceipt {
+    /// The rows taken. They are queryable now.
+    pub rows: u64,
+    /// The rows dropped as replayed.
+    pub skipped: u64,
+}
+
+pub fn receipt(rows: u64, skipped: u64) -> WriteReceipt {
+    WriteReceipt { rows, skipped }
+}

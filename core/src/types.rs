@@ -1,0 +1,30 @@
+//! Delta's types as Arrow holds them, for code that makes a table's columns from other data.
+//!
+//! A table holds each Delta type as exactly one Arrow type, its *canonical* one. Writers convert to
+//! it by themselves, so most programs need nothing here.
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{Field, SchemaRef};
+
+use crate::base::Result;
+use crate::schema::conform::{self, Source};
+pub use crate::schema::variant::json::{variant_from_json, variant_to_json};
+pub use crate::schema::{children, is_variant, list_of, map_of, timestamp, type_name};
+
+/// Converts an array to a column's type, as a write would.
+///
+/// # Errors
+/// [`SchemaMismatch`](crate::Error::SchemaMismatch) if a value would change, or a struct's field
+/// would be dropped.
+pub fn conform(array: &ArrayRef, column: &Field) -> Result<ArrayRef> {
+    conform::conform(array, column, Source::Caller)
+}
+
+/// Converts a batch to exactly these columns, as a write would. They are matched by name, and one
+/// that the batch lacks is null.
+///
+/// # Errors
+/// As [`conform()`], and if the batch has a column that the schema lacks.
+pub fn conform_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    conform::conform_batch(batch, schema, Source::Caller)
+}
