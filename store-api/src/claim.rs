@@ -1,6 +1,12 @@
-//! A durable factory's hold on its folder.
-
-#![allow(missing_docs, reason = "internal")]
+//! A durable factory's exclusive hold on its folder.
+//!
+//! Two writers that shared a folder would commit each other's rows. There are two ways in which
+//! that could happen, and a guard for each:
+//!
+//! - A second factory opens the folder. The store's own file lock refuses it, and
+//!   [`open_when_free`] retries for a moment in case the first is about to let go.
+//! - A second writer is given the same factory, which already has the file lock.
+//!   [`Claim::take_first`] refuses it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,61 +16,87 @@ use parking_lot::Mutex;
 
 use crate::{StoreError, StoreResult, blocking};
 
-/// Opens a store's folder on a blocking thread, and waits a moment if it is in use.
+/// How long to wait for a folder that is in use.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Opens a store's folder on a blocking thread, and retries for a moment if it is in use.
 ///
 /// A writer that was just dropped holds the folder until its runtime has ended its tasks.
+///
+/// # Errors
+/// [`StoreError::InUse`] if the folder is still in use after two seconds. Any other error of
+/// `open` is returned at once.
 pub async fn open_when_free<T: Send + 'static>(
     open: impl Fn() -> StoreResult<T> + Send + 'static,
 ) -> StoreResult<T> {
-    const PATIENCE: Duration = Duration::from_secs(2);
-    const PAUSE: Duration = Duration::from_millis(5);
     blocking(move || {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + OPEN_TIMEOUT;
         loop {
             match open() {
                 Err(StoreError::InUse { .. }) if Instant::now() < deadline => {
-                    std::thread::sleep(PAUSE)
+                    std::thread::sleep(RETRY_INTERVAL);
                 }
-                opened => return opened,
+                result => return result,
             }
         }
     })
     .await
 }
 
-/// Something locked, which one writer may use until it closes.
+/// A locked resource, such as a folder or a database, that one writer may use until it closes.
 #[derive(Debug)]
 pub struct Claim<T> {
+    /// Where the resource is, for error messages.
     location: String,
-    held: Mutex<Option<Arc<T>>>,
-    is_taken: AtomicBool,
+    /// `None` once the claim is released.
+    resource: Mutex<Option<Arc<T>>>,
+    has_writer: AtomicBool,
 }
 
 impl<T: Send + Sync + 'static> Claim<T> {
-    pub fn new(location: String, held: T) -> Self {
-        Self { location, held: Mutex::new(Some(Arc::new(held))), is_taken: AtomicBool::new(false) }
+    /// Holds a resource that the caller has locked, and that unlocks itself when it is dropped.
+    pub fn new(location: String, resource: T) -> Self {
+        let resource = Mutex::new(Some(Arc::new(resource)));
+        Self { location, resource, has_writer: AtomicBool::new(false) }
     }
 
+    /// A handle to the resource.
+    ///
+    /// # Errors
+    /// If the claim has been released.
     pub fn get(&self) -> StoreResult<Arc<T>> {
-        self.held.lock().clone().ok_or_else(|| {
+        let resource = self.resource.lock().clone();
+        resource.ok_or_else(|| {
             StoreError::other(format!("the store in {} is closed; open it again", self.location))
         })
     }
 
-    /// For a writer's first call. A file lock would not keep out a second writer with this very factory.
+    /// Like [`get`](Self::get), but succeeds only once.
+    ///
+    /// A factory uses this in `list_shards`, which each writer calls once and before anything else.
+    ///
+    /// # Errors
+    /// If the claim has been released, or [`StoreError::InUse`] if a writer has taken it before.
     pub fn take_first(&self) -> StoreResult<Arc<T>> {
-        let held = self.get()?;
-        if self.is_taken.swap(true, Ordering::AcqRel) {
-            Err(StoreError::InUse { location: self.location.clone() })
-        } else {
-            Ok(held)
+        let resource = self.get()?;
+        let had_writer = self.has_writer.swap(true, Ordering::AcqRel);
+        if had_writer {
+            return Err(StoreError::InUse { location: self.location.clone() });
         }
+        Ok(resource)
     }
 
+    /// Gives up the claim. The resource is dropped with the last handle to it.
+    ///
+    /// # Errors
+    /// If dropping the resource panics, or the runtime is shutting down.
     pub async fn release(&self) -> StoreResult<()> {
-        let held = self.held.lock().take();
+        let resource = self.resource.lock().take();
+
+        // Dropping the resource closes its files, which may block.
         blocking(move || {
-            drop(held);
+            drop(resource);
             Ok(())
         })
         .await

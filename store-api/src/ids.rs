@@ -9,12 +9,12 @@ use std::sync::Arc;
 pub struct TableId(Arc<str>);
 
 impl TableId {
-    /// The id with this text.
+    /// Wraps the text of an id, such as one that a store saved from [`as_str`](Self::as_str).
     pub fn new(id: impl Into<Arc<str>>) -> Self {
         Self(id.into())
     }
 
-    /// The text.
+    /// The id as text. A durable store saves this, to recognise its table when it is reopened.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -26,24 +26,29 @@ impl fmt::Display for TableId {
     }
 }
 
-/// The identity of a factory's data. The table records which tail last moved each watermark, to
-/// tell rows that it has committed from other rows with the same offsets.
+/// The identity of the data that a store factory holds.
+///
+/// The table records which tail last moved each watermark. That lets it tell rows that it has
+/// committed from other rows that only have the same offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TailId(i64);
 
 impl TailId {
-    /// A new id. A durable store makes one with its folder, and keeps it there.
+    /// A new, random id. A durable store makes one when it creates its folder, and saves it there.
     pub fn random() -> Self {
-        // `RandomState` is keyed by the operating system, so two processes do not agree.
-        Self((RandomState::new().hash_one(std::process::id()) >> 1) as i64)
+        // `RandomState` is seeded by the operating system, so its hashes serve as random numbers.
+        let random = RandomState::new().hash_one(std::process::id());
+
+        // Dropping one bit keeps the id from being negative.
+        Self((random >> 1) as i64)
     }
 
-    /// The id that [`TailId::get`] gave.
+    /// Restores an id from the value that [`TailId::get`] gave.
     pub const fn new(value: i64) -> Self {
         Self(value)
     }
 
-    /// The value to persist.
+    /// The value to save, from which [`TailId::new`] restores the id.
     pub const fn get(self) -> i64 {
         self.0
     }
@@ -59,7 +64,7 @@ impl Bucket {
         Self(number)
     }
 
-    /// The number.
+    /// The bucket's number within its partition.
     pub const fn get(self) -> u32 {
         self.0
     }
@@ -81,15 +86,20 @@ pub struct ShardId {
 }
 
 impl ShardId {
-    /// The shard of this partition and bucket.
+    /// The shard of a partition and a bucket. The partition is given as its escaped folder, just
+    /// as [`partition`](Self::partition) returns it.
     pub fn new(partition: impl Into<Arc<str>>, bucket: Bucket) -> Self {
         Self { partition: partition.into(), bucket }
     }
 
-    /// The shard that displays as `text`.
+    /// Reads a shard back from the text that it displays as.
+    ///
+    /// Returns `None` unless the last part of the path is `bucket-` and a number.
     pub fn parse(text: &str) -> Option<Self> {
         let (partition, bucket) = text.rsplit_once('/').unwrap_or(("", text));
-        Some(Self::new(partition, Bucket(bucket.strip_prefix("bucket-")?.parse().ok()?)))
+        let digits = bucket.strip_prefix("bucket-")?;
+        let number = digits.parse().ok()?;
+        Some(Self::new(partition, Bucket(number)))
     }
 
     /// The partition's escaped folder, such as `region=eu/day=2026-01-01`. Empty if the table
@@ -98,7 +108,7 @@ impl ShardId {
         &self.partition
     }
 
-    /// The bucket.
+    /// The bucket within the partition.
     pub fn bucket(&self) -> Bucket {
         self.bucket
     }
@@ -116,13 +126,39 @@ impl fmt::Display for ShardId {
 pub struct SegmentId(u64);
 
 impl SegmentId {
-    /// The id with this number.
+    /// The id with this number. A store may number its segments in any way that never repeats.
     pub const fn new(number: u64) -> Self {
         Self(number)
     }
 
-    /// The number.
+    /// The number that the store chose.
     pub const fn get(self) -> u64 {
         self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shard_parses_from_what_it_displays() {
+        let cases = [
+            ("", 0, "bucket-0"),
+            ("region=eu", 3, "region=eu/bucket-3"),
+            ("region=eu/place=a%2Fb", 10, "region=eu/place=a%2Fb/bucket-10"),
+        ];
+        for (partition, bucket, text) in cases {
+            let shard = ShardId::new(partition, Bucket::new(bucket));
+            assert_eq!(shard.to_string(), text);
+            assert_eq!(ShardId::parse(text), Some(shard));
+        }
+    }
+
+    #[test]
+    fn a_path_that_does_not_end_in_a_bucket_is_no_shard() {
+        for text in ["", "region=eu", "bucket-", "bucket--1", "bucket-1/", "bucket-4294967296"] {
+            assert_eq!(ShardId::parse(text), None, "{text:?}");
+        }
     }
 }

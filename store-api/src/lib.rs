@@ -2,8 +2,33 @@
 //! written, and queryable, but not yet committed.
 //!
 //! A store plugin implements three traits. A [`StoreFactory`] opens one [`RealtimeStore`] per
-//! shard, and a store hands out immutable [`StoreView`]s. The fiddly parts of a read are done
-//! here, by [`ReadRequest`]:
+//! shard, and a store hands out immutable [`StoreView`]s.
+//!
+//! # Terms
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | Shard | One bucket of one partition. It has one writer, one store and one watermark |
+//! | Offset | A row's place in its shard's stream. Offsets rise, and may have gaps |
+//! | Envelope | The range from the least offset of some rows to one past their greatest |
+//! | Watermark | One past the shard's last committed offset |
+//! | Building segment | The rows that a store has been given since it last sealed |
+//! | Sealed segment | Rows that were frozen together so that they can be committed |
+//! | Reclaim | To free rows that are committed |
+//!
+//! # The life of a row in a store
+//!
+//! 1. [`RealtimeStore::write`] adds it to the building segment. Every view that is acquired from
+//!    then on has it.
+//! 2. [`RealtimeStore::seal_for_commit`] freezes that segment.
+//! 3. [`RealtimeStore::create_commit_readers`] streams the segment to the engine, which commits it
+//!    to the table.
+//! 4. [`RealtimeStore::advance_committed_offset`] reports the new watermark. The store may reclaim
+//!    the row once no view holds it.
+//!
+//! # Reading
+//!
+//! A store need not filter or project rows itself. [`ReadRequest::apply`] does both:
 //!
 //! ```
 //! use std::sync::Arc;
@@ -27,6 +52,7 @@ mod claim;
 pub mod conformance;
 mod error;
 mod framed;
+mod gather;
 mod ids;
 mod keys;
 mod offset;
@@ -63,6 +89,7 @@ pub mod internal {
     pub use crate::batch::{SYSTEM_COLUMNS, batch_bytes, kinds, offsets};
     pub use crate::claim::{Claim, open_when_free};
     pub use crate::framed::{Backing, Frame, FramedStore, unreclaimed};
+    pub use crate::gather::Gather;
     pub use crate::keys::{Key, Keys, is_key_type};
-    pub use crate::order::{Gather, sort_by_key};
+    pub use crate::order::sort_by_key;
 }

@@ -13,23 +13,27 @@ use crate::{OffsetRange, Predicate, Statistics};
 
 /// An offset range, a projection and a predicate. Clones are cheap.
 ///
-/// The range and the projection bind a store, and [`apply`](Self::apply) meets both. The
-/// predicate is a hint: more rows may come, never fewer.
+/// A store must keep to the range and the projection, and [`apply`](Self::apply) does both for it.
+/// The predicate is only a hint: a store may return rows that do not satisfy it, but must return
+/// every row that does.
 #[derive(Clone, Debug)]
 pub struct ReadRequest {
     range: OffsetRange,
     columns: Option<Arc<[usize]>>,
     predicate: Option<Arc<Predicate>>,
-    pruned: Arc<AtomicU64>,
+    /// Clones share this count, so that the engine sees what a store has pruned with its own.
+    batches_pruned: Arc<AtomicU64>,
 }
 
 impl ReadRequest {
-    /// Every column of every row in `range`.
+    /// Asks for every column of every row in `range`.
     pub fn new(range: OffsetRange) -> Self {
-        Self { range, columns: None, predicate: None, pruned: Arc::default() }
+        Self { range, columns: None, predicate: None, batches_pruned: Arc::default() }
     }
 
-    /// Only these of the table's columns, by position. They come in table order.
+    /// Asks for only these columns, given by their positions among the table's.
+    ///
+    /// They are returned once each and in table order, however they are listed here.
     #[must_use]
     pub fn with_columns(mut self, mut columns: Vec<usize>) -> Self {
         columns.sort_unstable();
@@ -45,33 +49,38 @@ impl ReadRequest {
         self
     }
 
-    /// The offsets wanted.
+    /// The range of offsets to read. A store must return no row outside it.
     pub fn range(&self) -> OffsetRange {
         self.range
     }
 
-    /// The positions of the table's columns that are wanted, ascending; `None` for all. The kind
-    /// and the offset always come first, and a column that a batch was written without is left out.
+    /// The positions of the table's columns to read, ascending, or `None` for all of them.
+    ///
+    /// The kind and the offset always come first, and are not listed. A column that a batch was
+    /// written without is left out of that batch.
     pub fn columns(&self) -> Option<&[usize]> {
         self.columns.as_deref()
     }
 
-    /// The hint.
+    /// The predicate, if there is one. A store is free to ignore it.
     pub fn predicate(&self) -> Option<&Predicate> {
         self.predicate.as_deref()
     }
 
-    /// False if the predicate rules out a batch with these statistics, which is then counted.
+    /// Whether a batch with these statistics may have a row that satisfies the predicate.
+    ///
+    /// If not, the store can skip the batch. Each `false` is counted as one pruned batch, so ask
+    /// once for each. Without a predicate the answer is always `true`.
     pub fn may_match(&self, statistics: &dyn Statistics) -> bool {
         let may_match = self.predicate().is_none_or(|predicate| predicate.may_match(statistics));
-        self.pruned.fetch_add(u64::from(!may_match), Ordering::Relaxed);
+        self.batches_pruned.fetch_add(u64::from(!may_match), Ordering::Relaxed);
         may_match
     }
 
     /// How many batches [`may_match`](Self::may_match) has ruled out, here and in clones.
     #[doc(hidden)]
     pub fn batches_pruned(&self) -> u64 {
-        self.pruned.load(Ordering::Relaxed)
+        self.batches_pruned.load(Ordering::Relaxed)
     }
 
     /// Cuts a stored batch down to the range and the projection. Rows keep their order.
@@ -80,29 +89,83 @@ impl ReadRequest {
     /// If the batch is not in the stored layout.
     pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
         let offsets = offsets(batch)?;
-        let projected = match self.columns() {
-            None => batch.clone(),
-            Some(columns) => {
-                let wanted = columns.iter().map(|column| column.saturating_add(SYSTEM_COLUMNS));
-                let present =
-                    (0..SYSTEM_COLUMNS).chain(wanted).filter(|&c| c < batch.num_columns());
-                batch.project(&present.collect::<Vec<_>>())?
-            }
-        };
+        let projected = self.project(batch)?;
         if self.range == OffsetRange::ALL {
             return Ok(projected);
         }
-        let inside =
-            BooleanBuffer::collect_bool(offsets.len(), |row| self.range.contains(offsets[row]));
-        filter_record_batch(&projected, &BooleanArray::new(inside, None))
+
+        let is_in_range = |row: usize| self.range.contains(offsets[row]);
+        let mask = BooleanBuffer::collect_bool(offsets.len(), is_in_range);
+        filter_record_batch(&projected, &BooleanArray::new(mask, None))
     }
 
-    /// The same request for a batch whose offsets all lie in `envelope`. If the range covers
-    /// that, [`apply`](Self::apply) need not look at each row.
+    fn project(&self, batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+        let Some(columns) = self.columns() else {
+            return Ok(batch.clone());
+        };
+
+        // A batch lacks the columns that were added to the table after it was written.
+        let table_columns = columns.iter().map(|column| column.saturating_add(SYSTEM_COLUMNS));
+        let wanted = (0..SYSTEM_COLUMNS).chain(table_columns);
+        let present: Vec<usize> = wanted.filter(|&column| column < batch.num_columns()).collect();
+        batch.project(&present)
+    }
+
+    /// The same request for a batch whose offsets all lie in `envelope`.
+    ///
+    /// If the range covers the envelope, the new request has no range, so that
+    /// [`apply`](Self::apply) need not look at each row.
     #[doc(hidden)]
     #[must_use]
     pub fn within(&self, envelope: OffsetRange) -> Self {
-        let covered = self.range.union(envelope) == self.range;
-        Self { range: if covered { OffsetRange::ALL } else { self.range }, ..self.clone() }
+        let covers_envelope = self.range.union(envelope) == self.range;
+        let range = if covers_envelope { OffsetRange::ALL } else { self.range };
+        Self { range, ..self.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::batch::tests::stored_rows;
+    use crate::offset::tests::range;
+
+    #[test]
+    fn only_the_rows_in_the_range_are_kept_in_their_order() {
+        let batch = stored_rows(&[30, 10, 20], &[1, 2, 3]);
+        let cases = [
+            (OffsetRange::ALL, vec![30, 10, 20]),
+            (range(20, 31), vec![30, 20]),
+            (range(10, 20), vec![10]),
+            (range(11, 20), vec![]),
+        ];
+        for (wanted, expected) in cases {
+            let applied = ReadRequest::new(wanted).apply(&batch).unwrap();
+            assert_eq!(offsets(&applied).unwrap().to_vec(), expected, "in {wanted}");
+        }
+    }
+
+    #[test]
+    fn a_projection_keeps_the_system_columns_and_skips_absent_ones() {
+        let batch = stored_rows(&[10], &[1]);
+        let cases = [(vec![], 2), (vec![0], 3), (vec![0, 0], 3), (vec![1, usize::MAX], 2)];
+        for (columns, expected) in cases {
+            let request = ReadRequest::new(OffsetRange::ALL).with_columns(columns);
+            assert_eq!(request.apply(&batch).unwrap().num_columns(), expected, "{request:?}");
+        }
+    }
+
+    #[test]
+    fn a_range_is_dropped_only_if_it_covers_the_envelope() {
+        let request = ReadRequest::new(range(10, 20));
+        let cases = [
+            (range(10, 20), OffsetRange::ALL),
+            (range(12, 15), OffsetRange::ALL),
+            (range(9, 15), range(10, 20)),
+            (range(15, 21), range(10, 20)),
+        ];
+        for (envelope, expected) in cases {
+            assert_eq!(request.within(envelope).range(), expected, "within {envelope}");
+        }
     }
 }

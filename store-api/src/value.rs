@@ -12,27 +12,30 @@ use arrow::datatypes::{
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Value {
-    /// A boolean.
+    /// A boolean. `false` is less than `true`.
     Boolean(bool),
     /// An integer, a date in days, or a timestamp in microseconds.
     Integer(i64),
     /// A float of either width.
     Float(f64),
-    /// A decimal's digits, at the column's scale.
+    /// A decimal's unscaled value: 1.50 in a column of scale 2 is 150.
     Decimal(i128),
-    /// A string.
+    /// A string, which is ordered by its UTF-8 bytes.
     String(String),
-    /// A binary.
+    /// A string of bytes.
     Binary(Vec<u8>),
 }
 
 impl Value {
-    /// The value in a row, or `None` if it is null, out of bounds or not a scalar.
+    /// The value in one row of an array.
+    ///
+    /// Returns `None` if the row is null or out of bounds, or if no variant holds the array's type.
     pub fn from_array(array: &dyn Array, row: usize) -> Option<Self> {
         if row >= array.len() || array.is_null(row) {
             return None;
         }
-        Some(match array.data_type() {
+
+        let value = match array.data_type() {
             DataType::Boolean => Self::Boolean(array.as_boolean().value(row)),
             DataType::Int8 => Self::Integer(array.as_primitive::<Int8Type>().value(row).into()),
             DataType::Int16 => Self::Integer(array.as_primitive::<Int16Type>().value(row).into()),
@@ -50,22 +53,51 @@ impl Value {
             DataType::Utf8 => Self::String(array.as_string::<i32>().value(row).to_owned()),
             DataType::Binary => Self::Binary(array.as_binary::<i32>().value(row).to_owned()),
             _ => return None,
-        })
+        };
+        Some(value)
     }
 
     /// Orders two values of one type as SQL does: `-0.0` equals `0.0`, and NaN equals itself and
     /// is greater than every number. Values of different types have no order.
     pub fn compare(&self, other: &Self) -> Option<Ordering> {
-        Some(match (self, other) {
-            (Self::Boolean(a), Self::Boolean(b)) => a.cmp(b),
-            (Self::Integer(a), Self::Integer(b)) => a.cmp(b),
-            (Self::Float(a), Self::Float(b)) => {
-                a.partial_cmp(b).unwrap_or(a.is_nan().cmp(&b.is_nan()))
-            }
-            (Self::Decimal(a), Self::Decimal(b)) => a.cmp(b),
-            (Self::String(a), Self::String(b)) => a.cmp(b),
-            (Self::Binary(a), Self::Binary(b)) => a.cmp(b),
-            _ => return None,
-        })
+        match (self, other) {
+            (Self::Boolean(left), Self::Boolean(right)) => Some(left.cmp(right)),
+            (Self::Integer(left), Self::Integer(right)) => Some(left.cmp(right)),
+            (Self::Float(left), Self::Float(right)) => Some(compare_floats(*left, *right)),
+            (Self::Decimal(left), Self::Decimal(right)) => Some(left.cmp(right)),
+            (Self::String(left), Self::String(right)) => Some(left.cmp(right)),
+            (Self::Binary(left), Self::Binary(right)) => Some(left.cmp(right)),
+            _ => None,
+        }
+    }
+}
+
+fn compare_floats(left: f64, right: f64) -> Ordering {
+    match left.partial_cmp(&right) {
+        Some(ordering) => ordering,
+        // At least one is NaN. That one is the greater, and two of them are equal.
+        None => left.is_nan().cmp(&right.is_nan()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_ordered_as_in_sql() {
+        let cases = [
+            (Value::Boolean(false), Value::Boolean(true), Some(Ordering::Less)),
+            (Value::Integer(-1), Value::Integer(0), Some(Ordering::Less)),
+            (Value::Float(-0.0), Value::Float(0.0), Some(Ordering::Equal)),
+            (Value::Float(f64::NAN), Value::Float(-f64::NAN), Some(Ordering::Equal)),
+            (Value::Float(f64::INFINITY), Value::Float(-f64::NAN), Some(Ordering::Less)),
+            (Value::String("Z".into()), Value::String("a".into()), Some(Ordering::Less)),
+            (Value::Integer(1), Value::Decimal(1), None),
+        ];
+        for (left, right, expected) in cases {
+            assert_eq!(left.compare(&right), expected, "{left:?} and {right:?}");
+            assert_eq!(right.compare(&left), expected.map(Ordering::reverse));
+        }
     }
 }
