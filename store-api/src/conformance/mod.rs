@@ -3,12 +3,26 @@
 //! Enable the `conformance` feature in your dev-dependencies, and call
 //! [`conformance_tests!`](crate::conformance_tests) in a test file. The `examples/store` crate in
 //! Freshlake's repository shows how.
+//!
+//! # How a rule is checked
+//!
+//! Each [`Rule`] is tried once for each [`RowOrder`]. The kit opens a factory in a new temporary
+//! folder, opens one shard, and drives its store as the engine would. The rows come from a fixed
+//! seed, so every run writes the same ones.
+//!
+//! The rule runs on a runtime of its own, and the kit notes each call that it makes of the store.
+//! A store that panics or hangs therefore fails the rule, and the [`Violation`] names the call.
+
+#[macro_use]
+mod macros;
 
 mod durable_rules;
 mod extremes;
+mod random;
 mod rows;
 mod rules;
 mod session;
+mod verdict;
 mod watch;
 
 use std::path::{Path, PathBuf};
@@ -19,46 +33,59 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use self::session::{Session, Verdict};
-use self::watch::OpenCalls;
+use self::session::Session;
+use self::verdict::Verdict;
+use self::watch::ActiveCalls;
 use crate::{RowOrder, StoreFactory, StoreResult};
 
 /// A rule takes a few seconds at most, so a store that takes this long is stuck.
-const PATIENCE: Duration = Duration::from_secs(60);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-type Open = dyn Fn(PathBuf) -> BoxFuture<'static, StoreResult<Arc<dyn StoreFactory>>> + Send + Sync;
+type OpenFactory =
+    dyn Fn(PathBuf) -> BoxFuture<'static, StoreResult<Arc<dyn StoreFactory>>> + Send + Sync;
 
-/// The store under test.
+/// The store under test: a way to open its factory, and a time limit for each rule.
 #[derive(Clone)]
 pub struct Subject(Setup);
 
 #[derive(Clone)]
 struct Setup {
-    open: Arc<Open>,
-    patience: Duration,
-    calls: OpenCalls,
+    open: Arc<OpenFactory>,
+    timeout: Duration,
+    calls: ActiveCalls,
 }
 
 impl Subject {
-    /// `open` makes a factory that keeps its data, if any, in the folder that it is given.
+    /// A subject whose factories are made by `open`.
+    ///
+    /// The factory must keep its data, if any, in the folder that `open` is given. To test
+    /// recovery, the kit calls `open` again with the same folder.
     pub fn new<F: StoreFactory, Opening: Future<Output = StoreResult<F>> + Send + 'static>(
         open: impl Fn(PathBuf) -> Opening + Send + Sync + 'static,
     ) -> Self {
         let open = move |folder| {
-            open(folder).map(|opened| Ok(Arc::new(opened?) as Arc<dyn StoreFactory>)).boxed()
+            let opening = open(folder);
+            opening.map(|opened| Ok(Arc::new(opened?) as Arc<dyn StoreFactory>)).boxed()
         };
-        Self(Setup { open: Arc::new(open), patience: PATIENCE, calls: OpenCalls::default() })
+        let calls = ActiveCalls::default();
+        Self(Setup { open: Arc::new(open), timeout: DEFAULT_TIMEOUT, calls })
     }
 
-    /// How long a rule may take before the store counts as stuck: 60 seconds by default.
+    /// Sets how long a rule may take, in one row order, before the store counts as stuck. The
+    /// default is 60 seconds.
     #[must_use]
-    pub fn patience(self, patience: Duration) -> Self {
-        Self(Setup { patience, ..self.0 })
+    pub fn patience(self, timeout: Duration) -> Self {
+        let Self(setup) = self;
+        Self(Setup { timeout, ..setup })
     }
 
+    /// Opens a factory whose calls, and those of its stores and views, are noted.
     async fn open(&self, folder: &Path) -> StoreResult<Arc<dyn StoreFactory>> {
-        let Setup { open, calls, .. } = &self.0;
-        let factory = calls.during("open", async { open(folder.into()).await }).await?;
+        let Self(Setup { open, calls, .. }) = self;
+
+        // The call is inside the block so that a panic before it returns a future is noted too.
+        let opening = async { open(folder.into()).await };
+        let factory = calls.during("open", opening).await?;
         Ok(calls.watch(factory))
     }
 }
@@ -68,13 +95,13 @@ impl Subject {
 #[error("the store breaks the rule `{rule}`: {evidence}")]
 #[non_exhaustive]
 pub struct Violation {
-    /// The rule's name.
+    /// The rule's name, as [`Rule::name`] gives it.
     pub rule: &'static str,
-    /// What the store did.
+    /// What the store did, and in which row order.
     pub evidence: String,
 }
 
-/// One obligation of a store.
+/// One obligation of a store, with the test of it.
 #[derive(Clone, Copy)]
 pub struct Rule {
     name: &'static str,
@@ -82,29 +109,20 @@ pub struct Rule {
     run: for<'a> fn(&'a mut Session) -> BoxFuture<'a, Verdict>,
 }
 
-/// Calls a macro with the names of the rules for every store, then of those for durable ones.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! with_rules {
-    ($($then:ident)::+ ! $($argument:tt)*) => {
-        $($then)::+! {
-            $($argument)*
-            [empty_segments_are_not_sealed seals_report_envelope_and_count commit_readers_yield_every_row_once
-             offsets_are_unique_and_in_range contents_are_unchanged streams_are_ordered commit_readers_can_be_repeated
-             readers_run_beside_writes views_hold_sealed_and_building_rows views_are_stable views_keep_to_range_and_projection
-             predicates_never_drop_a_match reclamation_is_idempotent columns_can_be_added usage_counts_rows shards_are_independent
-            edge_values_are_unchanged large_batches_are_whole]
-            [acknowledged_rows_are_recovered recovery_starts_at_the_watermark unreclaimed_shards_are_listed the_tail_id_lasts
-             another_table_is_refused a_second_writer_is_refused edge_values_are_recovered large_batches_are_recovered]
-        }
-    };
-}
-
-macro_rules! table {
+/// Makes a slice of rules from the two lists of `with_rules!`.
+macro_rules! rule_table {
     ([$($rule:ident)*] [$($durable:ident)*]) => {
         &[
-            $(Rule { name: stringify!($rule), is_durable: false, run: |session| rules::$rule(session).boxed() },)*
-            $(Rule { name: stringify!($durable), is_durable: true, run: |session| durable_rules::$durable(session).boxed() },)*
+            $(Rule {
+                name: stringify!($rule),
+                is_durable: false,
+                run: |session| rules::$rule(session).boxed(),
+            },)*
+            $(Rule {
+                name: stringify!($durable),
+                is_durable: true,
+                run: |session| durable_rules::$durable(session).boxed(),
+            },)*
         ]
     };
 }
@@ -112,82 +130,67 @@ macro_rules! table {
 impl Rule {
     /// Every rule. A later release may add some that the contract already implies.
     pub fn all() -> &'static [Self] {
-        const ALL: &[Rule] = with_rules!(table!);
+        const ALL: &[Rule] = with_rules!(rule_table!);
         ALL
     }
 
-    /// Its name, which is also its test's.
+    /// The rule's name, such as `views_are_stable`. Its test has the same name.
     pub fn name(&self) -> &'static str {
         self.name
     }
 
-    /// Whether it binds only durable stores.
+    /// Whether the rule applies only to stores that keep their rows across a restart.
     pub fn is_for_durable_stores(&self) -> bool {
         self.is_durable
     }
 
-    /// Tries the rule in both row orders, on a runtime of its own.
+    /// Tries the rule in both row orders, on a runtime of its own, and blocks until that is done.
     ///
     /// # Errors
     /// If the store breaks the rule, fails, panics or hangs.
     pub fn check(&self, subject: &Subject) -> Result<(), Violation> {
-        for order in [RowOrder::ByOffset, RowOrder::ByKey(rows::KEY.to_vec())] {
-            self.check_in(&order, subject).map_err(|failure| Violation {
-                rule: self.name,
-                evidence: format!("{} (rows ordered {order:?})", failure.0),
-            })?;
+        for order in [RowOrder::ByOffset, RowOrder::ByKey(random::KEY_COLUMNS.to_vec())] {
+            if let Err(failure) = self.check_in_order(&order, subject) {
+                let evidence = format!("{} (rows ordered {order:?})", failure.evidence);
+                return Err(Violation { rule: self.name, evidence });
+            }
         }
         Ok(())
     }
 
-    /// The caller's thread keeps the time, since a store that blocks the runtime's would stop its timers.
-    fn check_in(self, order: &RowOrder, subject: &Subject) -> Verdict {
-        let calls = OpenCalls::default();
-        let watched = Subject(Setup { calls: calls.clone(), ..subject.0.clone() });
-        let order = order.clone();
+    fn check_in_order(self, order: &RowOrder, subject: &Subject) -> Verdict {
+        // Each run gets its own list of calls, since one that panicked or hung stays listed.
+        let Subject(setup) = subject;
+        let calls = ActiveCalls::default();
+        let watched = Subject(Setup { calls: calls.clone(), ..setup.clone() });
+
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
         let (sender, receiver) = mpsc::channel();
+        let order = order.clone();
         runtime.spawn(async move {
-            let verdict = async { (self.run)(&mut Session::open(&watched, order).await?).await };
-            drop(sender.send(verdict.await));
+            let verdict = self.run_in_new_session(&watched, order).await;
+            // The receiver is gone if it has timed out.
+            drop(sender.send(verdict));
         });
-        let verdict = receiver.recv_timeout(subject.0.patience);
+
+        // This thread keeps the time, because a store that blocks the runtime's threads would stop
+        // its timers too. For the same reason the shutdown must not wait for those threads.
+        let received = receiver.recv_timeout(setup.timeout);
         runtime.shutdown_background();
-        match verdict {
+
+        match received {
             Ok(verdict) => verdict,
             Err(RecvTimeoutError::Timeout) => Err(format!("it hangs {}", calls.describe()).into()),
+            // Only a panic drops the sender before it has sent.
             Err(RecvTimeoutError::Disconnected) => {
                 Err(format!("it panicked {}", calls.describe()).into())
             }
         }
     }
-}
 
-/// Defines a module `conformance` with one test for each rule.
-///
-/// The first argument is `volatile`, or `durable` for the rules of recovery too. The second is what
-/// [`Subject::new`] takes.
-#[macro_export]
-macro_rules! conformance_tests {
-    (volatile, $open:expr) => { $crate::with_rules!($crate::define_tests! volatile ($open)); };
-    (durable, $open:expr) => { $crate::with_rules!($crate::define_tests! durable ($open)); };
-}
-
-#[doc(hidden)]
-#[macro_export]
-macro_rules! define_tests {
-    (durable ($open:expr) [$($rule:ident)*] [$($durable:ident)*]) => { $crate::define_tests!(volatile ($open) [$($rule)* $($durable)*] []); };
-    (volatile ($open:expr) [$($rule:ident)*] [$($durable:ident)*]) => {
-        mod conformance {
-            use super::*;
-            $(
-                #[test]
-                fn $rule() {
-                    let rule = $crate::conformance::Rule::all().iter().find(|rule| rule.name() == stringify!($rule)).unwrap();
-                    if let Err(violation) = rule.check(&$crate::conformance::Subject::new($open)) { panic!("{violation}"); }
-                }
-            )*
-        }
-    };
+    async fn run_in_new_session(self, subject: &Subject, order: RowOrder) -> Verdict {
+        let mut session = Session::open(subject, order).await?;
+        (self.run)(&mut session).await
+    }
 }

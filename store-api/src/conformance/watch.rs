@@ -1,4 +1,9 @@
 //! Noting which calls a store is in, so that a hang or a panic can be blamed on one.
+//!
+//! [`Watched`] wraps a factory, and in turn every store, view and stream that comes from it. Each
+//! call puts its name on a shared list, and takes it off when it returns. A call that hangs or
+//! panics never returns, so afterwards the list names it. That is why the name is not removed by
+//! a drop guard, which would also run while a panic unwinds.
 
 use std::sync::Arc;
 
@@ -12,60 +17,73 @@ use crate::{
     Usage,
 };
 
-/// The calls that have begun and not returned. One that panics stays listed.
+/// The calls that have begun and not returned. Clones share one list.
 #[derive(Clone, Default)]
-pub struct OpenCalls(Arc<Mutex<Vec<&'static str>>>);
+pub struct ActiveCalls {
+    names: Arc<Mutex<Vec<&'static str>>>,
+}
 
-impl OpenCalls {
-    /// Such as "in `write`".
+impl ActiveCalls {
+    /// Where the store is, as the end of a sentence, such as "in `write`".
     pub fn describe(&self) -> String {
-        match &self.0.lock()[..] {
-            [] => "outside its calls".into(),
-            calls => format!("in `{}`", calls.join("` or `")),
+        let names = self.names.lock();
+        if names.is_empty() {
+            return "outside its calls".into();
         }
+        format!("in `{}`", names.join("` or `"))
     }
 
+    /// Lists `name` until the future has finished.
     pub async fn during<T>(&self, name: &'static str, call: impl Future<Output = T>) -> T {
-        self.0.lock().push(name);
+        self.begin(name);
         let returned = call.await;
         self.end(name);
         returned
     }
 
+    /// Lists `name` until the function has returned.
     fn during_sync<T>(&self, name: &'static str, call: impl FnOnce() -> T) -> T {
-        self.0.lock().push(name);
+        self.begin(name);
         let returned = call();
         self.end(name);
         returned
     }
 
+    fn begin(&self, name: &'static str) {
+        self.names.lock().push(name);
+    }
+
+    /// Removes only one entry, since another task may be in a call of the same name.
     fn end(&self, name: &'static str) {
-        let mut calls = self.0.lock();
-        if let Some(position) = calls.iter().position(|call| *call == name) {
-            calls.remove(position);
+        let mut names = self.names.lock();
+        if let Some(position) = names.iter().position(|listed| *listed == name) {
+            names.remove(position);
         }
     }
 
+    /// Wraps a factory, a store or a view, so that its calls are listed here.
     pub fn watch<T: ?Sized>(&self, inner: Arc<T>) -> Arc<Watched<T>> {
         Arc::new(Watched { inner, calls: self.clone() })
     }
 
+    /// Wraps streams, so that waiting for a batch is listed as the call that made them.
     fn watch_readers(&self, name: &'static str, readers: Vec<BatchStream>) -> Vec<BatchStream> {
-        let watch = |reader: BatchStream| {
-            let next = move |(calls, mut reader): (Self, BatchStream)| async move {
-                let batch = calls.during(name, reader.next()).await?;
-                Some((batch, (calls, reader)))
-            };
-            stream::unfold((self.clone(), reader), next).boxed()
+        readers.into_iter().map(|reader| self.watch_reader(name, reader)).collect()
+    }
+
+    fn watch_reader(&self, name: &'static str, reader: BatchStream) -> BatchStream {
+        let next = move |(calls, mut reader): (Self, BatchStream)| async move {
+            let batch = calls.during(name, reader.next()).await?;
+            Some((batch, (calls, reader)))
         };
-        readers.into_iter().map(watch).collect()
+        stream::unfold((self.clone(), reader), next).boxed()
     }
 }
 
 /// A factory, a store or a view whose calls are noted.
 pub struct Watched<T: ?Sized> {
     inner: Arc<T>,
-    calls: OpenCalls,
+    calls: ActiveCalls,
 }
 
 #[async_trait]
