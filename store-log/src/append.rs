@@ -1,145 +1,187 @@
-//! A shard's log as a store's backing: appending, rolling and retention.
+//! A shard's log as the backing of a store: appending, starting new segments, and retention.
+//!
+//! An append takes four steps:
+//!
+//! 1. Encode the batch as a frame.
+//! 2. Start a new segment if the last one is full or has another schema.
+//! 3. Write the frame at the end of the last segment, and sync it unless fsync is off.
+//! 4. Publish it. Reads in this process see the frame only from then on.
+//!
+//! A release notes the watermark, and then removes the segments that retention no longer keeps,
+//! oldest first, so that those that remain are always consecutive.
+//!
+//! An append holds the `encoder` lock, and a release holds `committed`. They may run at the same
+//! time, because a release never removes the last segment. Either takes the log's `state` lock
+//! second, and never across I/O.
 
 use std::fs::File;
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use freshlake_store_api::arrow::array::RecordBatch;
-use freshlake_store_api::arrow::datatypes::SchemaRef;
-use freshlake_store_api::arrow::ipc::MetadataVersion;
-use freshlake_store_api::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
-use freshlake_store_api::internal::{Backing, Frame};
-use freshlake_store_api::{Offset, StoreError, StoreResult, StoredBatch};
+use freshlake_store_api::internal::{Backing, Frame, FramedStore};
+use freshlake_store_api::{Offset, RealtimeStore, ShardSpec, StoreError, StoreResult, StoredBatch};
 use parking_lot::Mutex;
 
-use crate::format::{FORMAT_VERSION, FrameHeader, HEADER_BYTES, SegmentHeader};
+use crate::encoder::Encoder;
+use crate::format::{FORMAT_VERSION, SegmentHeader};
 use crate::raw::FileRun;
 use crate::segment::{Segment, SegmentFile, file_name};
-use crate::shard::Place;
+use crate::shard::{Place, Role};
 use crate::{LogOptions, ShardLog, disk, folder};
 
-/// Decoding this much takes about as long as a hop to another thread.
+/// Decoding this much takes about as long as handing the work to another thread.
 const MAX_INLINE_BYTES: u64 = 128 << 10;
 
-pub struct Appender {
+/// Opens a store that holds the log's rows at or above the watermark.
+pub fn open_store(
     log: ShardLog,
     options: LogOptions,
-    /// The base of the first segment, if the log has none yet.
-    watermark: Offset,
+    spec: ShardSpec,
+) -> StoreResult<Arc<dyn RealtimeStore>> {
+    let first_offset = log.first_offset();
+    if first_offset > spec.watermark {
+        return Err(StoreError::Corrupt {
+            location: log.folder().display().to_string(),
+            reason: format!(
+                "its rows from offset {} to {first_offset} are neither there nor committed",
+                spec.watermark
+            ),
+        });
+    }
+
+    let frames = log.frames_from(spec.watermark)?;
+    let appender = Appender {
+        log,
+        options,
+        first_base: spec.watermark,
+        encoder: Mutex::default(),
+        committed: Mutex::default(),
+    };
+    Ok(Arc::new(FramedStore::new(appender, spec, frames)?))
+}
+
+struct Appender {
+    log: ShardLog,
+    options: LogOptions,
+    /// The base for the first segment, if the log has none yet: the watermark at opening.
+    first_base: Offset,
+    /// The encoder of the last batch, which is reused until the schema changes.
     encoder: Mutex<Option<Encoder>>,
+    /// The highest watermark that has been noted in the shard's folder.
     committed: Mutex<Offset>,
 }
 
-struct Encoder {
-    of: SchemaRef,
-    schema: Bytes,
-    writer: StreamWriter<Vec<u8>>,
-}
-
-impl Encoder {
-    fn new(schema: &SchemaRef) -> StoreResult<Self> {
-        let mut writer = StreamWriter::try_new_with_options(
-            Vec::new(),
-            schema,
-            IpcWriteOptions::try_new(16, false, MetadataVersion::V5)?,
-        )?;
-        Ok(Self { of: schema.clone(), schema: std::mem::take(writer.get_mut()).into(), writer })
-    }
-
-    fn frame(&mut self, batch: &StoredBatch) -> StoreResult<(FrameHeader, Bytes)> {
-        let rows = batch.rows();
-        *self.writer.get_mut() = Vec::with_capacity(
-            batch.bytes() as usize + (128 + rows.num_rows() / 8) * (rows.num_columns() + 2),
-        );
-        self.writer.get_mut().resize(HEADER_BYTES, 0);
-        self.writer.write(rows)?;
-        let mut frame = std::mem::take(self.writer.get_mut());
-        let length = u32::try_from(frame.len() - HEADER_BYTES).map_err(|_| {
-            StoreError::other("one shard's share of a write is over 4 GiB; write smaller batches")
-        })?;
-        let header = FrameHeader {
-            envelope: batch.envelope(),
-            rows: rows.num_rows() as u32,
-            length,
-            checksum: crc32fast::hash(&frame[HEADER_BYTES..]),
-        };
-        frame[..HEADER_BYTES].copy_from_slice(&header.encode());
-        Ok((header, frame.into()))
-    }
-}
-
 impl Appender {
-    pub fn new(log: ShardLog, options: LogOptions, watermark: Offset) -> Self {
-        Self { log, options, watermark, encoder: Mutex::default(), committed: Mutex::default() }
-    }
-
-    /// The segment for the next frame, and where that goes in it.
-    fn segment_for(&self, schema: &Bytes, columns: usize) -> StoreResult<(Arc<SegmentFile>, u64)> {
-        let last = self.log.0.state.lock().segments.back().cloned();
+    /// Returns the place for the next frame, and starts a new segment for it if one is needed.
+    fn next_place(&self, schema_message: &Bytes, columns: usize) -> StoreResult<Place> {
+        let last = self.log.lock_state().segments.back().cloned();
         if let Some(last) = &last {
-            if last.file.schema == schema
-                && (last.bytes < self.options.segment_bytes || last.index.is_empty())
-            {
-                return Ok((last.file.clone(), last.bytes));
+            let has_room = last.bytes < self.options.segment_bytes || !last.has_frames();
+            if has_room && last.file.schema == schema_message {
+                return Ok(Place { segment: last.file.clone(), position: last.bytes });
             }
-            // Only the last segment may end in a torn frame, even with fsync off.
-            if !self.options.syncs {
-                self.options
-                    .disk
-                    .sync(&last.file.path, &last.file.file)
-                    .map_err(StoreError::io(&last.file.path))?;
+
+            // Recovery tolerates a torn frame only in the last segment. Even with fsync off, this
+            // segment must therefore be durable before another follows it.
+            if !self.options.fsync {
+                let path = &last.file.path;
+                self.options.disk.sync(path, &last.file.handle).map_err(StoreError::io(path))?;
             }
         }
-        let segment =
-            self.create(last.as_ref().map_or(self.watermark, |last| last.end), schema, columns)?;
-        let mut state = self.log.0.state.lock();
-        state.segments.pop_back_if(|empty| empty.file.base == segment.file.base);
+
+        let base = last.as_ref().map_or(self.first_base, |last| last.end);
+        let segment = self.create_segment(base, schema_message, columns)?;
+
+        // A last segment without frames has the same base, so its file has just been overwritten.
+        let mut state = self.log.lock_state();
+        state.segments.pop_back_if(|replaced| replaced.file.base == base);
         state.segments.push_back(segment.clone());
         state.cache.clear();
-        Ok((segment.file, segment.bytes))
+        Ok(Place { segment: segment.file, position: segment.bytes })
     }
 
-    fn create(&self, base: Offset, schema: &Bytes, columns: usize) -> StoreResult<Segment> {
-        let (folder, path) = (&self.log.0.folder, self.log.0.folder.join(file_name(base)));
+    fn create_segment(
+        &self,
+        base: Offset,
+        schema_message: &Bytes,
+        columns: usize,
+    ) -> StoreResult<Segment> {
         let header = SegmentHeader {
             version: FORMAT_VERSION,
             base,
             columns: columns as u32,
-            schema_length: schema.len() as u32,
-            schema_checksum: crc32fast::hash(schema),
+            schema_length: schema_message.len() as u32,
+            schema_checksum: crc32fast::hash(schema_message),
         };
-        let create = || {
-            disk::create_folder(folder)?;
-            let file =
-                File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
-            self.options.disk.write(&path, &file, 0, &[&header.encode()[..], schema].concat())?;
-            disk::sync_folder(folder).map(|()| file)
-        };
-        let file = Arc::new(create().map_err(StoreError::io(&path))?);
-        Ok(Segment::empty(SegmentFile { path, file, base, schema: schema.clone(), columns }))
+        let contents = [&header.encode()[..], &schema_message[..]].concat();
+
+        let path = self.log.folder().join(file_name(base));
+        let file = self.create_file(&path, &contents).map_err(StoreError::io(&path))?;
+        Ok(Segment::empty(SegmentFile {
+            path,
+            handle: Arc::new(file),
+            base,
+            schema: schema_message.clone(),
+            columns,
+        }))
     }
 
-    /// The oldest segment, if retention lets it go. The last always stays, to say where the log ends.
-    fn expired(&self, committed: Offset) -> Option<Arc<SegmentFile>> {
-        let state = self.log.0.state.lock();
-        let oldest = state
-            .segments
-            .front()
-            .filter(|oldest| state.segments.len() > 1 && oldest.end <= committed)?
-            .file
-            .clone();
-        let is_too_large = state.segments.iter().map(|segment| segment.bytes).sum::<u64>()
-            > self.options.retain_bytes;
+    /// Creates a file with a durable name. Its contents are synced later, with its first frame.
+    fn create_file(&self, path: &Path, contents: &[u8]) -> io::Result<File> {
+        disk::create_folder(self.log.folder())?;
+        let file = File::options().read(true).write(true).create(true).truncate(true).open(path)?;
+        self.options.disk.write(path, &file, 0, contents)?;
+        disk::sync_folder(self.log.folder())?;
+        Ok(file)
+    }
+
+    fn write_frame(&self, place: &Place, bytes: &[u8]) -> io::Result<()> {
+        let segment = &place.segment;
+        self.options.disk.write(&segment.path, &segment.handle, place.position, bytes)?;
+        if self.options.fsync {
+            self.options.disk.sync(&segment.path, &segment.handle)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the oldest segment, if it is wholly committed and retention no longer keeps it.
+    /// The last segment always stays, because it records where the log ends.
+    fn oldest_expired(&self, committed: Offset) -> Option<Arc<SegmentFile>> {
+        let state = self.log.lock_state();
+        let oldest = state.segments.front()?;
+        if state.segments.len() == 1 || oldest.end > committed {
+            return None;
+        }
+        let oldest = oldest.file.clone();
+        let log_bytes: u64 = state.segments.iter().map(|segment| segment.bytes).sum();
         drop(state);
-        let age = || oldest.file.metadata().ok()?.modified().ok()?.elapsed().ok();
-        (is_too_large || age().is_some_and(|age| age >= self.options.retain_for)).then_some(oldest)
+
+        let is_expired = log_bytes > self.options.retain_bytes
+            || time_since_modified(&oldest.handle)
+                .is_some_and(|age| age >= self.options.retain_for);
+        is_expired.then_some(oldest)
+    }
+
+    fn refusal(&self, reason: &str) -> StoreError {
+        StoreError::other(format!("the log in {} {reason}", self.log.folder().display()))
     }
 }
 
-/// Neighbouring frames of one segment.
-fn runs(frames: &[Frame<Place>]) -> impl Iterator<Item = FileRun> {
-    frames.chunk_by(|a, b| Arc::ptr_eq(&a.place.segment, &b.place.segment)).map(|run| {
-        let (first, last) = (&run[0], &run[run.len() - 1]);
+fn time_since_modified(file: &File) -> Option<Duration> {
+    let modified = file.metadata().ok()?.modified().ok()?;
+    modified.elapsed().ok()
+}
+
+/// Groups consecutive frames by segment, so that each group takes one read.
+fn file_runs(frames: &[Frame<Place>]) -> impl Iterator<Item = FileRun> {
+    let groups = frames.chunk_by(|a, b| Arc::ptr_eq(&a.place.segment, &b.place.segment));
+    groups.map(|group| {
+        let first = &group[0];
+        let last = &group[group.len() - 1];
         FileRun {
             segment: first.place.segment.clone(),
             range: first.place.position..last.place.position + last.bytes,
@@ -152,67 +194,64 @@ impl Backing for Appender {
     type Place = Place;
 
     fn append(&self, batch: &StoredBatch) -> StoreResult<Frame<Place>> {
-        let refuse = |reason: &str| {
-            StoreError::other(format!("the log in {} {reason}", self.log.0.folder.display()))
-        };
-        if !self.log.0.is_written_here {
-            return Err(refuse("is open only for reading"));
+        if self.log.role() == Role::Reader {
+            return Err(self.refusal("is open only for reading"));
         }
         if batch.envelope().begin() < self.log.end_offset() {
-            return Err(refuse(
+            return Err(self.refusal(
                 "already has later offsets than the table; remove it, and replay its source",
             ));
         }
-        let (mut held, schema) = (self.encoder.lock(), batch.rows().schema_ref());
-        let encoder = held
-            .take()
-            .filter(|encoder| encoder.of == *schema)
-            .map_or_else(|| Encoder::new(schema), Ok)?;
-        let encoder = held.insert(encoder);
-        let (header, bytes) = encoder.frame(batch)?;
-        let (segment, position) = self.segment_for(&encoder.schema, schema.fields().len())?;
 
-        let (disk, path, file) = (&self.options.disk, &segment.path, &segment.file);
-        if let Err(error) = disk
-            .write(path, file, position, &bytes)
-            .and_then(|()| if self.options.syncs { disk.sync(path, file) } else { Ok(()) })
-        {
-            // If this fails too, the next open cuts the torn frame off.
-            drop(file.set_len(position));
-            return Err(StoreError::io(path)(error));
+        let schema = batch.rows().schema_ref();
+        let mut last_encoder = self.encoder.lock();
+        let encoder = match last_encoder.take() {
+            Some(encoder) if encoder.schema == *schema => encoder,
+            _ => Encoder::new(schema)?,
+        };
+        let encoder = last_encoder.insert(encoder);
+        let frame = encoder.encode(batch)?;
+
+        let place = self.next_place(&encoder.schema_message, schema.fields().len())?;
+        if let Err(error) = self.write_frame(&place, &frame.bytes) {
+            // Cut off what was written. If that fails too, the next open cuts off the torn frame.
+            drop(place.segment.handle.set_len(place.position));
+            return Err(StoreError::io(&place.segment.path)(error));
         }
-        self.log
-            .publish(header, bytes, self.options.cache_bytes)
-            .ok_or_else(|| refuse("has no segment"))
+
+        let published = self.log.publish(frame.header, frame.bytes, self.options.cache_bytes);
+        published.ok_or_else(|| self.refusal("has no segment"))
     }
 
     fn read(&self, frames: &[Frame<Place>]) -> StoreResult<Vec<RecordBatch>> {
-        Ok(runs(frames)
-            .map(|run| self.log.load(run)?.decode())
-            .collect::<StoreResult<Vec<_>>>()?
-            .concat())
+        let mut batches = Vec::with_capacity(frames.len());
+        for run in file_runs(frames) {
+            batches.extend(self.log.load(run)?.decode()?);
+        }
+        Ok(batches)
     }
 
     fn is_at_hand(&self, frames: &[Frame<Place>]) -> bool {
-        frames.iter().map(|frame| frame.bytes).sum::<u64>() <= MAX_INLINE_BYTES
-            && runs(frames).all(|run| {
-                self.log.cached(&run.segment, &(run.range.start..run.range.start)).is_some()
-            })
+        let bytes: u64 = frames.iter().map(|frame| frame.bytes).sum();
+        bytes <= MAX_INLINE_BYTES && file_runs(frames).all(|run| self.log.is_cached(&run))
     }
 
     fn release(&self, watermark: Offset) -> StoreResult<()> {
         let mut committed = self.committed.lock();
-        if !self.log.0.is_written_here
-            || watermark <= *committed
-            || self.log.0.state.lock().segments.is_empty()
-        {
+        if self.log.role() == Role::Reader || watermark <= *committed {
             return Ok(());
         }
-        folder::note_committed(&self.log.0.folder, watermark)?;
+        // A log without segments may not even have a folder, and has no rows to mark as committed.
+        if self.log.lock_state().segments.is_empty() {
+            return Ok(());
+        }
+
+        folder::note_committed(self.log.folder(), watermark)?;
         *committed = watermark;
-        while let Some(expired) = self.expired(watermark) {
+
+        while let Some(expired) = self.oldest_expired(watermark) {
             std::fs::remove_file(&expired.path).map_err(StoreError::io(&expired.path))?;
-            self.log.0.state.lock().segments.pop_front();
+            self.log.lock_state().segments.pop_front();
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Result, Seek, SeekFrom, Write};
 use std::path::Path;
 
-/// The two calls that durability rests on.
+/// The two file operations that decide whether a write is durable.
 pub trait Disk: Send + Sync {
     /// Writes all of `bytes` at a position of the file at `path`.
     fn write(&self, _path: &Path, mut file: &File, position: u64, bytes: &[u8]) -> Result<()> {
@@ -18,11 +18,12 @@ pub trait Disk: Send + Sync {
     }
 }
 
+/// Passes every call to the operating system.
 pub struct RealDisk;
 
 impl Disk for RealDisk {}
 
-/// Reads without a cursor, so readers need no lock.
+/// Reads exactly `length` bytes. It does not depend on the file's cursor, so readers need no lock.
 pub fn read_at(file: &File, position: u64, length: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; length];
     #[cfg(unix)]
@@ -34,7 +35,7 @@ pub fn read_at(file: &File, position: u64, length: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Makes a folder's entries durable.
+/// Makes a folder's entries durable. Only Unix can sync a folder, so elsewhere it does nothing.
 pub fn sync_folder(folder: &Path) -> Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
@@ -44,5 +45,10 @@ pub fn create_folder(folder: &Path) -> Result<()> {
     let folder = std::path::absolute(folder)?;
     let missing = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
     std::fs::create_dir_all(&folder)?;
-    folder.ancestors().skip(1).take(missing).try_for_each(sync_folder)
+
+    // Each new folder is an entry of its parent, so it is the parents that need a sync.
+    for parent in folder.ancestors().skip(1).take(missing) {
+        sync_folder(parent)?;
+    }
+    Ok(())
 }

@@ -4,6 +4,10 @@
 //! table with its tail or to follow it. [`ShardLog::read_raw`] returns frames as they were written,
 //! without decoding them.
 //!
+//! A *frame* is one write: a checksummed header and an Arrow IPC record batch message. A *segment*
+//! is one file of frames that share a schema. An *envelope* is the range from the least offset of
+//! some rows to one past their greatest.
+//!
 //! ```
 //! use freshlake_store_api::Offset;
 //! use freshlake_store_log::LogReader;
@@ -23,16 +27,21 @@
 //! ```
 
 mod append;
+mod cache;
 mod disk;
+mod encoder;
 mod factory;
 mod folder;
 mod format;
+mod identity;
 mod options;
 mod raw;
 mod reader;
+mod recovery;
 mod segment;
 mod select;
 mod shard;
+mod window;
 
 pub use bytes;
 

@@ -9,7 +9,7 @@ use crate::disk::{Disk, RealDisk};
 #[derive(Clone)]
 #[must_use]
 pub struct LogOptions {
-    pub(crate) syncs: bool,
+    pub(crate) fsync: bool,
     pub(crate) segment_bytes: u64,
     pub(crate) retain_bytes: u64,
     pub(crate) retain_for: Duration,
@@ -19,10 +19,10 @@ pub struct LogOptions {
 }
 
 impl LogOptions {
-    /// The defaults.
+    /// Creates the default options. Each setter states its default.
     pub fn new() -> Self {
         Self {
-            syncs: true,
+            fsync: true,
             segment_bytes: 64 << 20,
             retain_bytes: 256 << 20,
             retain_for: Duration::from_secs(3600),
@@ -32,37 +32,49 @@ impl LogOptions {
         }
     }
 
-    /// Whether a write returns only after fsync, as by default. Without it, rows outlive a crash
-    /// of the process but not one of the machine.
-    pub fn fsync(self, syncs: bool) -> Self {
-        Self { syncs, ..self }
+    /// Sets whether a write returns only after fsync, which it does by default.
+    ///
+    /// Without fsync, rows survive a crash of the process, but not a crash of the machine.
+    pub fn fsync(self, enabled: bool) -> Self {
+        Self { fsync: enabled, ..self }
     }
 
-    /// A segment file is closed once it has this many bytes: 64 MiB by default.
+    /// Sets the size at which a new segment file starts. The default is 64 MiB.
+    ///
+    /// A frame is never split, so a file may exceed this size by its last frame.
     pub fn segment_bytes(self, bytes: u64) -> Self {
         Self { segment_bytes: bytes, ..self }
     }
 
-    /// At a commit, committed segments go while the log is larger than this: 256 MiB by default.
+    /// Sets the size above which a commit removes the oldest segments. The default is 256 MiB.
+    ///
+    /// The newest segment, and any that has uncommitted rows, stays whatever the size.
     pub fn retain_bytes(self, bytes: u64) -> Self {
         Self { retain_bytes: bytes, ..self }
     }
 
-    /// At a commit, committed segments go if they are older than this: one hour by default.
+    /// Sets the age at which a commit removes a segment. The default is one hour.
+    ///
+    /// The age counts from the segment's last write. The newest segment, and any that has
+    /// uncommitted rows, stays whatever its age.
     pub fn retain_for(self, age: Duration) -> Self {
         Self { retain_for: age, ..self }
     }
 
-    /// How much of the newest frames is also held in memory: 256 KiB by default.
+    /// Sets how many bytes of the newest frames are also held in memory. The default is 256 KiB.
     pub fn cache_bytes(self, bytes: u64) -> Self {
         Self { cache_bytes: bytes, ..self }
     }
 
-    /// The least distance between two frames of the sparse index: 16 KiB by default.
+    /// Sets the least distance between two entries of the index of offsets. The default is 16 KiB.
+    ///
+    /// The index is held in memory. With a smaller interval it is larger, and a read has fewer
+    /// frame headers to step through.
     pub fn index_interval_bytes(self, bytes: u64) -> Self {
         Self { index_interval_bytes: bytes, ..self }
     }
 
+    /// Replaces the file operations, so that a test can make them fail.
     #[doc(hidden)]
     pub fn with_disk(self, disk: Arc<dyn Disk>) -> Self {
         Self { disk, ..self }
@@ -77,6 +89,6 @@ impl Default for LogOptions {
 
 impl std::fmt::Debug for LogOptions {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("LogOptions").field("fsync", &self.syncs).finish_non_exhaustive()
+        f.debug_struct("LogOptions").field("fsync", &self.fsync).finish_non_exhaustive()
     }
 }

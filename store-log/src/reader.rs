@@ -1,6 +1,7 @@
-//! Another process's side of a log.
+//! Reading a log without its lock, usually from another process than the writer's.
 
 use std::collections::HashMap;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,13 +11,17 @@ use freshlake_store_api::{
 };
 use parking_lot::Mutex;
 
-use crate::folder::{self, Identity};
+use crate::append::open_store;
+use crate::folder::{self, ListedShard};
+use crate::identity::Identity;
+use crate::shard::Role;
 use crate::{LogOptions, ShardLog};
 
 /// A log opened only for reading, while a writer may be appending to it. It sees a prefix of each
 /// shard, takes no lock and changes nothing.
 ///
-/// `Table::view_with_tail` queries a table with it. Its own methods may block.
+/// Pass it to `Table::view_with_tail` to query a table with its uncommitted rows. Its own methods
+/// read files on the calling thread.
 #[derive(Clone, Debug)]
 pub struct LogReader {
     folder: PathBuf,
@@ -24,47 +29,54 @@ pub struct LogReader {
 }
 
 impl LogReader {
-    /// Opens the log in `folder`.
+    /// Opens the log in `folder`. No shard is read yet.
     ///
     /// # Errors
-    /// If there is none, or it is damaged or of a newer format.
+    /// - [`StoreError::Io`] if the folder holds no log, or cannot be read.
+    /// - [`StoreError::Corrupt`] if its `identity` file is damaged.
+    /// - [`StoreError::NewerFormat`] if a later release wrote it.
     pub fn open(folder: impl Into<PathBuf>) -> StoreResult<Self> {
-        let folder = folder.into();
-        let absent = || {
-            StoreError::io(&folder)(std::io::Error::new(
-                std::io::ErrorKind::NotFound,
-                "it holds no Freshlake log",
-            ))
+        let folder: PathBuf = folder.into();
+        let Some(identity) = Identity::read(&folder)? else {
+            let cause = io::Error::new(ErrorKind::NotFound, "it holds no Freshlake log");
+            return Err(StoreError::io(folder)(cause));
         };
-        Ok(Self { identity: Identity::read(&folder)?.ok_or_else(absent)?, folder })
+        Ok(Self { folder, identity })
     }
 
-    /// The shards that the log has now.
+    /// Lists the shards that the log has now, in order, including those that are wholly committed.
+    ///
+    /// # Errors
+    /// If a folder cannot be read.
     pub fn shards(&self) -> StoreResult<Vec<ShardId>> {
         folder::shards(&self.folder)
     }
 
-    /// A shard's log as it is now. [`ShardLog::refresh`] takes in later frames.
+    /// Opens a shard's log as it is now, which reads and checks all of its frames.
+    ///
+    /// Call [`ShardLog::refresh`] to see later frames. A shard that has not been written to yet
+    /// gives an empty log.
+    ///
+    /// # Errors
+    /// If the shard's files are unreadable, damaged or of a newer format.
     pub fn shard(&self, shard: &ShardId) -> StoreResult<ShardLog> {
-        ShardLog::open(
-            self.folder.join(shard.to_string()),
-            LogOptions::new().index_interval_bytes,
-            false,
-        )
+        let shard_folder = self.folder.join(shard.to_string());
+        ShardLog::open(shard_folder, LogOptions::new().index_interval_bytes, Role::Reader)
     }
 }
 
-/// A reader's log as the tail of one view.
+/// Presents a reader's log as a factory of stores that refuse writes, to be the tail of one view.
 pub struct ReadOnlyTail {
     reader: LogReader,
-    /// The logs as they were listed, which is before the engine takes its snapshot.
-    listed: Mutex<HashMap<ShardId, ShardLog>>,
+    /// The logs as they were listed, which is before the engine takes its snapshot. Any segment that
+    /// the writer removes after that stays readable through them.
+    listed_logs: Mutex<HashMap<ShardId, ShardLog>>,
 }
 
 impl ReadOnlyTail {
-    /// It serves one view.
+    /// Creates the tail for one view. Make another for the next view.
     pub fn new(reader: &LogReader) -> Self {
-        Self { reader: reader.clone(), listed: Mutex::default() }
+        Self { reader: reader.clone(), listed_logs: Mutex::default() }
     }
 }
 
@@ -76,24 +88,28 @@ impl StoreFactory for ReadOnlyTail {
 
     async fn list_shards(&self, table: &TableId) -> StoreResult<Vec<StoredShard>> {
         let reader = self.reader.clone();
-        reader.identity.check(&reader.folder, table)?;
-        let listed =
-            blocking(move || folder::list_unreclaimed(&reader.folder, |shard| reader.shard(shard)))
-                .await?;
-        self.listed
-            .lock()
-            .extend(listed.iter().map(|(stored, log)| (stored.shard.clone(), log.clone())));
-        Ok(listed.into_iter().map(|(stored, _)| stored).collect())
+        reader.identity.check_table(&reader.folder, table)?;
+        let list = move || folder::list_unreclaimed(&reader.folder, |shard| reader.shard(shard));
+        let listed = blocking(list).await?;
+
+        let mut listed_logs = self.listed_logs.lock();
+        let mut shards = Vec::with_capacity(listed.len());
+        for ListedShard { stored, log } in listed {
+            listed_logs.insert(stored.shard.clone(), log);
+            shards.push(stored);
+        }
+        Ok(shards)
     }
 
     async fn open_shard(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
-        let (reader, listed) = (self.reader.clone(), self.listed.lock().remove(&spec.shard));
+        let reader = self.reader.clone();
+        let listed_log = self.listed_logs.lock().remove(&spec.shard);
         blocking(move || {
-            crate::factory::store(
-                listed.map_or_else(|| reader.shard(&spec.shard), Ok)?,
-                LogOptions::new(),
-                spec,
-            )
+            let log = match listed_log {
+                Some(log) => log,
+                None => reader.shard(&spec.shard)?,
+            };
+            open_store(log, LogOptions::new(), spec)
         })
         .await
     }
