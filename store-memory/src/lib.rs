@@ -9,9 +9,11 @@
 //! let factory = MemoryStoreFactory::new().spill_past(64 << 20, std::env::temp_dir());
 //! ```
 
+mod meter;
 mod run;
 mod segment;
 mod spill;
+mod spill_file;
 mod store;
 
 use std::path::PathBuf;
@@ -25,6 +27,9 @@ use crate::spill::Spiller;
 use crate::store::MemoryStore;
 
 /// Opens stores that hold their rows in memory.
+///
+/// Every store starts empty and shares no rows, so several writers may use one factory at once.
+/// Clones share one spill budget.
 #[derive(Clone, Debug)]
 pub struct MemoryStoreFactory {
     tail_id: TailId,
@@ -32,22 +37,24 @@ pub struct MemoryStoreFactory {
 }
 
 impl MemoryStoreFactory {
-    /// A factory that never spills.
+    /// Creates a factory that never spills. [`spill_past`](Self::spill_past) changes that.
     pub fn new() -> Self {
-        Self {
-            tail_id: TailId::random(),
-            spiller: Arc::new(Spiller::new(u64::MAX, PathBuf::new())),
-        }
+        let never_spills = Spiller::new(u64::MAX, PathBuf::new());
+        Self { tail_id: TailId::random(), spiller: Arc::new(never_spills) }
     }
 
     /// Spills sealed segments to files in `folder` while this factory's stores together hold more
-    /// than `budget_bytes`. The files have no name, so not even a crash leaves one behind.
+    /// than `budget_bytes`.
+    ///
+    /// The folder is created when it is first needed. The files have no name, so not even a crash
+    /// leaves one behind. If a spill fails, its rows stay in memory and a warning is logged.
     #[must_use]
     pub fn spill_past(self, budget_bytes: u64, folder: impl Into<PathBuf>) -> Self {
-        Self { spiller: Arc::new(Spiller::new(budget_bytes, folder.into())), ..self }
+        let spiller = Spiller::new(budget_bytes, folder.into());
+        Self { spiller: Arc::new(spiller), ..self }
     }
 
-    /// The bytes in spill files now, including those that only a view still holds.
+    /// Returns the bytes in spill files now, including those that only a view still holds.
     pub fn spilled_bytes(&self) -> u64 {
         self.spiller.disk.bytes()
     }

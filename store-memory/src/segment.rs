@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use freshlake_store_api::{
-    BatchStream, Footprint, OffsetRange, ReadRequest, RowOrder, SealedSegment,
-};
+use freshlake_store_api::{BatchStream, Footprint, ReadRequest, RowOrder, SealedSegment};
 use parking_lot::Mutex;
 
 use crate::run::Run;
-use crate::spill::SpillFile;
+use crate::spill_file::SpillFile;
 
-/// Immutable rows. A view holds these, so nothing that the store does later can touch them.
+/// The immutable rows of a segment. A view holds a clone, which is cheap, so nothing that the store
+/// does later can affect it.
 #[derive(Clone, Debug)]
 pub enum Rows {
     Memory(Arc<Vec<Arc<Run>>>),
@@ -32,10 +31,6 @@ impl Rows {
             Self::Spilled(files) => files.iter().map(|file| file.footprint()).sum(),
         }
     }
-}
-
-pub fn envelope(runs: &[Arc<Run>]) -> Option<OffsetRange> {
-    Some(runs.first()?.batch.envelope().union(runs.last()?.batch.envelope()))
 }
 
 /// A sealed segment. Spilling swaps its rows for the same rows on disk.

@@ -11,6 +11,7 @@
 //! ```
 
 mod database;
+mod format;
 mod shard;
 
 use std::path::PathBuf;
@@ -35,14 +36,22 @@ pub struct RocksStoreFactory {
 }
 
 impl RocksStoreFactory {
-    /// Opens the database in `folder`, creating it if need be.
+    /// Opens and locks the database in `folder`, creating it if need be.
     ///
     /// # Errors
-    /// If another writer has it open, or it is not a Freshlake tail of a known format.
+    /// - [`InUse`](freshlake_store_api::StoreError::InUse) if another writer still has it open after
+    ///   two seconds.
+    /// - [`Corrupt`](freshlake_store_api::StoreError::Corrupt) if it is damaged, or is a database of
+    ///   some other program.
+    /// - [`NewerFormat`](freshlake_store_api::StoreError::NewerFormat) if a later release wrote it.
+    /// - Another error if the folder cannot be created, or RocksDB cannot use it.
     pub async fn open(folder: impl Into<PathBuf>) -> StoreResult<Self> {
         let folder = folder.into();
         let database = open_when_free(move || Database::open(folder.clone())).await?;
-        Ok(Self { tail_id: database.tail_id, database: Claim::new(database.location(), database) })
+
+        let tail_id = database.tail_id;
+        let location = database.location();
+        Ok(Self { tail_id, database: Claim::new(location, database) })
     }
 }
 
@@ -53,8 +62,13 @@ impl StoreFactory for RocksStoreFactory {
     }
 
     async fn list_shards(&self, table: &TableId) -> StoreResult<Vec<StoredShard>> {
-        let (database, table) = (self.database.take_first()?, table.clone());
-        blocking(move || database.bind(&table).and_then(|()| database.list_shards())).await
+        let database = self.database.take_first()?;
+        let table = table.clone();
+        blocking(move || {
+            database.bind(&table)?;
+            database.list_shards()
+        })
+        .await
     }
 
     async fn open_shard(&self, spec: ShardSpec) -> StoreResult<Arc<dyn RealtimeStore>> {
@@ -62,7 +76,8 @@ impl StoreFactory for RocksStoreFactory {
         blocking(move || {
             database.bind(&spec.table)?;
             let (shard, frames) = Shard::open(database, &spec.shard)?;
-            Ok(Arc::new(FramedStore::new(shard, spec, frames)?) as Arc<dyn RealtimeStore>)
+            let store: Arc<dyn RealtimeStore> = Arc::new(FramedStore::new(shard, spec, frames)?);
+            Ok(store)
         })
         .await
     }

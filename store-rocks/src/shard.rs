@@ -1,4 +1,14 @@
 //! One shard's frames in the database.
+//!
+//! A view reads a frame by its key, so a committed frame cannot be deleted while a view holds it.
+//! Each frame therefore has a `Pin`. The store's segments and its views hold the pin strongly, and
+//! the shard holds it weakly. A release deletes committed frames from the oldest on, and stops at
+//! the first that is still pinned. A later release, or closing the shard, continues from there.
+//!
+//! Views may outlive their store. Closing leaves their pins with the database, where the next open
+//! of the same shard finds them.
+//!
+//! The `state` lock is never held during I/O. The database's lock on those pins may be taken under it.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
@@ -7,16 +17,36 @@ use freshlake_store_api::arrow::array::RecordBatch;
 use freshlake_store_api::arrow::ipc::reader::StreamReader;
 use freshlake_store_api::arrow::ipc::writer::StreamWriter;
 use freshlake_store_api::internal::{Backing, Frame};
-use freshlake_store_api::{Offset, ShardId, StoreResult, StoredBatch};
+use freshlake_store_api::{Offset, ShardId, StoreError, StoreResult, StoredBatch};
 use parking_lot::Mutex;
 
-use crate::database::{Database, FRAME_HEADER_BYTES, frame_header, frame_key};
+use crate::database::Database;
+use crate::format::{FRAME_HEADER_BYTES, encode_frame_header, frame_key};
 
-/// Held by every segment and view that has the frame. It keeps the frame and the database.
-pub struct Pin(Arc<Database>);
+/// Keeps one frame from being deleted, and the database from being closed.
+pub struct Pin {
+    database: Arc<Database>,
+}
 
-/// The frames of a closed shard that views still have, by their ends.
-pub type Held = HashMap<Offset, Weak<Pin>>;
+/// The pins of a closed shard that views still hold, by the end offset of their frames.
+pub type PinnedFrames = HashMap<Offset, Weak<Pin>>;
+
+/// A frame that is in the database, whether or not it is committed.
+pub struct StoredFrame {
+    pub end: Offset,
+    pub bytes: u64,
+    pin: Weak<Pin>,
+}
+
+impl StoredFrame {
+    fn of(frame: &Frame<Arc<Pin>>) -> Self {
+        Self { end: frame.envelope.end(), bytes: frame.bytes, pin: Arc::downgrade(&frame.place) }
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.pin.strong_count() > 0
+    }
+}
 
 pub struct Shard {
     name: String,
@@ -24,48 +54,51 @@ pub struct Shard {
 }
 
 struct State {
-    /// `None` once closed.
+    /// `None` once the shard is closed.
     database: Option<Arc<Database>>,
+    /// The highest watermark that has been released since the shard was opened.
     committed: Offset,
-    /// Each stored frame's end and size, oldest first.
-    stored: VecDeque<(Offset, u64, Weak<Pin>)>,
-}
-
-impl State {
-    fn pin(
-        &mut self,
-        place: Arc<Pin>,
-        Frame { envelope, rows, bytes, columns, .. }: Frame<()>,
-    ) -> Frame<Arc<Pin>> {
-        self.stored.push_back((envelope.end(), bytes, Arc::downgrade(&place)));
-        Frame { envelope, rows, bytes, columns, place }
-    }
+    /// Oldest first.
+    stored: VecDeque<StoredFrame>,
 }
 
 impl Shard {
+    /// Opens a shard, and returns it with all of its frames, oldest first.
     pub fn open(
         database: Arc<Database>,
         shard: &ShardId,
     ) -> StoreResult<(Self, Vec<Frame<Arc<Pin>>>)> {
         let name = shard.to_string();
-        let mut state = State {
-            database: Some(database.clone()),
-            committed: Offset::ZERO,
-            stored: VecDeque::new(),
-        };
-        let held = database.held.lock().remove(&name).unwrap_or_default();
-        let place = |end| {
-            held.get(&end)
-                .and_then(Weak::upgrade)
-                .unwrap_or_else(|| Arc::new(Pin(database.clone())))
-        };
-        let frames = database
-            .frames(Some(&name))?
-            .into_values()
-            .flatten()
-            .map(|frame| state.pin(place(frame.envelope.end()), frame))
-            .collect();
+        let earlier_pins = database.pins_of_closed_shards.lock().remove(&name).unwrap_or_default();
+
+        let mut frames = Vec::new();
+        let mut stored = VecDeque::new();
+        for Frame { envelope, rows, bytes, columns, .. } in database.frames_of(&name)? {
+            let earlier_pin = earlier_pins.get(&envelope.end()).and_then(Weak::upgrade);
+            let pin = earlier_pin.unwrap_or_else(|| Arc::new(Pin { database: database.clone() }));
+
+            let frame = Frame { envelope, rows, bytes, columns, place: pin };
+            stored.push_back(StoredFrame::of(&frame));
+            frames.push(frame);
+        }
+
+        let state = State { database: Some(database), committed: Offset::ZERO, stored };
         Ok((Self { name, state: Mutex::new(state) }, frames))
+    }
+
+    fn read_frame(&self, frame: &Frame<Arc<Pin>>) -> StoreResult<RecordBatch> {
+        let database = &frame.place.database;
+        let missing = || {
+            database.corrupt(format!("the frame {} of {} is missing", frame.envelope, self.name))
+        };
+
+        let key = frame_key(&self.name, frame.envelope.end());
+        let value = database.get(&key)?.ok_or_else(missing)?;
+
+        let stream = value.get(FRAME_HEADER_BYTES..).unwrap_or_default();
+        let mut reader = StreamReader::try_new(stream, None)?;
+        let batch = reader.next().transpose()?;
+        batch.ok_or_else(missing)
     }
 }
 
@@ -73,73 +106,63 @@ impl Backing for Shard {
     type Place = Arc<Pin>;
 
     fn append(&self, batch: &StoredBatch) -> StoreResult<Frame<Arc<Pin>>> {
-        let database = self
-            .state
-            .lock()
-            .database
-            .clone()
-            .ok_or_else(|| freshlake_store_api::StoreError::other("the store is closed"))?;
+        let database = self.state.lock().database.clone();
+        let database = database.ok_or_else(|| StoreError::other("the store is closed"))?;
+
         let rows = batch.rows();
-        let frame = Frame {
-            envelope: batch.envelope(),
-            rows: rows.num_rows() as u64,
-            bytes: 0,
-            columns: rows.num_columns(),
-            place: (),
-        };
-        let mut writer = StreamWriter::try_new(frame_header(&frame), rows.schema_ref())?;
+        let envelope = batch.envelope();
+        let header = encode_frame_header(envelope, rows.num_rows(), rows.num_columns());
+        // The writer appends the Arrow stream to the header.
+        let mut writer = StreamWriter::try_new(header, rows.schema_ref())?;
         writer.write(rows)?;
         let value = writer.into_inner()?;
-        database.put_durably(&frame_key(&self.name, frame.envelope.end()), &value)?;
-        Ok(self
-            .state
-            .lock()
-            .pin(Arc::new(Pin(database)), Frame { bytes: value.len() as u64, ..frame }))
+        database.put_durably(&frame_key(&self.name, envelope.end()), &value)?;
+
+        let frame = Frame {
+            envelope,
+            rows: rows.num_rows() as u64,
+            bytes: value.len() as u64,
+            columns: rows.num_columns(),
+            place: Arc::new(Pin { database }),
+        };
+        self.state.lock().stored.push_back(StoredFrame::of(&frame));
+        Ok(frame)
     }
 
     fn read(&self, frames: &[Frame<Arc<Pin>>]) -> StoreResult<Vec<RecordBatch>> {
-        let read = |frame: &Frame<Arc<Pin>>| {
-            let database = &frame.place.0;
-            let missing = || {
-                database
-                    .corrupt(format!("the frame {} of {} is missing", frame.envelope, self.name))
-            };
-            let value =
-                database.get(&frame_key(&self.name, frame.envelope.end()))?.ok_or_else(missing)?;
-            Ok(StreamReader::try_new(value.get(FRAME_HEADER_BYTES..).unwrap_or_default(), None)?
-                .next()
-                .ok_or_else(missing)??)
-        };
-        frames.iter().map(read).collect()
+        frames.iter().map(|frame| self.read_frame(frame)).collect()
     }
 
-    /// A frame that a view still holds is deleted by a later call.
     fn release(&self, watermark: Offset) -> StoreResult<()> {
         let mut state = self.state.lock();
-        let (Some(database), committed) = (state.database.clone(), state.committed.max(watermark))
-        else {
-            return Ok(());
-        };
+        let Some(database) = state.database.clone() else { return Ok(()) };
+        let committed = state.committed.max(watermark);
         state.committed = committed;
-        let free = std::iter::from_fn(|| {
-            state.stored.pop_front_if(|(end, _, pin)| *end <= committed && pin.strong_count() == 0)
-        });
-        let free: Vec<_> = free.map(|(end, bytes, _)| (end, bytes)).collect();
+
+        let mut deletable = Vec::new();
+        while let Some(frame) =
+            state.stored.pop_front_if(|frame| frame.end <= committed && !frame.is_pinned())
+        {
+            deletable.push(frame);
+        }
         drop(state);
-        database.reclaim(&self.name, committed, &free)
+
+        database.reclaim(&self.name, committed, &deletable)
     }
 
     fn close(&self) -> StoreResult<()> {
-        let released = if self.state.lock().committed > Offset::ZERO {
-            self.release(Offset::ZERO)
-        } else {
-            Ok(())
-        };
+        // Delete the committed frames that views have let go of since the last release. The shard
+        // closes even if that fails.
+        let committed = self.state.lock().committed;
+        let released = if committed > Offset::ZERO { self.release(committed) } else { Ok(()) };
+
         let mut state = self.state.lock();
-        let held = state.stored.iter().filter(|(_, _, pin)| pin.strong_count() > 0);
-        let held: Held = held.map(|(end, _, pin)| (*end, pin.clone())).collect();
-        if let Some(database) = state.database.take().filter(|_| !held.is_empty()) {
-            database.held.lock().insert(self.name.clone(), held);
+        let still_pinned = state.stored.iter().filter(|frame| frame.is_pinned());
+        let pins: PinnedFrames = still_pinned.map(|frame| (frame.end, frame.pin.clone())).collect();
+        if let Some(database) = state.database.take()
+            && !pins.is_empty()
+        {
+            database.pins_of_closed_shards.lock().insert(self.name.clone(), pins);
         }
         released
     }

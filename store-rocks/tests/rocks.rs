@@ -1,7 +1,9 @@
-//! The RocksDB store passes the conformance kit, and gives disk back.
+//! The RocksDB store passes the conformance kit, and frees the disk space of committed rows.
 
+use std::path::Path;
 use std::sync::Arc;
 
+use fastrand::Rng;
 use freshlake_store_api::arrow::array::{ArrayRef, Int8Array, Int64Array, RecordBatch};
 use freshlake_store_api::{
     Bucket, KIND_COLUMN, OFFSET_COLUMN, Offset, RowOrder, ShardId, ShardSpec, StoreFactory,
@@ -11,42 +13,43 @@ use freshlake_store_rocks::RocksStoreFactory;
 
 freshlake_store_api::conformance_tests!(durable, RocksStoreFactory::open);
 
+const BATCH_ROWS: i64 = 200_000;
+
+/// Skips any file that RocksDB removes while the folder is being listed.
+fn disk_bytes(folder: &Path) -> u64 {
+    let entries = folder.read_dir().unwrap();
+    entries.filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len())).sum()
+}
+
+/// Makes rows with random values, which keep their size whether or not RocksDB compresses them.
+fn incompressible_batch(first_offset: i64, rng: &mut Rng) -> StoredBatch {
+    let kinds: ArrayRef = Arc::new(Int8Array::from(vec![0; BATCH_ROWS as usize]));
+    let offsets = Arc::new(Int64Array::from_iter_values(first_offset..first_offset + BATCH_ROWS));
+    let noise = Arc::new(Int64Array::from_iter_values((0..BATCH_ROWS).map(|_| rng.i64(..))));
+
+    let columns = [(KIND_COLUMN, kinds), (OFFSET_COLUMN, offsets), ("noise", noise)];
+    StoredBatch::try_new(RecordBatch::try_from_iter(columns).unwrap()).unwrap()
+}
+
 #[tokio::test]
 async fn reclamation_frees_disk() {
-    const ROWS: i64 = 200_000;
     let folder = tempfile::tempdir().unwrap();
-    let disk_bytes = || {
-        folder
-            .path()
-            .read_dir()
-            .unwrap()
-            .filter_map(|file| Some(file.ok()?.metadata().ok()?.len()))
-            .sum::<u64>()
-    };
     let factory = RocksStoreFactory::open(folder.path()).await.unwrap();
-    let store = factory
-        .open_shard(ShardSpec::new(
-            TableId::new("t"),
-            ShardId::new("", Bucket::new(0)),
-            RowOrder::ByOffset,
-            Offset::ZERO,
-        ))
-        .await
-        .unwrap();
-    let mut random = fastrand::Rng::with_seed(1);
+    let shard = ShardId::new("", Bucket::new(0));
+    let spec = ShardSpec::new(TableId::new("t"), shard, RowOrder::ByOffset, Offset::ZERO);
+    let store = factory.open_shard(spec).await.unwrap();
+
+    let mut rng = Rng::with_seed(1);
     for round in 0..30 {
-        let kinds: ArrayRef = Arc::new(Int8Array::from(vec![0; ROWS as usize]));
-        let offsets = Arc::new(Int64Array::from_iter_values(round * ROWS..(round + 1) * ROWS));
-        // Random values keep their size whenever RocksDB gets round to compressing them.
-        let noise = Arc::new(Int64Array::from_iter_values((0..ROWS).map(|_| random.i64(..))));
-        let columns = [(KIND_COLUMN, kinds), (OFFSET_COLUMN, offsets), ("noise", noise)];
-        let batch = RecordBatch::try_from_iter(columns).unwrap();
-        store.write(StoredBatch::try_new(batch).unwrap()).await.unwrap();
+        store.write(incompressible_batch(round * BATCH_ROWS, &mut rng)).await.unwrap();
     }
     let sealed = store.seal_for_commit().await.unwrap().unwrap();
-    assert!(disk_bytes() > 40 << 20);
+    assert!(disk_bytes(folder.path()) > 40 << 20);
+
     store.advance_committed_offset(sealed.envelope.end()).await.unwrap();
     store.close().await.unwrap();
     factory.close().await.unwrap();
-    assert!(disk_bytes() < 1 << 20, "{} bytes are left", disk_bytes());
+
+    let bytes_left = disk_bytes(folder.path());
+    assert!(bytes_left < 1 << 20, "{bytes_left} bytes are left");
 }
