@@ -56,7 +56,7 @@ impl FileRun {
         self.range.clone()
     }
 
-    /// Returns the range from the first offset to one past the last. The next read starts at its end.
+    /// Returns the range from the first offset to one past the last, where the next read starts.
     pub fn envelope(&self) -> OffsetRange {
         self.envelope
     }
@@ -78,7 +78,7 @@ impl RawRun {
         self.file_run.range.end - self.file_run.range.start
     }
 
-    /// Returns the range from the first offset to one past the last. The next read starts at its end.
+    /// Returns the range from the first offset to one past the last, where the next read starts.
     pub fn envelope(&self) -> OffsetRange {
         self.file_run.envelope
     }

@@ -3,7 +3,7 @@
 //! Rows are never changed in place. A write builds a new list of runs and swaps it in, so a view
 //! only has to clone a few `Arc`s, and a merge needs no lock.
 //!
-//! The `state` lock comes first. A segment's `rows` lock or the spiller's queue may be taken under it.
+//! The `state` lock is taken before a segment's `rows` lock and before the spiller's queue.
 
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 //! The database's keys and values. `docs/formats/rocksdb.md` specifies them.
 //!
-//! A *frame* is one write. Its value is a fixed header, followed by an Arrow IPC stream of one batch.
+//! A *frame* is one write. Its value is a fixed header and then an Arrow IPC stream of one batch.
 
 use freshlake_store_api::internal::Frame;
 use freshlake_store_api::{Offset, OffsetRange, TailId};

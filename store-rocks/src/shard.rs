@@ -8,7 +8,7 @@
 //! Views may outlive their store. Closing leaves their pins with the database, where the next open
 //! of the same shard finds them.
 //!
-//! The `state` lock is never held during I/O. The database's lock on those pins may be taken under it.
+//! The `state` lock is never held during I/O, and is taken before the lock on those pins.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};

@@ -6,17 +6,19 @@ use crate::process::{Run, command};
 
 const PACKAGE: &str = "default-jre-headless";
 
-/// Installs one with apt if there is none, which works only as root.
+/// Checks that Java runs, and otherwise installs it with apt, which works only as root.
 pub fn require() -> Result<()> {
-    if command("java").arg("-version").output().is_ok_and(|output| output.status.success()) {
+    let probe = command("java").arg("-version").output();
+    if probe.is_ok_and(|output| output.status.success()) {
         return Ok(());
     }
-    let install = || {
-        command("apt-get").args(["update", "--quiet"]).run()?;
-        command("apt-get")
-            .args(["install", "--quiet", "--yes", "--no-install-recommends", PACKAGE])
-            .env("DEBIAN_FRONTEND", "noninteractive")
-            .run()
-    };
     install().with_context(|| format!("the tests with Spark need Java 17; install {PACKAGE}"))
+}
+
+fn install() -> Result<()> {
+    command("apt-get").args(["update", "--quiet"]).run()?;
+    command("apt-get")
+        .args(["install", "--quiet", "--yes", "--no-install-recommends", PACKAGE])
+        .env("DEBIAN_FRONTEND", "noninteractive")
+        .run()
 }

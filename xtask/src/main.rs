@@ -5,11 +5,13 @@ mod fuzz;
 mod install;
 mod java;
 mod layers;
+mod libclang;
 mod process;
 mod python;
 mod rocksdb;
 mod wrapper;
 
+use std::ops::Range;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
@@ -28,15 +30,16 @@ const USAGE: &str = "usage: cargo xtask TASK
   install-check      install from git and from the package archives, and run the main job
   bench [ARGS...]    run Freshlake and its peers on one workload; --help lists the arguments";
 
-/// One feature set everywhere, so that Arrow compiles once.
+/// Every task that builds the workspace uses the same features, so that Arrow compiles only once.
 const EVERYTHING: [&str; 3] = ["--workspace", "--all-features", "--locked"];
 
 fn main() -> ExitCode {
     if let Some(code) = wrapper::run() {
         return code;
     }
+
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let done = match args.split_first().map(|(task, rest)| (task.as_str(), rest)) {
+    let outcome = match args.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("test", filter)) => test(filter),
         Some(("lint", [])) => lint(),
         Some(("api", [])) => api::write(),
@@ -49,7 +52,8 @@ fn main() -> ExitCode {
             if let Ok(number) = number.parse()
                 && flag.starts_with("--seed") =>
         {
-            simulate(if flag == "--seeds" { 0..number } else { number..number + 1 })
+            let seeds = if flag == "--seeds" { 0..number } else { number..number + 1 };
+            simulate(seeds)
         }
         Some(("install-check", [])) => install::check(),
         Some(("bench", args)) => bench(args),
@@ -58,23 +62,25 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    done.map_or_else(
-        |error| {
+
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+    }
 }
 
-/// A cargo command over the whole workspace.
+/// Makes a cargo command that covers the whole workspace, with all features.
 fn everywhere(subcommand: &str) -> Result<Command> {
     let mut cargo = cargo(subcommand);
     cargo.args(EVERYTHING).envs(rocksdb::environment()?);
     Ok(cargo)
 }
 
-/// An optimised cargo command, with one feature set of its own: DataFusion would double the wait.
+/// Makes a cargo command for the release profile. It leaves out the features that need DataFusion,
+/// which would double the time of the build.
 fn optimised(subcommand: &str) -> Result<Command> {
     let mut cargo = cargo(subcommand);
     cargo.args(["--release", "--locked", "--features", "freshlake-bench/rocks"]);
@@ -85,22 +91,25 @@ fn optimised(subcommand: &str) -> Result<Command> {
 
 fn test(filter: &[String]) -> Result<()> {
     everywhere("test")?.args(filter).run()?;
-    if !filter.is_empty() {
-        return Ok(());
+    if filter.is_empty() {
+        test_interop()?;
     }
+    Ok(())
+}
+
+/// Runs the Python tests, which try our programs against other Delta readers and writers.
+fn test_interop() -> Result<()> {
     everywhere("build")?.args(["--bins", "--examples", "--tests"]).run()?;
     java::require()?;
+
     let programs = [
         ("FRESHLAKE_BIN", target().join("debug/freshlake")),
         ("FRESHLAKE_EXAMPLES", target().join("debug/examples")),
-        ("FRESHLAKE_OLD_PYTHON", python::old_readers()?.interpreter()),
+        ("FRESHLAKE_OLD_PYTHON", python::old_readers()?.interpreter),
     ];
-    python::tests()?
-        .module("pytest")
-        .arg("tests/interop")
-        .envs(programs)
-        .envs(rocksdb::environment()?)
-        .run()
+    let mut pytest = python::tests()?.module("pytest");
+    pytest.arg("tests/interop").envs(programs).envs(rocksdb::environment()?);
+    pytest.run()
 }
 
 fn lint() -> Result<()> {
@@ -109,39 +118,39 @@ fn lint() -> Result<()> {
     everywhere("clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run()?;
     everywhere("doc")?.arg("--no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
     api::check()?;
+
     let python = python::tests()?;
     python.module("ruff").args(["check", "."]).run()?;
     python.module("ruff").args(["format", "--check", "."]).run()?;
     python.module("mypy").run()
 }
 
+/// Runs the conformance tests of the store crate at `path`, which may be outside the workspace.
 fn conformance(path: &str) -> Result<()> {
-    let manifest = std::path::absolute(path)?.join("Cargo.toml");
-    let environment = if std::fs::read_to_string(&manifest)
-        .with_context(|| format!("{path} is no crate"))?
-        .contains("rocksdb")
-    {
-        rocksdb::environment()?
-    } else {
-        Vec::new()
-    };
+    let manifest_path = std::path::absolute(path)?.join("Cargo.toml");
+    let manifest =
+        std::fs::read_to_string(&manifest_path).with_context(|| format!("{path} is no crate"))?;
+    let needs_rocksdb = manifest.contains("rocksdb");
+    let environment = if needs_rocksdb { rocksdb::environment()? } else { Vec::new() };
+
     let tests = || {
         let mut cargo = cargo("test");
-        cargo.arg("--manifest-path").arg(&manifest).envs(environment.clone()).args([
-            "--tests",
-            "--",
-            "conformance::",
-        ]);
+        cargo.arg("--manifest-path").arg(&manifest_path);
+        cargo.args(["--tests", "--", "conformance::"]);
+        cargo.envs(environment.clone());
         cargo
     };
+
+    // Cargo succeeds when a filter matches no test, which would look like a pass.
+    let listing = tests().arg("--list").read()?;
     ensure!(
-        tests().arg("--list").read()?.contains(": test"),
+        listing.contains(": test"),
         "{path} has no conformance tests; call `conformance_tests!` in one of its test files, as docs/plugins.md shows"
     );
     tests().run()
 }
 
-fn simulate(seeds: std::ops::Range<u64>) -> Result<()> {
+fn simulate(seeds: Range<u64>) -> Result<()> {
     optimised("test")?
         .args(["--package", "freshlake", "--test", "engine", "--", "simulation::with_faults"])
         .env("FRESHLAKE_SEEDS", format!("{seeds:?}"))
@@ -149,8 +158,10 @@ fn simulate(seeds: std::ops::Range<u64>) -> Result<()> {
 }
 
 fn bench(args: &[String]) -> Result<()> {
-    let (python, rocksdb) = (python::benchmarks()?, rocksdb::environment()?);
+    let python = python::benchmarks()?;
+    let rocksdb = rocksdb::environment()?;
     optimised("build")?.run()?;
+
     python
         .script("bench/run.py")
         .arg("--bin-dir")

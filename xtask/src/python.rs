@@ -7,47 +7,55 @@ use anyhow::{Context, Result};
 
 use crate::process::{Run, command, root, target};
 
-pub struct Python(PathBuf);
+/// A virtual environment under `target/`, with its packages installed.
+pub struct Python {
+    pub interpreter: PathBuf,
+}
 
+/// Sets up the environment for the interop tests, ruff and mypy.
 pub fn tests() -> Result<Python> {
-    Python::with("tests/interop")
+    Python::for_folder("tests/interop")
 }
 
-/// The oldest outside readers that the README claims, which cannot share the others' environment.
+/// Sets up the oldest outside readers that the README claims to support. They need an environment
+/// of their own, because the other has newer versions of the same packages.
 pub fn old_readers() -> Result<Python> {
-    Python::with("tests/interop/old_readers")
+    Python::for_folder("tests/interop/old_readers")
 }
 
+/// Sets up the environment for the benchmark's script and its peers.
 pub fn benchmarks() -> Result<Python> {
-    Python::with("bench")
+    Python::for_folder("bench")
 }
 
 impl Python {
-    /// The environment for a folder's `requirements.txt`, made again whenever that changes.
-    fn with(folder: &str) -> Result<Self> {
-        let requirements = root().join(folder).join("requirements.txt");
+    /// Returns the environment for a folder's `requirements.txt`, and rebuilds it if that changed.
+    fn for_folder(folder: &str) -> Result<Self> {
         let name = folder.rsplit('/').next().unwrap_or(folder);
         let home = target().join(format!("venv-{name}"));
-        let (wanted, stamp) = (std::fs::read_to_string(&requirements)?, home.join("installed.txt"));
-        let python = Self(home.join("bin/python"));
-        if std::fs::read_to_string(&stamp).ok().as_ref() != Some(&wanted) {
-            command("python3")
-                .args(["-m", "venv", "--clear"])
-                .arg(&home)
-                .run()
-                .context("Python 3.11 or later is needed, with its venv module")?;
-            python
-                .module("pip")
-                .args(["install", "--quiet", "--no-compile", "--requirement"])
-                .arg(&requirements)
-                .run()?;
-            std::fs::write(stamp, wanted)?;
-        }
-        Ok(python)
-    }
+        let python = Self { interpreter: home.join("bin/python") };
 
-    pub fn interpreter(self) -> PathBuf {
-        self.0
+        // A copy of the requirements is written last, so an interrupted install is done again.
+        let requirements_path = root().join(folder).join("requirements.txt");
+        let requirements = std::fs::read_to_string(&requirements_path)?;
+        let installed_path = home.join("installed.txt");
+        let installed = std::fs::read_to_string(&installed_path);
+        if installed.is_ok_and(|installed| installed == requirements) {
+            return Ok(python);
+        }
+
+        command("python3")
+            .args(["-m", "venv", "--clear"])
+            .arg(&home)
+            .run()
+            .context("Python 3.11 or later is needed, with its venv module")?;
+        python
+            .module("pip")
+            .args(["install", "--quiet", "--no-compile", "--requirement"])
+            .arg(&requirements_path)
+            .run()?;
+        std::fs::write(installed_path, requirements)?;
+        Ok(python)
     }
 
     pub fn module(&self, name: &str) -> Command {
@@ -57,7 +65,7 @@ impl Python {
     }
 
     pub fn script(&self, path: &str) -> Command {
-        let mut python = command(&self.0);
+        let mut python = command(&self.interpreter);
         python.arg(path);
         python
     }

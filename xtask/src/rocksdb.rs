@@ -1,119 +1,67 @@
 //! What `store-rocks` needs to build: libclang always, and a prebuilt RocksDB if one can be had.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::Stdio;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use crate::process::{Run, command, target};
+use crate::libclang;
+use crate::process::{Run, command, is_available, target};
 
 /// The release that the `rocksdb` crate's bindings are made for.
 const PREBUILT: &str = "rocksdb=11.8.1";
+/// The variable that tells the dynamic loader where to look for libraries.
+const LOADER_PATH: &str =
+    if cfg!(target_os = "macos") { "DYLD_FALLBACK_LIBRARY_PATH" } else { "LD_LIBRARY_PATH" };
 
 /// Sets both up, and returns the variables that builds and tests need.
+///
+/// There are none if the user has supplied a RocksDB, or if it has to be built from source.
 pub fn environment() -> Result<Vec<(&'static str, OsString)>> {
-    ensure_libclang()?;
-    let (home, libraries) = (target().join("rocksdb"), target().join("rocksdb/lib"));
-    let is_installed =
-        || libraries.join(format!("librocksdb{}", std::env::consts::DLL_SUFFIX)).exists();
-    if std::env::var_os("ROCKSDB_LIB_DIR").is_some() {
+    libclang::require()?;
+    if env::var_os("ROCKSDB_LIB_DIR").is_some() {
         return Ok(Vec::new());
     }
-    if !is_installed()
-        && let Some(conda) =
-            ["micromamba", "mamba", "conda"].into_iter().find(|program| runs(program))
-    {
-        let created = command(conda)
-            .args([
-                "create",
-                "--quiet",
-                "--yes",
-                "--override-channels",
-                "--channel",
-                "conda-forge",
-                PREBUILT,
-                "--prefix",
-            ])
-            .arg(&home)
-            .run();
-        if let Err(error) = created {
-            eprintln!("{error}");
-        }
+
+    let prefix = target().join("rocksdb");
+    let libraries = target().join("rocksdb/lib");
+    let library = libraries.join(format!("librocksdb{}", env::consts::DLL_SUFFIX));
+    if !library.exists() {
+        try_to_download(&prefix);
     }
-    if !is_installed() {
+    if !library.exists() {
         eprintln!(
             "No prebuilt RocksDB, so it is built from source, which is slow. With micromamba on the PATH it is downloaded."
         );
         return Ok(Vec::new());
     }
-    let search =
-        if cfg!(target_os = "macos") { "DYLD_FALLBACK_LIBRARY_PATH" } else { "LD_LIBRARY_PATH" };
-    let earlier = std::env::var_os(search).unwrap_or_default();
-    let paths = std::env::join_paths(
-        [libraries.clone()]
-            .into_iter()
-            .chain(std::env::split_paths(&earlier).filter(|path| path.is_absolute())),
-    )?;
-    Ok(vec![("ROCKSDB_LIB_DIR", libraries.into()), (search, paths)])
+
+    let loader_path = loader_path_with(&libraries)?;
+    Ok(vec![("ROCKSDB_LIB_DIR", libraries.into()), (LOADER_PATH, loader_path)])
 }
 
-fn runs(program: &str) -> bool {
-    command(program)
-        .arg("--version")
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .status()
-        .is_ok_and(|status| status.success())
-}
+/// Installs conda-forge's build under `prefix`. A failure is only printed, because RocksDB can
+/// still be built from source.
+fn try_to_download(prefix: &Path) {
+    let candidates = ["micromamba", "mamba", "conda"];
+    let Some(conda) = candidates.into_iter().find(|program| is_available(program)) else { return };
 
-fn has_libclang() -> bool {
-    let names = |folder: &Path| {
-        folder
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .collect::<Vec<_>>()
-    };
-    let is_named = |path: &Path, start: &str| {
-        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start))
-    };
-    let versioned = names(Path::new("/usr/lib"))
-        .into_iter()
-        .filter(|path| is_named(path, "llvm"))
-        .map(|path| path.join("lib"));
-    let mut folders = versioned.chain(["/usr/lib", "/usr/lib64", "/usr/local/lib"].map(Into::into));
-    !cfg!(target_os = "linux")
-        || std::env::var_os("LIBCLANG_PATH").is_some()
-        || folders.any(|folder| names(&folder).iter().any(|path| is_named(path, "libclang.so")))
-}
-
-fn ensure_libclang() -> Result<()> {
-    let is_root = || command("id").arg("-u").read().is_ok_and(|id| id.trim() == "0");
-    if !has_libclang() && runs("apt-get") && is_root() {
-        let install = || {
-            command("apt-get")
-                .args(["install", "--yes", "--quiet", "--no-install-recommends", "libclang-dev"])
-                .env("DEBIAN_FRONTEND", "noninteractive")
-                .run()
-        };
-        if let Err(error) =
-            command("apt-get").args(["update", "--quiet"]).run().and_then(|()| install())
-        {
-            eprintln!("{error}");
-        }
+    let created = command(conda)
+        .args(["create", "--quiet", "--yes"])
+        .args(["--override-channels", "--channel", "conda-forge", PREBUILT])
+        .arg("--prefix")
+        .arg(prefix)
+        .run();
+    if let Err(error) = created {
+        eprintln!("{error}");
     }
-    if has_libclang() {
-        return Ok(());
-    }
-    let install = match ["dnf", "pacman"].map(runs) {
-        [true, _] => "sudo dnf install clang-devel",
-        [_, true] => "sudo pacman -S clang",
-        _ => "sudo apt-get install libclang-dev",
-    };
-    bail!(
-        "RocksDB's bindings need libclang. Install it with\n\n    {install}\n\nor set LIBCLANG_PATH, and run this again."
-    )
+}
+
+/// Puts a folder in front of the absolute paths that the loader already searches.
+fn loader_path_with(folder: &Path) -> Result<OsString> {
+    let inherited = env::var_os(LOADER_PATH).unwrap_or_default();
+    let mut folders = vec![folder.to_path_buf()];
+    folders.extend(env::split_paths(&inherited).filter(|path| path.is_absolute()));
+    Ok(env::join_paths(folders)?)
 }

@@ -1,13 +1,18 @@
-//! This program in front of rustc or rustdoc. Flags given so reach only our own crates, and leave
-//! Arrow and the rest as they are already built.
+//! Running this program as a wrapper around rustc or rustdoc.
+//!
+//! Flags in `RUSTFLAGS` would make cargo rebuild every dependency. Flags that a wrapper adds reach
+//! only our own crates, and leave Arrow and the rest as they are already built. A task therefore
+//! tells cargo to call this program in place of the tool, and `main` checks for that first.
 
 use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
-const ROLE: &str = "XTASK_WRAPS";
-const COVERAGE: [&str; 8] = [
+/// The environment variable that names the wrapped tool.
+const WRAPPED_TOOL: &str = "XTASK_WRAPS";
+/// The instrumentation that guides libFuzzer, and the checks that turn mistakes into panics.
+const FUZZING_FLAGS: [&str; 8] = [
     "-Cpasses=sancov-module",
     "-Cllvm-args=-sanitizer-coverage-level=4",
     "-Cllvm-args=-sanitizer-coverage-inline-8bit-counters",
@@ -18,29 +23,35 @@ const COVERAGE: [&str; 8] = [
     "-Copt-level=1",
 ];
 
+/// Makes a `cargo doc` command write JSON.
 pub fn for_rustdoc_json(cargo: &mut Command) -> Result<&mut Command> {
-    let json = "-Z unstable-options --output-format json";
-    Ok(cargo
-        .env(ROLE, "rustdoc")
-        .env("RUSTDOC", std::env::current_exe()?)
-        .env("RUSTDOCFLAGS", json))
+    cargo.env(WRAPPED_TOOL, "rustdoc");
+    cargo.env("RUSTDOC", std::env::current_exe()?);
+    cargo.env("RUSTDOCFLAGS", "-Z unstable-options --output-format json");
+    Ok(cargo)
 }
 
+/// Makes a `cargo build` command instrument the workspace's crates for libFuzzer.
 pub fn for_fuzzing(cargo: &mut Command) -> Result<&mut Command> {
-    Ok(cargo.env(ROLE, "rustc").env("RUSTC_WORKSPACE_WRAPPER", std::env::current_exe()?))
+    cargo.env(WRAPPED_TOOL, "rustc");
+    cargo.env("RUSTC_WORKSPACE_WRAPPER", std::env::current_exe()?);
+    Ok(cargo)
 }
 
-/// Runs the wrapped program, if that is why cargo has started this one.
+/// Runs the wrapped tool, or returns `None` if this program was not started as a wrapper.
 pub fn run() -> Option<ExitCode> {
+    let tool = std::env::var(WRAPPED_TOOL).ok()?;
     let args: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let status = match std::env::var(ROLE).ok()?.as_str() {
-        // JSON output is not yet stable.
-        "rustdoc" => Command::new("rustdoc").args(args).env("RUSTC_BOOTSTRAP", "1").status(),
-        _ => Command::new(args.first()?).args(&args[1..]).args(COVERAGE).status(),
-    };
-    Some(if status.is_ok_and(|status| status.success()) {
-        ExitCode::SUCCESS
+
+    let status = if tool == "rustdoc" {
+        // JSON output is unstable, and this variable lets a stable toolchain produce it.
+        Command::new("rustdoc").args(args).env("RUSTC_BOOTSTRAP", "1").status()
     } else {
-        ExitCode::FAILURE
-    })
+        // Cargo passes the path of the real rustc as the first argument.
+        let (rustc, rustc_args) = args.split_first()?;
+        Command::new(rustc).args(rustc_args).args(FUZZING_FLAGS).status()
+    };
+
+    let succeeded = status.is_ok_and(|status| status.success());
+    Some(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

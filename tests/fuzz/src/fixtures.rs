@@ -5,38 +5,57 @@ use std::sync::LazyLock;
 
 use freshlake::internal::envelope::Format;
 
-/// Every fixture file, by its path.
-pub static FILES: LazyLock<Vec<(String, Vec<u8>)>> = LazyLock::new(|| {
+/// An envelope starts with a magic, a version and a checksum, of four bytes each.
+const ENVELOPE_HEADER_BYTES: usize = 12;
+
+pub struct Fixture {
+    /// Relative to the folder of the fixtures of format version 1.
+    pub path: String,
+    pub bytes: Vec<u8>,
+}
+
+/// Every fixture file, in the order of their paths.
+pub static FILES: LazyLock<Vec<Fixture>> = LazyLock::new(read_fixtures);
+
+fn read_fixtures() -> Vec<Fixture> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/1");
-    let (mut waiting, mut files) = (vec![root.clone()], Vec::new());
-    while let Some(path) = waiting.pop() {
-        match path.read_dir() {
-            Ok(entries) => waiting.extend(entries.flatten().map(|entry| entry.path())),
-            Err(_) => {
-                let name = path.strip_prefix(&root).expect("it is inside").display().to_string();
-                files.push((name, std::fs::read(&path).expect("fixtures are readable")));
-            }
+
+    let mut files = Vec::new();
+    let mut unvisited = vec![root.clone()];
+    while let Some(path) = unvisited.pop() {
+        if let Ok(entries) = path.read_dir() {
+            unvisited.extend(entries.flatten().map(|entry| entry.path()));
+            continue;
         }
+
+        let relative_path = path.strip_prefix(&root).expect("it is inside");
+        let bytes = std::fs::read(&path).expect("fixtures are readable");
+        files.push(Fixture { path: relative_path.display().to_string(), bytes });
     }
-    files.sort();
+
+    files.sort_by(|a, b| a.path.cmp(&b.path));
     files
-});
-
-/// The contents of the files whose paths have `part` in them.
-pub fn having(part: &str) -> impl Iterator<Item = &'static [u8]> {
-    FILES.iter().filter(move |(path, _)| path.contains(part)).map(|(_, bytes)| &bytes[..])
 }
 
-pub fn body(envelope: &[u8]) -> Vec<u8> {
-    envelope[12..].to_vec()
+/// Returns the contents of the fixtures whose paths contain `part`.
+pub fn files_matching(part: &str) -> impl Iterator<Item = &'static [u8]> {
+    FILES.iter().filter(move |file| file.path.contains(part)).map(|file| file.bytes.as_slice())
 }
 
-pub fn sealed(magic: &[u8; 4], body: &[u8]) -> Vec<u8> {
+/// Strips the header from a composition, a prepared value or a cursor.
+pub fn envelope_body(envelope: &[u8]) -> Vec<u8> {
+    envelope[ENVELOPE_HEADER_BYTES..].to_vec()
+}
+
+/// Puts a valid header before a body, so that the parser gets past the checksum.
+pub fn in_envelope(magic: &[u8; 4], body: &[u8]) -> Vec<u8> {
     Format { name: "an input", magic: *magic, version: 1 }.seal(body)
 }
 
-/// A folder of this process, for parsers that read files.
+/// Returns this thread's temporary folder, for parsers that read files.
 pub fn scratch() -> PathBuf {
-    thread_local!(static FOLDER: tempfile::TempDir = tempfile::tempdir().expect("a temporary folder"));
+    thread_local! {
+        static FOLDER: tempfile::TempDir = tempfile::tempdir().expect("a temporary folder");
+    }
     FOLDER.with(|folder| folder.path().into())
 }

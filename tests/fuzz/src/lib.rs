@@ -1,25 +1,30 @@
 //! A fuzz target for each of Freshlake's parsers. `cargo xtask fuzz` runs them.
 //!
-//! A target mends its input's checksums, so that the fuzzer gets past them, and then uses what was
+//! A target repairs its input's checksums, so that the fuzzer gets past them, and then uses what was
 //! parsed. Any error is fine; a panic, a hang or a large allocation is not.
 
+mod checksums;
 mod fixtures;
 mod inputs;
 mod stored;
 mod tables;
 
-/// One parser.
+/// One parser, and the inputs that fuzzing it starts from.
 pub struct Target {
-    /// How the command line names it.
+    /// Its name in `cargo xtask fuzz`.
     pub name: &'static str,
-    /// Inputs that it accepts.
+    /// Returns valid inputs, for the fuzzer to mutate.
     pub seeds: fn() -> Vec<Vec<u8>>,
-    /// Parses an input and uses it.
+    /// Parses an input and uses the result. An error means that the input was refused.
     pub accepts: fn(&[u8]) -> anyhow::Result<()>,
 }
 
 impl Target {
-    /// Panics if the input leads to a panic, also in another task.
+    /// Runs the target on one input, and ignores a refusal.
+    ///
+    /// # Panics
+    /// If the input leads to a panic. That includes one in another task, which the engine reports
+    /// as `Error::Aborted`.
     pub fn run(&self, bytes: &[u8]) {
         if let Err(error) = (self.accepts)(bytes) {
             assert!(!matches!(error.downcast_ref(), Some(freshlake::Error::Aborted { .. })));
@@ -50,9 +55,11 @@ mod tests {
         for target in &super::TARGETS {
             let seeds = (target.seeds)();
             assert!(!seeds.is_empty(), "{}", target.name);
+
             for seed in seeds {
-                (target.accepts)(&seed)
-                    .unwrap_or_else(|error| panic!("{}: {error:#}", target.name));
+                if let Err(error) = (target.accepts)(&seed) {
+                    panic!("{}: {error:#}", target.name);
+                }
                 target.run(&seed[..seed.len() / 2]);
             }
         }

@@ -2,11 +2,12 @@
 
 #![no_main]
 
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use freshlake_fuzz::{TARGETS, Target};
 
-/// No input is over 16 KiB, so none has a reason to take this much. Past it, the process aborts.
+/// Aborts the process once it has allocated 256 MiB. No input is over 16 KiB, so none needs as much.
 #[global_allocator]
 static ALLOCATOR: cap::Cap<std::alloc::System> = cap::Cap::new(std::alloc::System, 256 << 20);
 
@@ -19,11 +20,18 @@ fn start() {
     // libFuzzer's hook would abort even where the engine turns a decoder's panic into an error.
     // A panic that gets out of a target still aborts.
     drop(std::panic::take_hook());
-    let corpus =
-        std::path::PathBuf::from(std::env::var_os("FUZZ_CORPUS").expect("so it does this"));
-    for (number, seed) in (TARGET.seeds)().iter().enumerate() {
-        std::fs::write(corpus.join(format!("seed-{number}")), seed)
-            .expect("the corpus is writable");
+
+    write_seeds();
+}
+
+fn write_seeds() {
+    let corpus = std::env::var_os("FUZZ_CORPUS").expect("so it does this");
+    let corpus = PathBuf::from(corpus);
+
+    let seeds = (TARGET.seeds)();
+    for (number, seed) in seeds.iter().enumerate() {
+        let path = corpus.join(format!("seed-{number}"));
+        std::fs::write(path, seed).expect("the corpus is writable");
     }
 }
 
