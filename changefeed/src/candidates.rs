@@ -1,9 +1,10 @@
-//! The rows of a partition that left the table or came into it. Some may prove unchanged.
+//! The rows of a partition that are live in only one of two versions.
+//!
+//! They are only candidates for a change: a row may have been removed from one file and added to
+//! another with the same values.
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
-use freshlake_core::internal::counters::Counters;
 use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::parquet::footer::row_count;
@@ -12,67 +13,109 @@ use freshlake_core::internal::{deletion_vector, tasks};
 use freshlake_core::{Result, TableConfig};
 use roaring::RoaringBitmap;
 
-use crate::touched::Touch;
+use crate::touched::TouchedFile;
 
+/// Whether rows left the table or came into it. Removed rows sort first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    Removed,
+    Added,
+}
+
+/// The rows that one file lost, or the rows that it gained.
 pub struct Candidate {
     pub file: Arc<DataFile>,
     pub reader: Arc<FileReader>,
-    pub is_before: bool,
+    pub side: Side,
+    /// The rows' positions in the file.
     pub rows: RoaringBitmap,
 }
 
-/// A candidate's index, and a position in its file.
-pub type RowId = (usize, u32);
+/// One row of a partition's candidates. Rows sort by candidate, and then by position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowId {
+    /// An index into the partition's candidates.
+    pub candidate: usize,
+    /// The row's position in that candidate's file.
+    pub position: u32,
+}
 
-/// Removed rows first, then added ones, each by path. Cursors count on that order.
-pub async fn of(
+impl RowId {
+    pub const FIRST: Self = Self { candidate: 0, position: 0 };
+
+    /// The next position in the same file, whether or not it holds a candidate row.
+    pub fn successor(self) -> Self {
+        Self { position: self.position.saturating_add(1), ..self }
+    }
+}
+
+/// The candidates of one partition, whose files must be given in path order.
+///
+/// Those with removed rows come first, and each side stays in path order. The cursors of an append
+/// table hold an index into this list, so the order must never change.
+pub async fn load(
     lake: &Lake,
     config: &TableConfig,
-    schema: &SchemaRef,
-    touches: Vec<Touch>,
+    files: Vec<TouchedFile>,
 ) -> Result<Vec<Candidate>> {
-    let found = tasks::try_all(
-        touches.into_iter().map(|touch| of_file(lake, config, schema, touch)).collect(),
-    )
-    .await?;
-    let mut candidates: Vec<_> = found.into_iter().flatten().collect();
-    candidates.sort_by_key(|candidate| !candidate.is_before);
+    let jobs: Vec<_> = files.into_iter().map(|file| load_file(lake, config, file)).collect();
+    let by_file = tasks::try_all(jobs).await?;
+
+    let mut candidates: Vec<_> = by_file.into_iter().flatten().collect();
+    candidates.sort_by_key(|candidate| candidate.side);
     Ok(candidates)
 }
 
-async fn of_file(
-    lake: &Lake,
-    config: &TableConfig,
-    schema: &SchemaRef,
-    touch: Touch,
-) -> Result<Vec<Candidate>> {
-    let Some(file) = touch.after.clone().or(touch.before.clone()) else { return Ok(Vec::new()) };
-    let (dead_before, dead_after) =
-        (dead(lake, &file, touch.before).await?, dead(lake, &file, touch.after).await?);
-    let reader = FileReader::open(lake, config, &file, schema, &Counters::default()).await?;
-    let sides = [(true, &*dead_after - &*dead_before), (false, &*dead_before - &*dead_after)]
-        .into_iter()
-        .filter(|(_, rows)| !rows.is_empty());
-    Ok(sides
-        .map(|(is_before, rows)| Candidate {
-            file: file.clone(),
-            reader: reader.clone(),
-            is_before,
-            rows,
-        })
-        .collect())
+/// The first candidate row at or after `from`.
+pub fn first_row_from(candidates: &[Candidate], from: RowId) -> Option<RowId> {
+    for (index, candidate) in candidates.iter().enumerate().skip(from.candidate) {
+        let start = if index == from.candidate { from.position } else { 0 };
+        if let Some(position) = candidate.rows.range(start..).next() {
+            return Some(RowId { candidate: index, position });
+        }
+    }
+    None
 }
 
-/// The rows of a file that are not in a version: all of them, if the file is not.
-async fn dead(
+/// A file's candidates: one for each side on which it has any rows.
+async fn load_file(
+    lake: &Lake,
+    config: &TableConfig,
+    touched: TouchedFile,
+) -> Result<Vec<Candidate>> {
+    let Some(file) = touched.after.as_ref().or(touched.before.as_ref()).cloned() else {
+        return Ok(Vec::new());
+    };
+    let dead_before = dead_rows(lake, &file, touched.before).await?;
+    let dead_after = dead_rows(lake, &file, touched.after).await?;
+    let counters = Counters::default();
+    let reader = FileReader::open(lake, config, &file, config.schema(), &counters).await?;
+
+    let removed = &*dead_after - &*dead_before;
+    let added = &*dead_before - &*dead_after;
+
+    let mut candidates = Vec::new();
+    for (side, rows) in [(Side::Removed, removed), (Side::Added, added)] {
+        if !rows.is_empty() {
+            candidates.push(Candidate { file: file.clone(), reader: reader.clone(), side, rows });
+        }
+    }
+    Ok(candidates)
+}
+
+/// The rows of `file` that are not live in some version. `in_version` is that version's entry for
+/// the file. If it has none, every row counts as dead.
+async fn dead_rows(
     lake: &Lake,
     file: &DataFile,
     in_version: Option<Arc<DataFile>>,
 ) -> Result<Arc<RoaringBitmap>> {
-    if let Some(file) = in_version {
-        return deletion_vector::load(lake, file.add.deletion_vector.as_ref()).await;
+    if let Some(entry) = in_version {
+        return deletion_vector::load(lake, entry.add.deletion_vector.as_ref()).await;
     }
+
+    let rows = row_count(lake, file).await? as u32;
     let mut all = RoaringBitmap::new();
-    all.insert_range(0..row_count(lake, file).await? as u32);
+    all.insert_range(0..rows);
     Ok(Arc::new(all))
 }

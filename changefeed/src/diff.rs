@@ -1,5 +1,17 @@
-//! The changes between two versions, partition by partition, a window at a time.
+//! The difference between two versions, read one partition and one window at a time.
+//!
+//! Partitions are visited in the order of their folders. Entering one loads its candidates, and
+//! each call of [`Diff::advance`] then does three things:
+//!
+//! 1. It selects the next candidate rows, as many as the budget allows. They come in groups: all
+//!    the rows of one key, or a single row of an append table. A group never spans two windows.
+//! 2. It reads those rows into a new window.
+//! 3. It turns each group into changes, by comparing the removed rows with the added ones.
+//!
+//! The order of the changes depends only on the two versions, never on the budget. That is what
+//! lets another feed resume from a cursor's place.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use freshlake_core::internal::index::KeyIndex;
@@ -7,197 +19,263 @@ use freshlake_core::internal::lake::Lake;
 use freshlake_core::{Result, TableConfig, Version};
 
 use crate::FeedStats;
-use crate::cancel::cancel;
-use crate::candidates::{self, Candidate, RowId};
+use crate::budget::Budget;
+use crate::cancel::cancel_equal_rows;
+use crate::candidates::{self, Candidate, RowId, Side, first_row_from};
 use crate::cursor::{Place, Within};
-use crate::key_order::KeyOrder;
-use crate::touched::Touched;
-use crate::window::{Comparer, Window};
+use crate::key_order::{KeyOrder, OwnedKey};
+use crate::row_encoder::RowEncoder;
+use crate::touched::TouchedFiles;
+use crate::window::Window;
 
-/// The least memory worth spilling a multiset difference for.
+/// Cancelling equal rows gets at least this much memory, since less is not worth spilling for.
 const MIN_CANCEL_BYTES: usize = 1 << 20;
 
-/// How much one window may hold. It always takes at least one key or row.
-#[derive(Clone, Copy)]
-pub struct Budget {
-    pub changes: usize,
-    pub bytes: usize,
-}
-
+/// A difference that is being read.
 pub struct Diff {
+    /// The version at which the difference ends. Its changes are labelled with it.
     pub last: Version,
     lake: Lake,
     config: Arc<TableConfig>,
-    comparer: Comparer,
+    encoder: RowEncoder,
     cancel_bytes: usize,
-    waiting: Touched,
-    /// Where an earlier page ended, until its partition is entered.
+    /// The files of the partitions that are not yet entered.
+    remaining: TouchedFiles,
+    /// Where an earlier page ended. It is used up on entering the first partition.
     resume: Option<Within>,
+
+    /// The folder of the current partition, to which the fields below belong.
     pub partition: Arc<str>,
     candidates: Vec<Candidate>,
     order: Order,
     pub window: Window,
 }
 
+/// The order of a partition's candidate rows, and how far they are read.
 enum Order {
-    /// With the last change delivered before, whose key is met again.
-    ByKey(KeyOrder, Option<Place>),
-    /// The next row to look for.
-    ByFile(RowId),
+    /// For a keyed table.
+    ByKey {
+        keys: KeyOrder,
+        /// The last change that an earlier page delivered. Its key is read again, because that key
+        /// may have further changes.
+        last_delivered: Option<Place>,
+    },
+    /// For an append table.
+    ByFile {
+        /// Where the search for the next row starts.
+        from: RowId,
+    },
+}
+
+/// The rows to read into one window.
+#[derive(Default)]
+struct Selection {
+    rows: Vec<RowId>,
+    groups: Vec<Group>,
+}
+
+/// Rows that are compared with each other: those of one key, or one row of an append table.
+struct Group {
+    key: Option<OwnedKey>,
+    /// A range of the selection's rows. It is never empty.
+    rows: Range<usize>,
 }
 
 impl Diff {
+    /// Starts at the beginning of the difference, or after `resume`. It reads nothing yet.
     pub fn new(
         lake: &Lake,
         config: &Arc<TableConfig>,
         last: Version,
-        mut waiting: Touched,
+        mut touched: TouchedFiles,
         resume: Option<Within>,
         memory_bytes: usize,
     ) -> Result<Self> {
-        waiting.0.retain(|partition, _| {
-            resume.as_ref().is_none_or(|resume| **partition >= *resume.partition)
-        });
-        let (comparer, cancel_bytes) =
-            (Comparer::new(config.schema())?, memory_bytes.max(MIN_CANCEL_BYTES));
+        if let Some(resume) = &resume {
+            touched.retain_partitions(|partition| partition >= resume.partition.as_str());
+        }
+
         Ok(Self {
             last,
             lake: lake.clone(),
             config: config.clone(),
-            comparer,
-            cancel_bytes,
-            waiting,
+            encoder: RowEncoder::new(config.schema())?,
+            cancel_bytes: memory_bytes.max(MIN_CANCEL_BYTES),
+            remaining: touched,
             resume,
             partition: "".into(),
             candidates: Vec::new(),
-            order: Order::ByFile((0, 0)),
+            order: Order::ByFile { from: RowId::FIRST },
             window: Window::default(),
         })
     }
 
-    /// Whether no change is held and no candidate is left. It reads nothing.
+    /// Whether every change has been taken and no candidate is left. It reads nothing.
     pub fn is_done(&self) -> bool {
-        self.window.changes.is_empty() && self.is_partition_done() && self.waiting.0.is_empty()
+        self.window.changes.is_empty() && self.is_partition_done() && self.remaining.is_empty()
     }
 
     fn is_partition_done(&self) -> bool {
         match &self.order {
-            Order::ByKey(order, _) => order.is_done(),
-            Order::ByFile(from) => rows_from(&self.candidates, *from).next().is_none(),
+            Order::ByKey { keys, .. } => keys.is_done(),
+            Order::ByFile { from } => first_row_from(&self.candidates, *from).is_none(),
         }
     }
 
-    /// Replaces the window with the next. That may prove to hold no change.
+    /// Replaces the window with the next one, which may prove to hold no change.
     pub async fn advance(&mut self, budget: Budget, stats: &mut FeedStats) -> Result<()> {
+        // The old window is freed first, so that two are never in memory together.
         self.window = Window::default();
         if self.is_partition_done() {
-            self.enter_partition(stats).await?;
+            self.enter_next_partition(&mut stats.candidate_rows_examined).await?;
         }
-        let row_bytes = |&(candidate, position): &RowId| {
-            self.candidates[candidate].reader.row_bytes_at(position)
-        };
-        let (mut rows, mut groups, mut bytes) = (Vec::new(), Vec::new(), 0);
-        while groups.len() < budget.changes && bytes < budget.bytes {
-            let start = rows.len();
-            let key = match &mut self.order {
-                Order::ByKey(order, _) => {
-                    order.next(&mut rows, &mut stats.candidate_rows_examined).await?
-                }
-                Order::ByFile(from) => {
-                    rows.extend(
-                        rows_from(&self.candidates, *from)
-                            .next()
-                            .inspect(|row| *from = (row.0, row.1.saturating_add(1))),
-                    );
-                    stats.candidate_rows_examined += (rows.len() - start) as u64;
-                    None
-                }
-            };
-            if rows.len() == start {
-                break;
-            }
-            bytes += rows[start..].iter().map(row_bytes).sum::<usize>();
-            groups.push((key, start..rows.len()));
-        }
-        stats.peak_scan_target_rows = stats.peak_scan_target_rows.max(rows.len() as u64);
 
-        let (mut window, picks) = Window::fetch(&self.candidates, &rows, &self.comparer).await?;
-        let (mut removed, mut added) = (Vec::new(), Vec::new());
-        for (key, members) in groups {
-            removed.clear();
-            added.clear();
-            for row in members.clone() {
-                if self.candidates[rows[row].0].is_before {
-                    removed.push(picks[row])
-                } else {
-                    added.push(picks[row])
-                }
-            }
-            let (candidate, position) = rows[members.start];
-            window.push(&mut removed, &mut added, |number| {
-                key.clone().map_or(Place::Row { candidate, position }, |(head, rest)| Place::Key {
-                    head,
-                    rest,
-                    number,
-                })
-            });
-        }
-        if let Order::ByKey(_, Some(delivered @ Place::Key { number: last, .. })) = &self.order {
-            window.changes.retain(|change| {
-                change.place.key() != delivered.key()
-                    || matches!(change.place, Place::Key { number, .. } if number > *last)
-            });
+        let selection = self.select_rows(budget, &mut stats.candidate_rows_examined).await?;
+        stats.peak_scan_target_rows = stats.peak_scan_target_rows.max(selection.rows.len() as u64);
+
+        let mut window = read_changes(&self.candidates, selection, &self.encoder).await?;
+        if let Order::ByKey { last_delivered: Some(last_delivered), .. } = &self.order {
+            window.changes.retain(|change| !is_repeat(&change.place, last_delivered));
         }
         self.window = window;
         Ok(())
     }
 
-    async fn enter_partition(&mut self, stats: &mut FeedStats) -> Result<()> {
-        let Some((partition, touches)) = self.waiting.0.pop_first() else { return Ok(()) };
-        let after = self
-            .resume
-            .take()
-            .filter(|resume| *resume.partition == *partition)
-            .map(|resume| resume.after);
-        let mut candidates = candidates::of(
-            &self.lake,
-            &self.config,
-            self.config.schema(),
-            touches.into_values().collect(),
-        )
-        .await?;
-        let examined = &mut stats.candidate_rows_examined;
-        self.order = if self.config.internal.is_keyed() {
-            let index = KeyIndex::for_reads(&self.lake, &self.config);
-            Order::ByKey(
-                KeyOrder::new(&index, &candidates, after.as_ref().and_then(Place::key), examined)
-                    .await?,
-                after,
-            )
-        } else {
-            if candidates
-                .first()
-                .zip(candidates.last())
-                .is_some_and(|(first, last)| first.is_before != last.is_before)
-            {
-                cancel(&mut candidates, &self.comparer, self.cancel_bytes, examined).await?;
-            }
-            Order::ByFile(if let Some(Place::Row { candidate, position }) = after {
-                (candidate, position.saturating_add(1))
-            } else {
-                (0, 0)
-            })
+    async fn enter_next_partition(&mut self, rows_examined: &mut u64) -> Result<()> {
+        let Some((partition, files)) = self.remaining.pop_first_partition() else {
+            return Ok(());
         };
-        (self.partition, self.candidates) = (partition, candidates);
+        let resume = self.resume.take().filter(|resume| *resume.partition == *partition);
+        let last_delivered = resume.map(|resume| resume.after);
+        let mut candidates = candidates::load(&self.lake, &self.config, files).await?;
+
+        if self.config.internal.is_keyed() {
+            let index = KeyIndex::for_reads(&self.lake, &self.config);
+            let first_key = last_delivered.as_ref().and_then(Place::key);
+            let keys = KeyOrder::new(&index, &candidates, first_key, rows_examined).await?;
+            self.order = Order::ByKey { keys, last_delivered };
+        } else {
+            if has_both_sides(&candidates) {
+                cancel_equal_rows(&mut candidates, &self.encoder, self.cancel_bytes, rows_examined)
+                    .await?;
+            }
+            let from = match last_delivered {
+                Some(Place::Row { candidate, position }) => {
+                    RowId { candidate, position }.successor()
+                }
+                Some(Place::Key { .. }) | None => RowId::FIRST,
+            };
+            self.order = Order::ByFile { from };
+        }
+
+        self.partition = partition;
+        self.candidates = candidates;
         Ok(())
+    }
+
+    /// Takes groups from the current partition until the budget is spent or none is left. The last
+    /// group may go over the budget, so that even a very large row is read.
+    async fn select_rows(
+        &mut self,
+        mut budget: Budget,
+        rows_examined: &mut u64,
+    ) -> Result<Selection> {
+        let mut selection = Selection::default();
+        while budget.has_room() {
+            let start = selection.rows.len();
+            let key = match &mut self.order {
+                Order::ByKey { keys, .. } => keys.next(&mut selection.rows, rows_examined).await?,
+                Order::ByFile { from } => {
+                    if let Some(row) = first_row_from(&self.candidates, *from) {
+                        selection.rows.push(row);
+                        *from = row.successor();
+                        *rows_examined += 1;
+                    }
+                    None
+                }
+            };
+            let end = selection.rows.len();
+            if start == end {
+                break;
+            }
+
+            budget.spend(estimated_bytes(&self.candidates, &selection.rows[start..end]));
+            selection.groups.push(Group { key, rows: start..end });
+        }
+        Ok(selection)
     }
 }
 
-fn rows_from(candidates: &[Candidate], (first, position): RowId) -> impl Iterator<Item = RowId> {
-    (first..candidates.len()).flat_map(move |index| {
-        candidates[index]
-            .rows
-            .range(if index == first { position } else { 0 }..)
-            .map(move |row| (index, row))
-    })
+/// Reads the selected rows into a window, and turns each group into changes.
+async fn read_changes(
+    candidates: &[Candidate],
+    selection: Selection,
+    encoder: &RowEncoder,
+) -> Result<Window> {
+    let Selection { rows, groups } = selection;
+    let (mut window, window_rows) = Window::read(candidates, &rows, encoder).await?;
+
+    let mut removed = Vec::new();
+    let mut added = Vec::new();
+    for group in groups {
+        let first_row = rows[group.rows.start];
+        let place_of = |number| match &group.key {
+            Some(key) => Place::Key { head: key.head, rest: key.rest.clone(), number },
+            None => Place::Row { candidate: first_row.candidate, position: first_row.position },
+        };
+
+        removed.clear();
+        added.clear();
+        for index in group.rows.clone() {
+            match candidates[rows[index].candidate].side {
+                Side::Removed => removed.push(window_rows[index]),
+                Side::Added => added.push(window_rows[index]),
+            }
+        }
+        window.push_changes(&mut removed, &mut added, place_of);
+    }
+    Ok(window)
+}
+
+fn estimated_bytes(candidates: &[Candidate], rows: &[RowId]) -> usize {
+    rows.iter().map(|row| candidates[row.candidate].reader.row_bytes_at(row.position)).sum()
+}
+
+/// Whether rows were both removed and added. It relies on candidates being sorted by side.
+fn has_both_sides(candidates: &[Candidate]) -> bool {
+    match candidates {
+        [first, .., last] => first.side != last.side,
+        [] | [_] => false,
+    }
+}
+
+/// Whether a change belongs to the key at which a feed resumed, and was delivered before.
+fn is_repeat(place: &Place, last_delivered: &Place) -> bool {
+    match (place, last_delivered) {
+        (Place::Key { number, .. }, Place::Key { number: last_number, .. }) => {
+            place.key() == last_delivered.key() && number <= last_number
+        }
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_delivered_changes_of_the_resumed_key_are_repeats() {
+        let last_delivered = Place::Key { head: 5, rest: Vec::new(), number: 1 };
+        let cases = [
+            (Place::Key { head: 5, rest: Vec::new(), number: 0 }, true),
+            (Place::Key { head: 5, rest: Vec::new(), number: 1 }, true),
+            (Place::Key { head: 5, rest: Vec::new(), number: 2 }, false),
+            (Place::Key { head: 5, rest: vec![1], number: 0 }, false),
+            (Place::Key { head: 6, rest: Vec::new(), number: 0 }, false),
+            (Place::Row { candidate: 0, position: 0 }, false),
+        ];
+        for (place, expected) in cases {
+            assert_eq!(is_repeat(&place, &last_delivered), expected, "{place:?}");
+        }
+    }
 }

@@ -1,27 +1,36 @@
 //! Where a feed starts, what it shows, and how large its pages are.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
 
 use freshlake_core::internal::error::invalid_argument;
-use freshlake_core::internal::partition::{PartitionValues, folder_of_values};
-use freshlake_core::{Result, TableConfig, Version};
+use freshlake_core::{Error, Result, Version};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Cursor;
 
-/// What happened to a row.
+const DEFAULT_MAX_CHANGES: usize = 1000;
+const DEFAULT_MAX_PAGE_BYTES: usize = 4 << 20;
+
+/// What happened to a row between two versions.
+///
+/// It is displayed as its [`name`](Self::name), and parses from exactly that text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum ChangeKind {
-    /// It has only an after image.
+    /// The row is new. The change has only an `after` image.
     Insert,
-    /// It has both images. Only keyed tables have updates.
+    /// The row's key stayed and its values changed. The change has both images.
+    ///
+    /// Only keyed tables have updates. In an append table, an updated row is a delete and an insert.
     Update,
-    /// It has only a before image.
+    /// The row is gone. The change has only a `before` image.
     Delete,
 }
 
 impl ChangeKind {
-    /// How a page's `op` column spells it.
+    /// The kind as it appears in a page's `op` column: `insert`, `update` or `delete`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Insert => "insert",
@@ -31,14 +40,14 @@ impl ChangeKind {
     }
 }
 
-impl std::fmt::Display for ChangeKind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for ChangeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl std::str::FromStr for ChangeKind {
-    type Err = freshlake_core::Error;
+impl FromStr for ChangeKind {
+    type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
         [Self::Insert, Self::Update, Self::Delete]
@@ -48,14 +57,20 @@ impl std::str::FromStr for ChangeKind {
     }
 }
 
+/// Where a feed starts.
 #[derive(Clone, Debug)]
 pub enum Start {
+    /// After the version that is the latest when the feed is opened.
     Now,
     Version(Version),
     Cursor(Cursor),
 }
 
-/// The settings of a [`ChangeFeed`](crate::ChangeFeed).
+/// Where a [`ChangeFeed`](crate::ChangeFeed) starts and ends, which changes it shows, and how large
+/// its pages are.
+///
+/// Of [`start_now`](Self::start_now), [`start_at`](Self::start_at) and [`resume`](Self::resume),
+/// the last one called applies. The options are checked against the table when the feed is opened.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct FeedOptions {
@@ -63,15 +78,16 @@ pub struct FeedOptions {
     pub(crate) last: Option<Version>,
     pub(crate) is_net: bool,
     pub(crate) columns: Option<Vec<String>>,
-    pub(crate) kinds: Option<BTreeSet<ChangeKind>>,
-    partitions: BTreeMap<String, BTreeSet<String>>,
+    kinds: Option<BTreeSet<ChangeKind>>,
+    /// The values that pass, for each filtered partition column.
+    pub(crate) partitions: BTreeMap<String, BTreeSet<String>>,
     pub(crate) max_changes: usize,
     pub(crate) max_page_bytes: usize,
     pub(crate) is_exact: bool,
 }
 
 impl FeedOptions {
-    /// Every change of every commit, from the table's creation on.
+    /// Options for every change of every commit, from the table's creation on.
     pub fn new() -> Self {
         Self {
             start: Start::Version(Version::new(0)),
@@ -80,113 +96,149 @@ impl FeedOptions {
             columns: None,
             kinds: None,
             partitions: BTreeMap::new(),
-            max_changes: 1000,
-            max_page_bytes: 4 << 20,
+            max_changes: DEFAULT_MAX_CHANGES,
+            max_page_bytes: DEFAULT_MAX_PAGE_BYTES,
             is_exact: false,
         }
     }
 
-    /// Starts after the latest version.
+    /// Shows only the commits that are made after the feed is opened.
     pub fn start_now(self) -> Self {
         Self { start: Start::Now, ..self }
     }
 
-    /// Starts with this version's changes.
+    /// Starts with the changes that this version made.
+    ///
+    /// It may be the next version to be committed. With a later one, opening the feed fails with
+    /// [`Error::VersionUnavailable`].
     pub fn start_at(self, version: impl Into<Version>) -> Self {
         Self { start: Start::Version(version.into()), ..self }
     }
 
-    /// Goes on after a page. The filters and [`net`](Self::net) must be as they were.
+    /// Continues from the cursor of an earlier page or baseline.
+    ///
+    /// The columns, kinds, partitions and [`net`](Self::net) must be set as they were then, or
+    /// opening the feed fails with [`Error::CursorOfAnotherFilter`]. The page sizes may differ.
+    /// With another table's cursor it fails with [`Error::CursorOfAnotherTable`].
     pub fn resume(self, cursor: Cursor) -> Self {
         Self { start: Start::Cursor(cursor), ..self }
     }
 
-    /// Ends with this version's changes.
+    /// Ends with the changes that this version made. It need not be committed yet.
     pub fn end_at(self, version: impl Into<Version>) -> Self {
         Self { last: Some(version.into()), ..self }
     }
 
-    /// One difference from the start to the last or latest version, instead of one for each commit.
+    /// Shows one difference for the whole range, instead of one for each commit.
+    ///
+    /// The range ends at the version given to [`end_at`](Self::end_at) or at the latest, whichever
+    /// is earlier, and all its changes are labelled with that version. A row that is inserted and
+    /// deleted again within the range does not appear.
     pub fn net(self) -> Self {
         Self { is_net: true, ..self }
     }
 
-    /// Images have only these columns. A change to another column still shows.
+    /// Narrows the `before` and `after` images to these columns, in this order.
+    ///
+    /// A change to another column still appears. Opening the feed fails if a name is not a column.
     pub fn columns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { columns: Some(names.into_iter().map(Into::into).collect()), ..self }
+        let names = names.into_iter().map(Into::into).collect();
+        Self { columns: Some(names), ..self }
     }
 
-    /// Only changes of these kinds.
+    /// Shows only the changes of these kinds.
     pub fn kinds(self, kinds: impl IntoIterator<Item = ChangeKind>) -> Self {
         Self { kinds: Some(kinds.into_iter().collect()), ..self }
     }
 
-    /// Only partitions in which a column has this value, or any other that is given for it. The
-    /// empty string stands for null.
+    /// Shows only the partitions in which `column` has this value. The empty string stands for null.
+    ///
+    /// Call it again to allow another value of the same column, or to filter by another column as
+    /// well. Opening the feed fails with [`Error::InvalidArgument`] if the column is not a partition
+    /// column, or the value does not fit its type.
     pub fn partition(mut self, column: impl Into<String>, value: impl Into<String>) -> Self {
-        self.partitions.entry(column.into()).or_default().insert(value.into());
+        let values = self.partitions.entry(column.into()).or_default();
+        values.insert(value.into());
         self
     }
 
-    /// A page has at most this many changes: 1,000 by default. Zero counts as one.
+    /// Limits a page to this many changes. The default is 1,000, and zero counts as one.
     pub fn max_changes(self, changes: usize) -> Self {
         Self { max_changes: changes.max(1), ..self }
     }
 
-    /// A page's images have about this many bytes at most: 4 MiB by default. A larger change comes alone.
+    /// Limits the rows of a page to about this many bytes. The default is 4 MiB.
+    ///
+    /// A change that is larger than the limit gets a page to itself.
     pub fn max_page_bytes(self, bytes: u64) -> Self {
-        Self { max_page_bytes: bytes.max(1).try_into().unwrap_or(usize::MAX), ..self }
+        let max_page_bytes = usize::try_from(bytes.max(1)).unwrap_or(usize::MAX);
+        Self { max_page_bytes, ..self }
     }
 
-    /// Takes the exact path for every commit. The changes are the same.
+    /// Takes the exact path for every commit. The changes are the same, which tests check with this.
     #[doc(hidden)]
     pub fn exact(self) -> Self {
         Self { is_exact: true, ..self }
     }
 
-    /// Cursors hold it, so it never changes.
-    pub(crate) fn filter_hash(&self) -> u64 {
-        let kinds = self
-            .kinds
-            .as_ref()
-            .map(|kinds| kinds.iter().map(|kind| kind.name()).collect::<Vec<_>>());
-        xxhash_rust::xxh3::xxh3_64(
-            serde_json::json!([self.is_net, self.columns, kinds, self.partitions])
-                .to_string()
-                .as_bytes(),
-        )
+    pub(crate) fn keeps_kind(&self, kind: ChangeKind) -> bool {
+        self.kinds.as_ref().is_none_or(|kinds| kinds.contains(&kind))
     }
 
-    /// For each filtered column, the folder names that pass.
-    pub(crate) fn partition_folders(&self, config: &TableConfig) -> Result<Vec<Vec<String>>> {
-        let folders = |(column, values): (&String, &BTreeSet<String>)| {
-            let field = config
-                .internal
-                .partition_fields
-                .iter()
-                .find(|field| field.name() == column)
-                .ok_or_else(|| invalid_argument(format!("`{column}` is not a partition column")))?;
-            let folder = |value: &String| {
-                folder_of_values(
-                    std::slice::from_ref(field),
-                    &PartitionValues::from([(column.clone(), Some(value.clone()))]),
-                )
-            };
-            values
-                .iter()
-                .map(|value| {
-                    folder(value).map_err(|_| {
-                        invalid_argument(format!("`{value}` is not a value of `{column}`"))
-                    })
-                })
-                .collect()
-        };
-        self.partitions.iter().map(folders).collect()
+    /// A hash of the options that a cursor is tied to. Stored cursors hold it, so it must stay as
+    /// `docs/formats/cursor.md` specifies it.
+    pub(crate) fn filter_hash(&self) -> u64 {
+        let kind_names: Option<Vec<&str>> =
+            self.kinds.as_ref().map(|kinds| kinds.iter().map(|kind| kind.name()).collect());
+        let filter = serde_json::json!([self.is_net, self.columns, kind_names, self.partitions]);
+        xxh3_64(filter.to_string().as_bytes())
     }
 }
 
 impl Default for FeedOptions {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_parses_only_from_its_exact_name() {
+        let cases = [
+            ("insert", Some(ChangeKind::Insert)),
+            ("update", Some(ChangeKind::Update)),
+            ("delete", Some(ChangeKind::Delete)),
+            ("Insert", None),
+            ("upsert", None),
+            ("", None),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(text.parse::<ChangeKind>().ok(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_filter_hash_is_that_of_the_specified_json() {
+        let new = FeedOptions::new;
+        let cases = [
+            (new(), "[false,null,null,{}]"),
+            (new().start_now().max_changes(5).max_page_bytes(9).exact(), "[false,null,null,{}]"),
+            (new().net(), "[true,null,null,{}]"),
+            (new().columns(["b", "a"]), r#"[false,["b","a"],null,{}]"#),
+            (
+                new().kinds([ChangeKind::Delete, ChangeKind::Update, ChangeKind::Insert]),
+                r#"[false,null,["insert","update","delete"],{}]"#,
+            ),
+            (
+                new().partition("y", "2").partition("x", "").partition("y", "1"),
+                r#"[false,null,null,{"x":[""],"y":["1","2"]}]"#,
+            ),
+        ];
+        for (options, json) in cases {
+            assert_eq!(options.filter_hash(), xxh3_64(json.as_bytes()), "{json}");
+        }
     }
 }

@@ -1,33 +1,39 @@
-//! What a feed did, counted.
+//! Counts of the work that a feed has done.
 
 use serde::Serialize;
 
-/// How the rows that may have changed were found.
+/// How a feed found the files that its commits touched. The changes are the same either way, but
+/// the cost is not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum FeedPath {
-    /// From each commit's own actions.
+    /// Each commit's own log entry was enough, whatever the size of the table. This is the path for
+    /// the commits that Freshlake makes.
     #[default]
     Footprint,
-    /// For at least one commit, by comparing the files of two versions.
+    /// At least once, the file lists of two versions were compared. Other engines' commits need
+    /// this, and so does a net difference over several versions.
     Exact,
 }
 
-/// A feed's counters since it was opened.
+/// Counts of the work that a feed has done since it was opened, from
+/// [`ChangeFeed::stats`](crate::ChangeFeed::stats).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FeedStats {
-    /// Commits read for their changes.
+    /// How many log entries were read for their own changes. Entries that were replayed only to
+    /// list a version's files are not counted.
     pub log_entries_read: u64,
-    /// Actions of those, or on the exact path the files of both versions.
+    /// The `add` and `remove` actions of those entries, plus the files of both versions wherever
+    /// the exact path was taken.
     pub file_entries_compared: u64,
-    /// Added or removed rows that were looked at.
+    /// How many added or removed rows were looked at, including those that proved unchanged.
     pub candidate_rows_examined: u64,
     /// The most rows that one read asked of the data files.
     pub peak_scan_target_rows: u64,
-    /// One for each change delivered.
+    /// How many changes were built into pages. An update counts once, although it has two images.
     pub images_built: u64,
-    /// The path taken.
+    /// The costlier of the paths that the feed has taken.
     pub path: FeedPath,
 }
