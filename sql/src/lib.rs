@@ -1,4 +1,7 @@
-//! SQL over Freshlake tables with DataFusion. Over a writer, each query sees the uncommitted rows.
+//! SQL over Freshlake tables with DataFusion.
+//!
+//! Register a [`FreshlakeProvider`] with a DataFusion session, and query it like any other table. A
+//! provider that is made from a writer also sees the rows that are not yet committed.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -17,19 +20,28 @@ mod filter;
 mod provider;
 mod sink;
 mod source;
+mod statistics;
+
+use datafusion::error::DataFusionError;
 
 pub use datafusion;
 pub use provider::FreshlakeProvider;
 
-fn external(error: freshlake::Error) -> datafusion::error::DataFusionError {
-    datafusion::error::DataFusionError::External(Box::new(error))
+/// Wraps an error so that the caller of a query can downcast it to [`freshlake::Error`] again.
+fn to_datafusion_error(error: freshlake::Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
 }
 
 /// The manual's examples run as this crate's doctests, since it sits above every other library.
 #[cfg(doctest)]
 mod manual {
     macro_rules! pages {
-        ($($name:ident = $path:literal,)*) => { $(#[doc = include_str!(concat!("../../", $path))] mod $name {})* };
+        ($($name:ident = $path:literal,)*) => {
+            $(
+                #[doc = include_str!(concat!("../../", $path))]
+                mod $name {}
+            )*
+        };
     }
 
     pages! {

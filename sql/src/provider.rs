@@ -1,4 +1,4 @@
-//! A table for DataFusion.
+//! The table provider, which plans scans and inserts.
 
 use std::sync::Arc;
 
@@ -13,48 +13,70 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use freshlake::{ReadView, Table, Writer};
 
-use crate::sink::Sink;
-use crate::source::{Source, estimate};
-use crate::{external, filter};
+use crate::sink::InsertSink;
+use crate::source::{Pushdown, ScanSource};
+use crate::statistics::estimate;
+use crate::{filter, to_datafusion_error};
 
-/// A Freshlake table as a DataFusion [`TableProvider`], with the columns that it had when this was made.
+/// A Freshlake table as a DataFusion [`TableProvider`].
 ///
-/// A scan's splits become partitions, and its projection, filters and limit are pushed down.
+/// The constructor decides which rows a query sees, and where an `INSERT INTO` goes. In a keyed
+/// table, an inserted row replaces the row with the same key. `INSERT OVERWRITE` is not supported.
+///
+/// The provider keeps the columns that the table had when the provider was made. To see columns
+/// that were added since, make and register a new one.
+///
+/// A query's projection and limit are pushed down into the scan. So are filters made of comparisons,
+/// `IN`, `IS NULL`, `AND`, `OR` and `NOT`, unless they involve floats or nested types.
+///
+/// # Errors
+///
+/// When Freshlake fails during a query, DataFusion reports an `External` error that holds the
+/// [`freshlake::Error`].
 #[derive(Clone, Debug)]
 pub struct FreshlakeProvider {
-    rows: Rows,
+    handle: Handle,
     schema: SchemaRef,
 }
 
+/// What a provider reads from and inserts into.
 #[derive(Clone, Debug)]
-pub enum Rows {
-    Fixed(ReadView),
-    Committed(Table),
-    Fresh(Arc<Writer>),
+pub enum Handle {
+    View(ReadView),
+    Table(Table),
+    Writer(Arc<Writer>),
 }
 
 impl FreshlakeProvider {
-    /// Every query sees this view. It takes no `INSERT`.
+    /// A provider whose queries all see exactly this view. An `INSERT` into it fails.
     pub fn from_view(view: ReadView) -> Self {
-        Self { schema: view.schema().clone(), rows: Rows::Fixed(view) }
+        let schema = view.schema().clone();
+        Self { handle: Handle::View(view), schema }
     }
 
-    /// Each scan sees the latest version. An `INSERT` is one commit, by a writer of its own.
+    /// A provider whose scans each see the table's latest committed version.
+    ///
+    /// Each `INSERT` opens a writer of its own, and commits all its rows as one version. It fails if
+    /// the table is fed by `freshlake ingest --offset-column`, whose offsets it would use up.
     pub fn from_table(table: Table) -> Self {
-        Self { schema: table.config().schema().clone(), rows: Rows::Committed(table) }
+        let schema = table.config().schema().clone();
+        Self { handle: Handle::Table(table), schema }
     }
 
-    /// Each scan sees every row that the writer has taken. An `INSERT` goes to the writer a batch at
-    /// a time, and is committed as its other rows are.
+    /// A provider whose scans each see every row that the writer has accepted, committed or not.
+    ///
+    /// An `INSERT` goes to the writer a batch at a time, and is committed along with the writer's
+    /// other rows. If it fails partway, the earlier batches stay written.
     pub fn from_writer(writer: Arc<Writer>) -> Self {
-        Self { schema: writer.table().config().schema().clone(), rows: Rows::Fresh(writer) }
+        let schema = writer.table().config().schema().clone();
+        Self { handle: Handle::Writer(writer), schema }
     }
 
     async fn view(&self) -> freshlake::Result<ReadView> {
-        match &self.rows {
-            Rows::Fixed(view) => Ok(view.clone()),
-            Rows::Committed(table) => table.view().await,
-            Rows::Fresh(writer) => writer.view().await,
+        match &self.handle {
+            Handle::View(view) => Ok(view.clone()),
+            Handle::Table(table) => table.view().await,
+            Handle::Writer(writer) => writer.view().await,
         }
     }
 }
@@ -73,22 +95,21 @@ impl TableProvider for FreshlakeProvider {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter| {
-            filter::convert(filter, &self.schema)
-                .map_or(TableProviderFilterPushDown::Unsupported, |_| {
-                    TableProviderFilterPushDown::Exact
-                })
-        };
-        Ok(filters.iter().copied().map(support).collect())
+        let support = filters.iter().map(|offered| match filter::convert(offered, &self.schema) {
+            Some(_) => TableProviderFilterPushDown::Exact,
+            None => TableProviderFilterPushDown::Unsupported,
+        });
+        Ok(support.collect())
     }
 
     fn statistics(&self) -> Option<Statistics> {
-        let table = match &self.rows {
-            Rows::Fixed(view) => return Some(estimate(view.snapshot(), &self.schema)),
-            Rows::Committed(table) => table,
-            Rows::Fresh(writer) => writer.table(),
+        // This call cannot wait for I/O, so it uses the newest snapshot that is already loaded.
+        let statistics = match &self.handle {
+            Handle::View(view) => estimate(view.snapshot(), &self.schema),
+            Handle::Table(table) => estimate(&table.last_snapshot(), &self.schema),
+            Handle::Writer(writer) => estimate(&writer.table().last_snapshot(), &self.schema),
         };
-        Some(estimate(&freshlake::internal::lake_of(table).current().into(), &self.schema))
+        Some(statistics)
     }
 
     async fn scan(
@@ -98,26 +119,27 @@ impl TableProvider for FreshlakeProvider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let schema = projection.map_or_else(
-            || Ok(self.schema.clone()),
-            |columns| self.schema.project(columns).map(Arc::new),
-        )?;
-        let view = self.view().await.map_err(external)?;
+        let schema = match projection {
+            Some(columns) => Arc::new(self.schema.project(columns)?),
+            None => self.schema.clone(),
+        };
+        let view = self.view().await.map_err(to_datafusion_error)?;
+
         let mut scan = view.scan().columns(schema.fields().iter().map(|field| field.name()));
         for pushed in filters {
-            let Some(filter) = filter::convert(pushed, &self.schema) else {
+            let Some(converted) = filter::convert(pushed, &self.schema) else {
                 return plan_err!("the filter {pushed} was not offered for pushdown");
             };
-            scan = scan.filter(filter);
+            scan = scan.filter(converted);
         }
-        let source = Source::new(
-            scan.limit(limit.unwrap_or(usize::MAX)),
-            estimate(view.snapshot(), &schema),
-            filters.len(),
-            limit,
-            session.config().target_partitions(),
-        );
-        Ok(DataSourceExec::from_data_source(source.map_err(external)?))
+        scan = scan.limit(limit.unwrap_or(usize::MAX));
+
+        let statistics = estimate(view.snapshot(), &schema);
+        let pushdown = Pushdown { filter_count: filters.len(), limit };
+        let max_partitions = session.config().target_partitions();
+        let source = ScanSource::new(scan, statistics, pushdown, max_partitions)
+            .map_err(to_datafusion_error)?;
+        Ok(DataSourceExec::from_data_source(source))
     }
 
     async fn insert_into(
@@ -131,10 +153,8 @@ impl TableProvider for FreshlakeProvider {
                 "{operation} is not supported; in a keyed table, INSERT INTO replaces rows by their keys"
             );
         }
-        Ok(Arc::new(DataSinkExec::new(
-            input,
-            Arc::new(Sink { rows: self.rows.clone(), schema: self.schema.clone() }),
-            None,
-        )))
+
+        let sink = InsertSink { handle: self.handle.clone(), schema: self.schema.clone() };
+        Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), None)))
     }
 }

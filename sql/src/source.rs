@@ -1,10 +1,12 @@
-//! A scan's splits, as the partitions of a plan.
+//! Runs a Freshlake scan as a DataFusion data source.
+//!
+//! A scan is made of *splits*, which can be read independently. They are assigned to the plan's
+//! partitions round-robin, and each partition reads its splits one after another.
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::stats::Precision;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::source::DataSource;
@@ -13,75 +15,63 @@ use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, Partitioning};
-use freshlake::{Scan, Snapshot, Split};
+use freshlake::{Scan, Split};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::external;
+use crate::to_datafusion_error;
 
-/// The committed rows and their size on disk. The tail and any filter make them inexact.
-pub fn estimate(snapshot: &Snapshot, schema: &Schema) -> Statistics {
-    let rows = snapshot.files().try_fold(0u64, |sum, file| {
-        Some(sum.saturating_add(file.rows?.saturating_sub(file.deleted_rows)))
-    });
-    let bytes = snapshot.files().fold(0u64, |sum, file| sum.saturating_add(file.bytes));
-    Statistics::new_unknown(schema)
-        .with_num_rows(rows.map_or(Precision::Absent, |rows| Precision::Inexact(rows as usize)))
-        .with_total_byte_size(Precision::Inexact(bytes as usize))
+/// What was pushed down into a scan. The scan already applies it, so this only serves `EXPLAIN`.
+pub struct Pushdown {
+    pub filter_count: usize,
+    pub limit: Option<usize>,
 }
 
-pub struct Source {
+pub struct ScanSource {
     schema: SchemaRef,
     splits: Vec<Split>,
-    partitions: usize,
+    partition_count: usize,
     statistics: Statistics,
-    filters: usize,
-    limit: Option<usize>,
+    pushdown: Pushdown,
 }
 
-impl Source {
-    /// The splits are dealt out to at most `most_partitions`, which bounds how many run at once.
+impl ScanSource {
+    /// `max_partitions` bounds how many splits are read at once.
     pub fn new(
         scan: Scan,
         statistics: Statistics,
-        filters: usize,
-        limit: Option<usize>,
-        most_partitions: usize,
+        pushdown: Pushdown,
+        max_partitions: usize,
     ) -> freshlake::Result<Self> {
         let splits = scan.splits()?;
-        Ok(Self {
-            schema: scan.schema()?,
-            partitions: splits.len().min(most_partitions).max(1),
-            splits,
-            statistics,
-            filters,
-            limit,
-        })
+        let schema = scan.schema()?;
+
+        // A plan needs one partition even if there is nothing to read.
+        let partition_count = splits.len().min(max_partitions).max(1);
+        Ok(Self { schema, splits, partition_count, statistics, pushdown })
     }
 }
 
-impl fmt::Debug for Source {
+impl fmt::Debug for ScanSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns: Vec<_> =
             self.schema.fields().iter().map(|field| field.name().as_str()).collect();
-        write!(
-            f,
-            "Freshlake splits={}, columns=[{}], filters={}",
-            self.splits.len(),
-            columns.join(", "),
-            self.filters
-        )?;
-        self.limit.iter().try_for_each(|limit| write!(f, ", limit={limit}"))
+
+        write!(f, "Freshlake splits={}", self.splits.len())?;
+        write!(f, ", columns=[{}]", columns.join(", "))?;
+        write!(f, ", filters={}", self.pushdown.filter_count)?;
+        if let Some(limit) = self.pushdown.limit {
+            write!(f, ", limit={limit}")?;
+        }
+        Ok(())
     }
 }
 
-impl DataSource for Source {
+impl DataSource for ScanSource {
     fn open(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let splits: Vec<_> =
-            self.splits.iter().skip(partition).step_by(self.partitions).cloned().collect();
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema.clone(),
-            stream::iter(splits).flat_map(Split::stream).map_err(external),
-        )))
+            self.splits.iter().skip(partition).step_by(self.partition_count).cloned().collect();
+        let batches = stream::iter(splits).flat_map(Split::stream).map_err(to_datafusion_error);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches)))
     }
 
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -89,7 +79,7 @@ impl DataSource for Source {
     }
 
     fn output_partitioning(&self) -> Partitioning {
-        Partitioning::UnknownPartitioning(self.partitions)
+        Partitioning::UnknownPartitioning(self.partition_count)
     }
 
     fn eq_properties(&self) -> EquivalenceProperties {
@@ -97,14 +87,16 @@ impl DataSource for Source {
     }
 
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
-        Ok(Arc::new(if partition.is_some() {
-            Statistics::new_unknown(&self.schema)
-        } else {
-            self.statistics.clone()
-        }))
+        // The estimate is of the whole table, and says nothing about one partition.
+        let statistics = match partition {
+            Some(_) => Statistics::new_unknown(&self.schema),
+            None => self.statistics.clone(),
+        };
+        Ok(Arc::new(statistics))
     }
 
-    // Each split keeps to the limit only by itself, so the plan's own limit must stay.
+    // The scan's limit applies to each split separately, so together they can return more rows.
+    // Declining the fetch makes DataFusion keep its own limit above this source.
     fn with_fetch(&self, _: Option<usize>) -> Option<Arc<dyn DataSource>> {
         None
     }
