@@ -12,22 +12,20 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let table = Table::create(folder.path(), orders).await?;
     let writer = table.writer(WriterOptions::new()).await?;
 
+    // Order 1 is written twice. `id` is the key, so the later row replaces the earlier one.
     let ids: ArrayRef = Arc::new(Int64Array::from(vec![1, 2, 1]));
     let statuses: ArrayRef = Arc::new(StringArray::from(vec!["new", "new", "paid"]));
     writer.write(RecordBatch::try_from_iter([("id", ids), ("status", statuses)])?).await?;
 
+    // The writer's view has the rows already.
     let view = writer.view().await?;
+    let version = view.snapshot().version();
     let paid = view.scan().filter(col("status").eq("paid")).collect().await?;
-    println!(
-        "at version {}, before any commit: {:?}",
-        view.snapshot().version(),
-        paid[0].columns()
-    );
+    println!("at version {version}, before any commit: {:?}", paid[0].columns());
 
+    // Commits happen in the background, and on close.
     let version = writer.close().await?;
-    println!(
-        "version {version} is a Delta table of {} rows",
-        table.view().await?.scan().count().await?
-    );
+    let rows = table.view().await?.scan().count().await?;
+    println!("version {version} is a Delta table of {rows} rows");
     Ok(())
 }
