@@ -1,4 +1,4 @@
-//! Measurements that have no peer.
+//! Measurements of Freshlake alone, which no peer runs.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,143 +6,172 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use freshlake::arrow::array::RecordBatch;
 use freshlake::store::MemoryStoreFactory;
-use freshlake::{CompactOptions, Location, Mode, Table, TableDefinition, WriterOptions, col};
+use freshlake::{
+    CompactOptions, Location, Mode, Table, TableDefinition, Writer, WriterOptions, col,
+};
 use serde_json::{Map, Value};
 
-use crate::measure::{best_of_three, median_ms, peak_rss_mb, quantile, timed};
-use crate::stream::lookup;
-use crate::workload::{self, count, loaded, longs, small_write, with};
+use crate::log_io;
+use crate::measure::{Figures, best_of_three, median_ms, peak_rss_mib, quantile, timed};
+use crate::workload::{self, loaded_table, longs, lookup, row_count, small_write, with_longs};
 
 const MIB: u64 = 1 << 20;
 
-pub type Figures = Vec<(&'static str, f64)>;
-
+/// Runs the measurement of this name, and returns its figures by label.
 pub async fn run(name: &str, data: &Path) -> Result<Value> {
-    let (scratch, mut all) = (tempfile::tempdir_in(data)?, Map::new());
-    let (folder, mut note) = (scratch.path(), |prefix: &str, figures: Figures| {
-        all.extend(
-            figures.into_iter().map(|(name, value)| (format!("{prefix}{name}"), value.into())),
-        )
-    });
+    let scratch = tempfile::tempdir_in(data)?;
+    let folder = scratch.path();
+    let mut report = Map::new();
+
     if name == "log-io" {
         for rows in [1000, 12_500] {
-            note(
-                &format!("{rows} rows a write: "),
-                crate::log_io::run(&folder.join(rows.to_string()), data, rows).await?,
-            );
+            let figures = log_io::run(&folder.join(rows.to_string()), data, rows).await?;
+            add_figures(&mut report, &format!("{rows} rows a write: "), figures);
         }
-        return Ok(all.into());
+        return Ok(report.into());
     }
+
+    // Peak memory belongs to the process, so the second mode reports the greater of the two peaks.
     for mode in [Mode::PrimaryKey, Mode::Deduplicate] {
-        // The peak is the process's, so the second mode's figure is the greater of the two.
         let figures = match name {
             "tail-scan" => tail_scan(folder, &workload::base(data)?, mode).await?,
             "many-files" => many_files(folder, &sample(data)?, mode).await?,
             "write-latency" => write_latency(folder, &workload::base(data)?, mode).await?,
             "small-commits" => small_commits(folder, &workload::base(data)?, mode).await?,
-            "index-budget" => index_budget_bytes(folder, &sample(data)?, mode).await?,
+            "index-budget" => index_budget(folder, &sample(data)?, mode).await?,
             "spill" => spill(folder, &sample(data)?, mode).await?,
             _ => bail!("there is no extra `{name}`"),
         };
-        note(&format!("{mode} "), figures);
+        add_figures(&mut report, &format!("{mode} "), figures);
     }
-    Ok(all.into())
+    Ok(report.into())
 }
 
-/// One commit's worth of rows, as a pattern for others.
+fn add_figures(report: &mut Map<String, Value>, prefix: &str, figures: Figures) {
+    for (label, value) in figures {
+        report.insert(format!("{prefix}{label}"), value.into());
+    }
+}
+
+/// One commit's worth of rows, from which others are made by replacing a column.
 fn sample(data: &Path) -> Result<RecordBatch> {
-    Ok(workload::read(&data.join("changes-00.parquet"))?.remove(0))
+    let mut batches = workload::read(&data.join("changes-00.parquet"))?;
+    Ok(batches.remove(0))
 }
 
-/// Distinct ids that look random.
-fn scattered(numbers: impl Iterator<Item = u64>) -> impl Iterator<Item = i64> {
-    numbers.map(|number| (number.wrapping_mul(0x9E37_79B9_7F4A_7C15) & ((1 << 62) - 1)) as i64)
+/// Maps numbers to ids that look random. The multiplier is odd, so the ids stay distinct.
+fn scattered_ids(numbers: impl Iterator<Item = u64>) -> impl Iterator<Item = i64> {
+    const MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
+    const LOW_62_BITS: u64 = (1 << 62) - 1;
+    numbers.map(|number| (number.wrapping_mul(MULTIPLIER) & LOW_62_BITS) as i64)
 }
 
-fn manual() -> WriterOptions {
+fn manual_commits() -> WriterOptions {
     WriterOptions::new().manual_commits()
 }
 
-/// A tenth of the rows in the tail, written 100 at a time.
+/// The seconds that it takes to write these rows and commit them.
+async fn time_commit(writer: &Writer, rows: RecordBatch) -> Result<f64> {
+    let commit = timed(async {
+        writer.write(rows).await?;
+        writer.commit().await
+    })
+    .await?;
+    Ok(commit.seconds)
+}
+
+/// What uncommitted rows cost a reader. A tenth of the table is rewritten into the tail, 100 rows at
+/// a time, and the table is scanned before the writes, after them, and after their commit.
 async fn tail_scan(folder: &Path, base: &[RecordBatch], mode: Mode) -> Result<Figures> {
-    let writer = loaded(folder, base, mode).await?.writer(manual()).await?;
+    let table = loaded_table(folder, base, mode).await?;
+    let writer = table.writer(manual_commits()).await?;
     let scan = async || writer.view().await?.scan().collect().await;
-    let (loaded_s, mut times) = (best_of_three(&scan).await?, Vec::new());
-    for number in 0..count(base) / 1000 {
+    let before_writes_s = best_of_three(&scan).await?;
+
+    let mut times = Vec::new();
+    for number in 0..row_count(base) / 1000 {
         let rows = small_write(base, number)?;
-        times.push(
-            timed(async {
-                writer.write(rows.clone()).await?;
-                lookup(&writer, longs(&rows, "id")[0]).await
-            })
-            .await?
-            .0,
-        );
+        let write_then_read = timed(async {
+            writer.write(rows.clone()).await?;
+            lookup(&writer, longs(&rows, "id")[0]).await
+        })
+        .await?;
+        times.push(write_then_read.seconds);
     }
-    let (with_tail_s, tenth) = (best_of_three(&scan).await?, times.len().div_ceil(10));
-    ensure!(count(&scan().await?) == count(base), "the scan has the wrong number of rows");
+
+    let with_tail_s = best_of_three(&scan).await?;
+    let scanned_rows = row_count(&scan().await?);
+    ensure!(scanned_rows == row_count(base), "the scan has the wrong number of rows");
+
     writer.commit().await?;
+    let committed_s = best_of_three(&scan).await?;
+
+    let tenth = times.len().div_ceil(10);
     Ok(vec![
         ("scan with the tail ms", 1000.0 * with_tail_s),
-        ("ratio to the same rows committed", with_tail_s / best_of_three(&scan).await?),
-        ("ratio to the table before the writes", with_tail_s / loaded_s),
+        ("ratio to the same rows committed", with_tail_s / committed_s),
+        ("ratio to the table before the writes", with_tail_s / before_writes_s),
         ("write then read ms, first tenth", median_ms(&times[..tenth])),
         ("write then read ms, last tenth", median_ms(&times[times.len() - tenth..])),
     ])
 }
 
-/// Commits of 100 rows to one shard, in tables of 100 and 10,000 partitions with a file each.
+/// Whether a small commit gets slower as the table gains files that the commit does not touch.
 async fn many_files(folder: &Path, sample: &RecordBatch, mode: Mode) -> Result<Figures> {
-    let mut medians = Vec::new();
-    for files in [100, 10_000] {
-        let definition = TableDefinition::new(sample.schema())
-            .key(["id", "offset"])
-            .partition_by(["offset"])
-            .mode(mode);
-        let writer = Table::create(folder.join(format!("{mode}-{files}")), definition)
-            .await?
-            .writer(manual())
-            .await?;
-        for first in (0..files).step_by(100) {
-            writer.write(with(&sample.slice(0, 100), "offset", first..)?).await?;
-        }
-        writer.commit().await?;
-        let (rows, mut times) =
-            (with(&sample.slice(0, 100), "offset", std::iter::repeat(0))?, Vec::new());
-        for _ in 0..50 {
-            times.push(
-                timed(async {
-                    writer.write(rows.clone()).await?;
-                    writer.commit().await
-                })
-                .await?
-                .0,
-            );
-        }
-        medians.push(median_ms(&times));
-    }
+    let few_ms = commit_ms_among_files(folder, sample, mode, 100).await?;
+    let many_ms = commit_ms_among_files(folder, sample, mode, 10_000).await?;
     Ok(vec![
-        ("commit ms, 100 files", medians[0]),
-        ("commit ms, 10,000 files", medians[1]),
-        ("ratio", medians[1] / medians[0]),
+        ("commit ms, 100 files", few_ms),
+        ("commit ms, 10,000 files", many_ms),
+        ("ratio", many_ms / few_ms),
     ])
 }
 
-/// 100 rows about every millisecond, while commits and compactions run in the background.
+/// The median time to commit 100 rows to one shard, in a table of this many partitions with one file
+/// each.
+async fn commit_ms_among_files(
+    folder: &Path,
+    sample: &RecordBatch,
+    mode: Mode,
+    files: i64,
+) -> Result<f64> {
+    let definition = TableDefinition::new(sample.schema())
+        .key(["id", "offset"])
+        .partition_by(["offset"])
+        .mode(mode);
+    let table = Table::create(folder.join(format!("{mode}-{files}")), definition).await?;
+    let writer = table.writer(manual_commits()).await?;
+
+    let rows = sample.slice(0, 100);
+    for first_partition in (0..files).step_by(100) {
+        let one_row_per_partition = with_longs(&rows, "offset", first_partition..)?;
+        writer.write(one_row_per_partition).await?;
+    }
+    writer.commit().await?;
+
+    let in_one_partition = with_longs(&rows, "offset", std::iter::repeat(0))?;
+    let mut times = Vec::new();
+    for _ in 0..50 {
+        times.push(time_commit(&writer, in_one_partition.clone()).await?);
+    }
+    Ok(median_ms(&times))
+}
+
+/// How long a write takes while commits and compactions run in the background. It writes 100 rows
+/// about every millisecond.
 async fn write_latency(folder: &Path, base: &[RecordBatch], mode: Mode) -> Result<Figures> {
-    let (writer, mut times) = (
-        loaded(folder, base, mode)
-            .await?
-            .writer(WriterOptions::new().commit_interval(Duration::from_millis(100)))
-            .await?,
-        Vec::new(),
-    );
-    for number in 0..count(base) / 500 {
+    let table = loaded_table(folder, base, mode).await?;
+    let options = WriterOptions::new().commit_interval(Duration::from_millis(100));
+    let writer = table.writer(options).await?;
+
+    let mut times = Vec::new();
+    for number in 0..row_count(base) / 500 {
         let rows = small_write(base, number)?;
-        times.push(timed(writer.write(rows)).await?.0);
+        times.push(timed(writer.write(rows)).await?.seconds);
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
     writer.close().await?;
+
     let metrics = writer.metrics();
     Ok(vec![
         ("median ms", median_ms(&times)),
@@ -152,104 +181,122 @@ async fn write_latency(folder: &Path, base: &[RecordBatch], mode: Mode) -> Resul
     ])
 }
 
-/// 2,000 commits of 100 rows, with background compaction.
+/// Whether background compaction keeps up with 2,000 commits of 100 rows. The table's scan time is
+/// then compared with that of the same table fully compacted.
 async fn small_commits(folder: &Path, base: &[RecordBatch], mode: Mode) -> Result<Figures> {
-    let table = loaded(folder, base, mode).await?;
-    let (writer, mut most_files) = (table.writer(WriterOptions::new()).await?, 0);
+    let table = loaded_table(folder, base, mode).await?;
+    let writer = table.writer(WriterOptions::new()).await?;
+
+    let mut most_files = 0;
     for number in 0..2000 {
         writer.write(small_write(base, number)?).await?;
         writer.commit().await?;
-        most_files = most_files.max(table.snapshot().await?.files().count());
+        let files = table.snapshot().await?.files().count();
+        most_files = most_files.max(files);
     }
     writer.close().await?;
+
     let scan = async || table.view().await?.scan().collect().await;
-    let (streamed_s, files) =
-        (best_of_three(&scan).await?, table.snapshot().await?.files().count());
+    let streamed_s = best_of_three(&scan).await?;
+    let final_files = table.snapshot().await?.files().count();
+
     table.compact(CompactOptions::new().max_deleted_share(0.0)).await?;
-    ensure!(count(&scan().await?) == count(base), "the scan has the wrong number of rows");
+    let scanned_rows = row_count(&scan().await?);
+    ensure!(scanned_rows == row_count(base), "the scan has the wrong number of rows");
+    let compacted_s = best_of_three(&scan).await?;
+
     Ok(vec![
-        ("files at the end", files as f64),
+        ("files at the end", final_files as f64),
         ("most files", most_files as f64),
-        ("scan ratio", streamed_s / best_of_three(&scan).await?),
+        ("scan ratio", streamed_s / compacted_s),
     ])
 }
 
-/// 400 times a commit's rows, so 20 million keys at scale 1, then upserts with a 64 MiB index.
-/// Then a compaction of all of it, whose memory must not follow the shard's size.
-async fn index_budget_bytes(folder: &Path, sample: &RecordBatch, mode: Mode) -> Result<Figures> {
-    let table = Table::create(
-        Location::from(folder.join(mode.to_string())).index_budget_bytes(64 * MIB),
-        workload::definition(sample, mode),
-    )
-    .await?;
-    let (writer, rows, mut rng) = (
-        table.writer(WriterOptions::new().compaction(None)).await?,
-        sample.num_rows() as u64,
-        fastrand::Rng::with_seed(1),
-    );
-    for round in 0..400 {
-        writer.write(with(sample, "id", scattered(round * rows..))?).await?;
+/// Upserts into a table whose keys do not fit in the key index's budget of 64 MiB. At scale 1 it has
+/// 20 million keys. The whole table is then compacted, which must not take memory in proportion to
+/// the shard's size.
+async fn index_budget(folder: &Path, sample: &RecordBatch, mode: Mode) -> Result<Figures> {
+    const LOAD_BATCHES: u64 = 400;
+    const UPSERT_BATCHES: u64 = 10;
+
+    let location = Location::from(folder.join(mode.to_string())).index_budget_bytes(64 * MIB);
+    let table = Table::create(location, workload::definition(sample, mode)).await?;
+    let writer = table.writer(WriterOptions::new().compaction(None)).await?;
+
+    let batch_rows = sample.num_rows() as u64;
+    let keys = LOAD_BATCHES * batch_rows;
+    for round in 0..LOAD_BATCHES {
+        let new_ids = scattered_ids(round * batch_rows..);
+        writer.write(with_longs(sample, "id", new_ids)?).await?;
     }
     writer.commit().await?;
-    let mut seconds = 0.0;
-    for _ in 0..10 {
-        let batch =
-            with(sample, "id", scattered(std::iter::repeat_with(|| rng.u64(..400 * rows))))?;
-        seconds += timed(async {
-            writer.write(batch).await?;
-            writer.commit().await
-        })
-        .await?
-        .0;
+
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut upsert_s = 0.0;
+    for _ in 0..UPSERT_BATCHES {
+        let existing_ids = scattered_ids(std::iter::repeat_with(|| rng.u64(..keys)));
+        let rows = with_longs(sample, "id", existing_ids)?;
+        upsert_s += time_commit(&writer, rows).await?;
     }
-    let mut figures = vec![
-        ("keys", 400.0 * rows as f64),
-        ("upsert rows/s", 10.0 * rows as f64 / seconds),
-        ("index MiB", (writer.metrics().index_bytes / MIB) as f64),
-        ("peak RSS MiB", peak_rss_mb() as f64),
-    ];
+    let index_mib = writer.metrics().index_bytes / MIB;
+    let upserted_peak_mib = peak_rss_mib();
+
     table.compact(CompactOptions::new()).await?;
-    ensure!(
-        table.view().await?.scan().count().await? == 400 * rows,
-        "the table has the wrong number of rows"
-    );
-    figures.push(("peak RSS MiB with compaction", peak_rss_mb() as f64));
-    Ok(figures)
+    let table_rows = table.view().await?.scan().count().await?;
+    ensure!(table_rows == keys, "the table has the wrong number of rows");
+
+    Ok(vec![
+        ("keys", keys as f64),
+        ("upsert rows/s", (UPSERT_BATCHES * batch_rows) as f64 / upsert_s),
+        ("index MiB", index_mib as f64),
+        ("peak RSS MiB", upserted_peak_mib as f64),
+        ("peak RSS MiB with compaction", peak_rss_mib() as f64),
+    ])
 }
 
-/// 1 GiB of uncommitted rows under a budget of 64 MiB.
+/// Writes, queries and commits 1 GiB of uncommitted rows, most of which must spill to disk.
 async fn spill(folder: &Path, sample: &RecordBatch, mode: Mode) -> Result<Figures> {
-    let table =
-        Table::create(folder.join(mode.to_string()), workload::definition(sample, mode)).await?;
+    let definition = workload::definition(sample, mode);
+    let table = Table::create(folder.join(mode.to_string()), definition).await?;
+
+    // A deduplicate table's index of its tail cannot spill, so it needs a larger budget.
+    let budget_bytes = if mode == Mode::PrimaryKey { 64 * MIB } else { 320 * MIB };
     let store = MemoryStoreFactory::new().spill_past(16 * MIB, folder);
-    // A deduplicate table's index of its tail cannot spill, so it gets its own room.
-    let writer = table
-        .writer(
-            manual()
-                .memory_budget_bytes(if mode == Mode::PrimaryKey { 64 * MIB } else { 320 * MIB })
-                .store(store),
-        )
-        .await?;
-    let mut rows = 0;
-    while Some(writer.metrics().tail.total())
-        .is_some_and(|held| held.disk_bytes + held.memory_bytes < 1024 * MIB)
-    {
-        rows += writer.write(with(sample, "id", scattered(rows..))?).await?.rows;
+    let options = manual_commits().memory_budget_bytes(budget_bytes).store(store);
+    let writer = table.writer(options).await?;
+
+    let mut written_rows = 0;
+    while tail_bytes(&writer) < 1024 * MIB {
+        let rows = with_longs(sample, "id", scattered_ids(written_rows..))?;
+        written_rows += writer.write(rows).await?.rows;
     }
-    let (spilled, written_mb) = (writer.metrics().tail.total().disk_bytes / MIB, peak_rss_mb());
-    let (query_s, found) =
-        timed(async { writer.view().await?.scan().filter(col("amount").gt_eq(0.0)).count().await })
-            .await?;
-    let commit_s = timed(writer.close()).await?.0;
+    let spilled_mib = writer.metrics().tail.total().disk_bytes / MIB;
+    let written_peak_mib = peak_rss_mib();
+
+    let query = timed(async {
+        let view = writer.view().await?;
+        view.scan().filter(col("amount").gt_eq(0.0)).count().await
+    })
+    .await?;
+    let commit_s = timed(writer.close()).await?.seconds;
+
+    let table_rows = table.view().await?.scan().count().await?;
     ensure!(
-        found == rows && table.view().await?.scan().count().await? == rows,
+        query.value == written_rows && table_rows == written_rows,
         "the table has the wrong number of rows"
     );
+
     Ok(vec![
-        ("spilled MiB", spilled as f64),
-        ("peak RSS MiB, written", written_mb as f64),
-        ("query s", query_s),
+        ("spilled MiB", spilled_mib as f64),
+        ("peak RSS MiB, written", written_peak_mib as f64),
+        ("query s", query.seconds),
         ("commit s", commit_s),
-        ("peak RSS MiB, committed", peak_rss_mb() as f64),
+        ("peak RSS MiB, committed", peak_rss_mib() as f64),
     ])
+}
+
+/// The size of the writer's uncommitted rows, in memory and on disk together.
+fn tail_bytes(writer: &Writer) -> u64 {
+    let held = writer.metrics().tail.total();
+    held.disk_bytes + held.memory_bytes
 }

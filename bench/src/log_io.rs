@@ -1,4 +1,6 @@
-//! The log store against the bare system calls on the same bytes.
+//! Compares the log store with plain file I/O on the same bytes.
+//!
+//! The two are timed in turns, so that a change in the disk's speed affects both alike.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -10,101 +12,142 @@ use anyhow::{Context, Result};
 use freshlake::arrow::array::{ArrayRef, Int8Array, Int64Array, RecordBatch};
 use freshlake::store::LogStoreFactory;
 use freshlake::store::api::{
-    Bucket, KIND_COLUMN, OFFSET_COLUMN, Offset, RowOrder, ShardId, ShardSpec, StoreFactory,
-    StoredBatch, TableId,
+    Bucket, KIND_COLUMN, OFFSET_COLUMN, Offset, RealtimeStore, RowOrder, ShardId, ShardSpec,
+    StoreFactory, StoredBatch, TableId,
 };
-use freshlake::store::log::{FileRun, LogReader};
+use freshlake::store::log::{FileRun, LogReader, ShardLog};
 
-use crate::extras::Figures;
-use crate::measure::{quantile, timed};
+use crate::measure::{Figures, median, timed};
+use crate::workload;
 
 const WRITES: i64 = 300;
+const READ_PASSES: usize = 15;
+/// The most bytes that one read asks for.
 const READ_BYTES: u64 = 1 << 20;
 
-/// Writes of up to `most_rows` rows, each followed by the same bytes to a plain file.
-pub async fn run(folder: &Path, data: &Path, most_rows: usize) -> Result<Figures> {
-    let base = crate::workload::base(data)?.remove(0);
-    let (rows, shard) =
-        (base.slice(0, base.num_rows().min(most_rows)), ShardId::new("", Bucket::new(0)));
-    let factory = LogStoreFactory::open(folder.join("log")).await?;
-    let store = factory
-        .open_shard(ShardSpec::new(
-            TableId::new("bench"),
-            shard.clone(),
-            RowOrder::ByOffset,
-            Offset::ZERO,
-        ))
-        .await?;
-    let (log, mut plain, mut ours, mut bare) =
-        (factory.shard(&shard)?, File::create(folder.join("plain"))?, Vec::new(), Vec::new());
-    for write in 0..WRITES {
-        let batch = stored(&rows, write * rows.num_rows() as i64)?;
-        let first = batch.envelope().begin();
-        ours.push(timed(store.write(batch)).await?.0);
-        let bytes = log
-            .read_raw(first, Offset::MAX, u64::MAX)?
-            .context("the write is not in the log")?
-            .chunks()
-            .concat();
-        bare.push(
-            timed(async { plain.write_all(&bytes).and_then(|()| plain.sync_data()) }).await?.0,
-        );
-    }
-    let append = (quantile(&ours, 0.5), quantile(&bare, 0.5));
+/// The median seconds for the same work, through the log store and on a plain file.
+struct Comparison {
+    log_s: f64,
+    plain_s: f64,
+}
 
-    let (log, mut runs) =
-        (LogReader::open(folder.join("log"))?.shard(&shard)?, Vec::<FileRun>::new());
-    while let Some(run) = log.read_file_range(
-        runs.last().map_or(Offset::ZERO, |run| run.envelope().end()),
-        Offset::MAX,
-        READ_BYTES,
-    )? {
-        runs.push(run);
+impl Comparison {
+    /// The log store's speed, as a share of the plain file's.
+    fn share_of_plain(&self) -> f64 {
+        self.plain_s / self.log_s
     }
-    let (mut ours, mut bare) = (Vec::new(), Vec::new());
-    for _ in 0..15 {
-        ours.push(seconds(&runs, |run| {
-            Ok(log.read_raw(run.envelope().begin(), Offset::MAX, READ_BYTES)?)
-        })?);
-        bare.push(seconds(&runs, |run| {
-            let (mut file, mut bytes) = (&**run.file(), vec![0; run.range().count()]);
-            Ok(file
-                .seek(SeekFrom::Start(run.range().start))
-                .and_then(|_| file.read_exact(&mut bytes))
-                .map(|()| bytes)?)
-        })?);
-    }
-    let (bytes, read) = (
-        runs.iter().map(|run| run.range().count()).sum::<usize>() as f64,
-        (quantile(&ours, 0.5), quantile(&bare, 0.5)),
-    );
+}
+
+/// Appends batches of up to `max_rows` rows to a new log, and then reads it back.
+pub async fn run(folder: &Path, data: &Path, max_rows: usize) -> Result<Figures> {
+    let base = workload::base(data)?.remove(0);
+    let rows = base.slice(0, base.num_rows().min(max_rows));
+
+    let shard = ShardId::new("", Bucket::new(0));
+    let spec =
+        ShardSpec::new(TableId::new("bench"), shard.clone(), RowOrder::ByOffset, Offset::ZERO);
+    let factory = LogStoreFactory::open(folder.join("log")).await?;
+    let store = factory.open_shard(spec).await?;
+
+    let writer_log = factory.shard(&shard)?;
+    let plain = File::create(folder.join("plain"))?;
+    let appends = compare_appends(&*store, &writer_log, plain, &rows).await?;
+
+    let reader_log = LogReader::open(folder.join("log"))?.shard(&shard)?;
+    let runs = file_runs(&reader_log)?;
+    let reads = compare_reads(&reader_log, &runs)?;
+    let bytes: usize = runs.iter().map(|run| run.range().count()).sum();
+
     Ok(vec![
-        ("append ms", 1000.0 * append.0),
-        ("append share of plain", append.1 / append.0),
-        ("read_raw MB/s", bytes / 1e6 / read.0),
-        ("read_raw share of plain", read.1 / read.0),
+        ("append ms", 1000.0 * appends.log_s),
+        ("append share of plain", appends.share_of_plain()),
+        ("read_raw MB/s", bytes as f64 / 1e6 / reads.log_s),
+        ("read_raw share of plain", reads.share_of_plain()),
     ])
 }
 
-fn seconds<T>(runs: &[FileRun], read: impl Fn(&FileRun) -> Result<T>) -> Result<f64> {
+/// Times each write to the store, and then a synced write of the bytes that it logged.
+async fn compare_appends(
+    store: &dyn RealtimeStore,
+    log: &ShardLog,
+    mut plain: File,
+    rows: &RecordBatch,
+) -> Result<Comparison> {
+    let mut log_times = Vec::new();
+    let mut plain_times = Vec::new();
+    for write in 0..WRITES {
+        let batch = stored_batch(rows, write * rows.num_rows() as i64)?;
+        let first_offset = batch.envelope().begin();
+        log_times.push(timed(store.write(batch)).await?.seconds);
+
+        let bytes = log
+            .read_raw(first_offset, Offset::MAX, u64::MAX)?
+            .context("the write is not in the log")?
+            .chunks()
+            .concat();
+
+        let start = Instant::now();
+        plain.write_all(&bytes)?;
+        plain.sync_data()?;
+        plain_times.push(start.elapsed().as_secs_f64());
+    }
+    Ok(Comparison { log_s: median(&log_times), plain_s: median(&plain_times) })
+}
+
+/// The whole log, as the ranges of its files that successive reads cover.
+fn file_runs(log: &ShardLog) -> Result<Vec<FileRun>> {
+    let mut runs = Vec::new();
+    let mut from = Offset::ZERO;
+    while let Some(run) = log.read_file_range(from, Offset::MAX, READ_BYTES)? {
+        from = run.envelope().end();
+        runs.push(run);
+    }
+    Ok(runs)
+}
+
+/// Times passes over the whole log, with `read_raw` and with plain reads of the same ranges.
+fn compare_reads(log: &ShardLog, runs: &[FileRun]) -> Result<Comparison> {
+    let mut log_times = Vec::new();
+    let mut plain_times = Vec::new();
+    for _ in 0..READ_PASSES {
+        let log_s = time_pass(runs, |run| {
+            Ok(log.read_raw(run.envelope().begin(), Offset::MAX, READ_BYTES)?)
+        })?;
+        log_times.push(log_s);
+        plain_times.push(time_pass(runs, read_plain)?);
+    }
+    Ok(Comparison { log_s: median(&log_times), plain_s: median(&plain_times) })
+}
+
+/// The seconds that it takes to read every run once.
+fn time_pass<T>(runs: &[FileRun], read: impl Fn(&FileRun) -> Result<T>) -> Result<f64> {
     let start = Instant::now();
-    runs.iter().try_for_each(|run| read(run).map(|bytes| drop(std::hint::black_box(bytes))))?;
+    for run in runs {
+        let bytes = read(run)?;
+        drop(std::hint::black_box(bytes));
+    }
     Ok(start.elapsed().as_secs_f64())
 }
 
-fn stored(rows: &RecordBatch, first_offset: i64) -> Result<StoredBatch> {
-    let system: [(&str, ArrayRef); 2] = [
-        (KIND_COLUMN, Arc::new(Int8Array::from(vec![0; rows.num_rows()]))),
-        (
-            OFFSET_COLUMN,
-            Arc::new(Int64Array::from_iter_values((first_offset..).take(rows.num_rows()))),
-        ),
-    ];
-    let columns = rows
-        .schema_ref()
-        .fields()
-        .iter()
-        .map(|field| field.name().as_str())
-        .zip(rows.columns().iter().cloned());
-    Ok(StoredBatch::try_new(RecordBatch::try_from_iter(system.into_iter().chain(columns))?)?)
+fn read_plain(run: &FileRun) -> Result<Vec<u8>> {
+    let mut file: &File = run.file();
+    let mut bytes = vec![0; run.range().count()];
+    file.seek(SeekFrom::Start(run.range().start))?;
+    file.read_exact(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The rows as a store gets them from a writer: inserts, with consecutive offsets.
+fn stored_batch(rows: &RecordBatch, first_offset: i64) -> Result<StoredBatch> {
+    let kinds: ArrayRef = Arc::new(Int8Array::from(vec![0; rows.num_rows()]));
+    let offsets: ArrayRef =
+        Arc::new(Int64Array::from_iter_values((first_offset..).take(rows.num_rows())));
+
+    let mut columns = vec![(KIND_COLUMN, kinds), (OFFSET_COLUMN, offsets)];
+    for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
+        columns.push((field.name().as_str(), column.clone()));
+    }
+
+    let batch = RecordBatch::try_from_iter(columns)?;
+    Ok(StoredBatch::try_new(batch)?)
 }

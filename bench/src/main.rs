@@ -1,5 +1,9 @@
-//! Freshlake's side of the benchmark. `bench/run.py` runs it, one measurement a process.
+//! Freshlake's side of the benchmark.
+//!
+//! `bench/run.py` starts one process for each measurement, so that each has its own peak memory.
+//! The process prints its figures as one JSON object.
 
+mod digest;
 mod extras;
 mod log_io;
 mod measure;
@@ -13,7 +17,9 @@ use anyhow::{Result, bail};
 #[tokio::main]
 async fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let figures = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+
+    let figures = match args[..] {
         ["run", mode, data, store] => stream::run(mode.parse()?, Path::new(data), store).await?,
         ["extra", name, data] => extras::run(name, Path::new(data)).await?,
         _ => bail!("usage: freshlake-bench run MODE DATA_DIR STORE | extra NAME DATA_DIR"),

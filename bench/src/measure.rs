@@ -1,54 +1,99 @@
-//! Clocks and gauges.
+//! Measuring time, memory and disk space.
 
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
 
-pub async fn timed<T, E: Into<anyhow::Error>>(
-    work: impl Future<Output = Result<T, E>>,
-) -> Result<(f64, T)> {
-    let start = Instant::now();
-    let result = work.await.map_err(Into::into)?;
-    Ok((start.elapsed().as_secs_f64(), result))
+/// Measured values, each after the label under which it is reported.
+pub type Figures = Vec<(&'static str, f64)>;
+
+/// What some work returned, and how long it took.
+pub struct Timed<T> {
+    pub seconds: f64,
+    pub value: T,
 }
 
-/// The least of three times, as the peers take it.
+pub async fn timed<T, E: Into<anyhow::Error>>(
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<Timed<T>> {
+    let start = Instant::now();
+    let value = work.await.map_err(Into::into)?;
+    Ok(Timed { seconds: start.elapsed().as_secs_f64(), value })
+}
+
+/// The seconds that the fastest of three runs took. The peers are timed in the same way.
 pub async fn best_of_three<T, E: Into<anyhow::Error>>(
     work: impl AsyncFn() -> Result<T, E>,
 ) -> Result<f64> {
     let mut best = f64::INFINITY;
     for _ in 0..3 {
-        best = best.min(timed(work()).await?.0);
+        let run = timed(work()).await?;
+        best = best.min(run.seconds);
     }
     Ok(best)
 }
 
+/// The value that has this share of the values below it, without interpolation.
 pub fn quantile(values: &[f64], share: f64) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
-    sorted[((sorted.len() as f64 * share) as usize).min(sorted.len() - 1)]
+
+    let rank = (sorted.len() as f64 * share) as usize;
+    sorted[rank.min(sorted.len() - 1)]
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    quantile(values, 0.5)
 }
 
 pub fn median_ms(seconds: &[f64]) -> f64 {
-    1000.0 * quantile(seconds, 0.5)
+    1000.0 * median(seconds)
 }
 
-/// Linux only; elsewhere 0.
-pub fn peak_rss_mb() -> u64 {
+/// The most memory that this process has had resident so far, in MiB. It is 0 except on Linux.
+pub fn peak_rss_mib() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    status
-        .lines()
-        .find_map(|line| {
-            line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<u64>().ok()
-        })
-        .unwrap_or(0)
-        / 1024
+    let peak_kib = status.lines().find_map(parse_peak_rss_kib).unwrap_or(0);
+    peak_kib / 1024
 }
 
+fn parse_peak_rss_kib(status_line: &str) -> Option<u64> {
+    let value = status_line.strip_prefix("VmHWM:")?;
+    value.trim_end_matches("kB").trim().parse().ok()
+}
+
+/// The size of a file, or of all the files under a folder.
 pub fn bytes_on_disk(path: &Path) -> Result<u64> {
     if path.is_file() {
         return Ok(path.metadata()?.len());
     }
-    path.read_dir()?.map(|entry| bytes_on_disk(&entry?.path())).sum()
+
+    let mut bytes = 0;
+    for entry in path.read_dir()? {
+        bytes += bytes_on_disk(&entry?.path())?;
+    }
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quantile_is_one_of_the_values() {
+        let values = [4.0, 1.0, 3.0, 2.0];
+        for (share, expected) in [(0.0, 1.0), (0.25, 2.0), (0.5, 3.0), (0.99, 4.0), (1.0, 4.0)] {
+            assert_eq!(quantile(&values, share), expected, "{share}");
+        }
+    }
+
+    #[test]
+    fn only_the_peak_line_of_the_status_is_read() {
+        let cases =
+            [("VmHWM:\t    2048 kB", Some(2048)), ("VmRSS:\t    1024 kB", None), ("", None)];
+        for (line, expected) in cases {
+            assert_eq!(parse_peak_rss_kib(line), expected, "{line}");
+        }
+    }
 }

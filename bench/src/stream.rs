@@ -1,4 +1,12 @@
-//! The workload that the peers run, step for step.
+//! The workload that the peers also run, step for step.
+//!
+//! 1. Load the base rows into a new table.
+//! 2. Commit each file of changes.
+//! 3. Scan the table, scan it with a filter, and look up single keys.
+//! 4. Read the changes of the last file back from the change feed.
+//! 5. Write small batches, and read a row of each straight back.
+//!
+//! The answers of steps 3 and 5 are checked, so that a fast but wrong run is reported as wrong.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -11,174 +19,203 @@ use freshlake::store::log::LogOptions;
 use freshlake::{Expr, FeedOptions, Mode, Table, Writer, WriterOptions};
 use serde_json::{Value, json};
 
-use crate::measure::{best_of_three, bytes_on_disk, median_ms, peak_rss_mb, timed};
-use crate::workload::{self, count, key, longs};
+use crate::digest::Digest;
+use crate::measure::{best_of_three, bytes_on_disk, median_ms, peak_rss_mib, timed};
+use crate::workload::{self, SMALL_WRITE_ROWS, longs, lookup, row_count};
 
+/// [`passes_filter`] is the same condition, evaluated without Freshlake.
 const FILTER: &str = "status = 'paid' AND amount > 900.0";
+const LOOKUPS: usize = 50;
+const SMALL_WRITES: usize = 20;
 
-pub async fn options(store: &str, folder: &Path) -> Result<WriterOptions> {
-    let (options, folder) = (WriterOptions::new(), folder.join("tail"));
-    Ok(match store {
-        "memory" => options,
-        "log" | "log-nosync" => options.store(
-            LogStoreFactory::open_with(folder, LogOptions::new().fsync(store == "log")).await?,
-        ),
-        #[cfg(feature = "rocks")]
-        "rocks" => options.store(freshlake::store::RocksStoreFactory::open(folder).await?),
-        _ => bail!("this build has no store `{store}`"),
-    })
+/// The rows that each kind of query returns.
+#[derive(PartialEq, Eq)]
+struct Answers {
+    scan: Digest,
+    filtered_scan: Digest,
+    lookups: Digest,
+}
+
+/// The result of reading the change feed to its end.
+struct FeedRead {
+    first_page_s: f64,
+    changes: usize,
+}
+
+/// The result of reading rows straight after writing them.
+struct Visibility {
+    /// The median time for one write and its read.
+    median_ms: f64,
+    /// Whether every read returned the row that had just been written.
+    is_fresh: bool,
 }
 
 pub async fn run(mode: Mode, data: &Path, store: &str) -> Result<Value> {
-    let (folder, base, changes) =
-        (tempfile::tempdir_in(data)?, workload::base(data)?, workload::changes(data)?);
-    let (path, mut rng) = (folder.path().join("table"), fastrand::Rng::with_seed(7));
-    let ids: Vec<i64> = (0..50)
-        .map(|_| longs(&base[rng.usize(..base.len())], "id"))
-        .collect::<Vec<_>>()
-        .iter()
-        .map(|ids| ids[rng.usize(..ids.len())])
-        .collect();
+    let folder = tempfile::tempdir_in(data)?;
+    let table_path = folder.path().join("table");
+    let base = workload::base(data)?;
+    let changes = workload::changes(data)?;
+    let lookup_ids = choose_lookup_ids(&base);
 
-    let (load_s, writer) = timed(async {
-        let writer = Table::create(&path, workload::definition(&base[0], mode))
-            .await?
-            .writer(options(store, folder.path()).await?.compaction(None))
-            .await?;
-        workload::commit(&writer, &base).await.map(|()| writer)
+    let load = timed(async {
+        let table = Table::create(&table_path, workload::definition(&base[0], mode)).await?;
+        let options = writer_options(store, folder.path()).await?;
+        let writer = table.writer(options.compaction(None)).await?;
+        workload::write_and_commit(&writer, &base).await?;
+        anyhow::Ok(writer)
     })
     .await?;
-    let (mut upsert_s, mut last_first_version) = (0.0, 0);
+    let writer = load.value;
+
+    // A file of changes can take several commits, so its first version is noted beforehand.
+    let mut upsert_s = 0.0;
+    let mut last_upsert_start = 0;
     for batches in &changes {
-        last_first_version = writer.table().snapshot().await?.version().get() + 1;
-        upsert_s += timed(workload::commit(&writer, batches)).await?.0;
+        last_upsert_start = writer.table().snapshot().await?.version().get() + 1;
+        upsert_s += timed(workload::write_and_commit(&writer, batches)).await?.seconds;
     }
-    let (bytes, filter) = (bytes_on_disk(&path)?, Expr::parse(FILTER)?);
+    let table_bytes = bytes_on_disk(&table_path)?;
+
+    let filter = Expr::parse(FILTER)?;
     let scan = async || writer.view().await?.scan().collect().await;
     let filtered = async || writer.view().await?.scan().filter(filter.clone()).collect().await;
-    let (scan_s, filter_s) = (best_of_three(&scan).await?, best_of_three(&filtered).await?);
-    let (mut lookups, mut found) = (Vec::new(), Vec::new());
-    for &id in &ids {
-        let (seconds, rows) = timed(lookup(&writer, id)).await?;
-        lookups.push(seconds);
-        found.push(rows);
-    }
-    let (changes_s, (first_page_s, changes_rows)) =
-        timed(last_changes(writer.table(), last_first_version)).await?;
-    let seen = [
-        digest(&scan().await?, |_, _| true),
-        digest(&filtered().await?, |_, _| true),
-        digest(&found, |_, _| true),
-    ];
-    let (visible_ms, is_fresh) = write_then_read(&writer, &base).await?;
-    let peak_rss_mb = peak_rss_mb();
+    let scan_s = best_of_three(&scan).await?;
+    let filter_s = best_of_three(&filtered).await?;
 
-    let expected = workload::read(&data.join("final.parquet"))?;
-    let is_match = |batch: &RecordBatch, row| {
-        batch["status"].as_string::<i32>().value(row) == "paid"
-            && batch["amount"].as_primitive::<Float64Type>().value(row) > 900.0
+    let mut lookup_times = Vec::new();
+    let mut found_rows = Vec::new();
+    for &id in &lookup_ids {
+        let found = timed(lookup(&writer, id)).await?;
+        lookup_times.push(found.seconds);
+        found_rows.push(found.value);
+    }
+
+    let feed = timed(read_feed(writer.table(), last_upsert_start)).await?;
+
+    // The answers are taken now, because the small writes change the table.
+    let answers = Answers {
+        scan: Digest::of(&scan().await?),
+        filtered_scan: Digest::of(&filtered().await?),
+        lookups: Digest::of(&found_rows),
     };
-    let places: HashMap<i64, RecordBatch> = expected
-        .iter()
-        .flat_map(|batch| {
-            longs(batch, "id")
-                .iter()
-                .enumerate()
-                .filter(|(_, id)| ids.contains(id))
-                .map(|(row, id)| (*id, batch.slice(row, 1)))
-        })
-        .collect();
-    let wanted: Vec<_> = ids.iter().filter_map(|id| places.get(id).cloned()).collect();
+    let visibility = write_then_read(&writer, &base).await?;
+
+    // The peak is read before the expected rows are loaded, so that they do not count towards it.
+    let peak_mib = peak_rss_mib();
+    let expected = expected_answers(data, &lookup_ids)?;
+
     Ok(json!({
         "peer": format!("freshlake-{mode}"),
-        "load_rows_per_s": count(&base) as f64 / load_s,
-        "upsert_rows_per_s": count(&changes.concat()) as f64 / upsert_s,
-        "bytes_on_disk": bytes,
+        "load_rows_per_s": row_count(&base) as f64 / load.seconds,
+        "upsert_rows_per_s": row_count(&changes.concat()) as f64 / upsert_s,
+        "bytes_on_disk": table_bytes,
         "scan_s": scan_s,
         "filter_s": filter_s,
-        "lookup_ms": median_ms(&lookups),
-        "changes_s": changes_s,
-        "changes_first_page_s": first_page_s,
-        "changes_rows": changes_rows,
-        "visible_ms": visible_ms,
-        "peak_rss_mb": peak_rss_mb,
-        "correct": is_fresh && seen == [digest(&expected, |_, _| true), digest(&expected, is_match), digest(&wanted, |_, _| true)],
+        "lookup_ms": median_ms(&lookup_times),
+        "changes_s": feed.seconds,
+        "changes_first_page_s": feed.value.first_page_s,
+        "changes_rows": feed.value.changes,
+        "visible_ms": visibility.median_ms,
+        "peak_rss_mb": peak_mib,
+        "correct": visibility.is_fresh && answers == expected,
     }))
 }
 
-pub async fn lookup(writer: &Writer, id: i64) -> Result<RecordBatch> {
-    Ok(writer.view().await?.get(&key(id)?).await?)
+/// Options for a writer that keeps its tail in the named store.
+async fn writer_options(store: &str, folder: &Path) -> Result<WriterOptions> {
+    let options = WriterOptions::new();
+    let tail_folder = folder.join("tail");
+    match store {
+        "memory" => Ok(options),
+        "log" | "log-nosync" => {
+            let log_options = LogOptions::new().fsync(store == "log");
+            let factory = LogStoreFactory::open_with(tail_folder, log_options).await?;
+            Ok(options.store(factory))
+        }
+        #[cfg(feature = "rocks")]
+        "rocks" => {
+            let factory = freshlake::store::RocksStoreFactory::open(tail_folder).await?;
+            Ok(options.store(factory))
+        }
+        _ => bail!("this build has no store `{store}`"),
+    }
 }
 
-/// The time to the first page, and the number of changes.
-async fn last_changes(table: &Table, version: u64) -> Result<(f64, usize)> {
-    let (first_page_s, (mut feed, mut page)) = timed(async {
+/// The ids of some random base rows, which are the same in every run.
+fn choose_lookup_ids(base: &[RecordBatch]) -> Vec<i64> {
+    let mut rng = fastrand::Rng::with_seed(7);
+    let mut id_columns = Vec::new();
+    for _ in 0..LOOKUPS {
+        let batch = &base[rng.usize(..base.len())];
+        id_columns.push(longs(batch, "id"));
+    }
+    id_columns.iter().map(|ids| ids[rng.usize(..ids.len())]).collect()
+}
+
+/// Reads all the changes from `version` on.
+async fn read_feed(table: &Table, version: u64) -> Result<FeedRead> {
+    let opened = timed(async {
         let mut feed = table.changes(FeedOptions::new().start_at(version)).await?;
-        feed.next_page().await.map(|page| (feed, page))
+        let first_page = feed.next_page().await?;
+        anyhow::Ok((feed, first_page))
     })
     .await?;
-    let mut changes = Vec::new();
-    while let Some(some) = page {
-        changes.push(some.changes);
-        page = feed.next_page().await?;
+    let (mut feed, mut next_page) = opened.value;
+
+    let mut batches = Vec::new();
+    while let Some(page) = next_page {
+        batches.push(page.changes);
+        next_page = feed.next_page().await?;
     }
-    Ok((first_page_s, count(&changes)))
+    Ok(FeedRead { first_page_s: opened.seconds, changes: row_count(&batches) })
 }
 
-/// The median time to write 100 rows and read one back, and whether each read was fresh.
-async fn write_then_read(writer: &Writer, base: &[RecordBatch]) -> Result<(f64, bool)> {
-    let (mut times, mut is_fresh) = (Vec::new(), true);
-    for round in 0..20 {
-        let first = writer.next_offset().get();
-        let rows = workload::with(&base[0].slice(100 * round, 100), "offset", first..)?;
-        let (seconds, row) = timed(async {
+/// Writes small batches, and looks up the first row of each without committing.
+async fn write_then_read(writer: &Writer, base: &[RecordBatch]) -> Result<Visibility> {
+    let mut times = Vec::new();
+    let mut is_fresh = true;
+    for round in 0..SMALL_WRITES {
+        // The new value in the `offset` column tells the written row from the one that it replaces.
+        let first_offset = writer.next_offset().get();
+        let old_rows = base[0].slice(round * SMALL_WRITE_ROWS, SMALL_WRITE_ROWS);
+        let rows = workload::with_longs(&old_rows, "offset", first_offset..)?;
+
+        let found = timed(async {
             writer.write(workload::write_batch(&rows)).await?;
             lookup(writer, longs(&rows, "id")[0]).await
         })
         .await?;
-        times.push(seconds);
-        is_fresh &= longs(&row, "offset") == [first];
+        times.push(found.seconds);
+        is_fresh &= longs(&found.value, "offset") == [first_offset];
     }
-    Ok((median_ms(&times), is_fresh))
+    Ok(Visibility { median_ms: median_ms(&times), is_fresh })
 }
 
-/// The number of chosen rows, and a sum of hashes that ties each one's values together.
-fn digest(
-    batches: &[RecordBatch],
-    is_chosen: impl Fn(&RecordBatch, usize) -> bool,
-) -> (usize, u64) {
-    let (mut rows, mut sum) = (0, 0u64);
-    for batch in batches {
-        let (ids, offsets, amounts) = (
-            longs(batch, "id"),
-            longs(batch, "offset"),
-            batch["amount"].as_primitive::<Float64Type>(),
-        );
-        let (customers, times) = (
-            batch["customer"].as_primitive::<freshlake::arrow::datatypes::Int32Type>(),
-            batch["updated"]
-                .as_primitive::<freshlake::arrow::datatypes::TimestampMicrosecondType>(),
-        );
-        let (statuses, notes) =
-            (batch["status"].as_string::<i32>(), batch["note"].as_string::<i32>());
-        for row in (0..batch.num_rows()).filter(|&row| is_chosen(batch, row)) {
-            let values = (
-                ids[row],
-                offsets[row],
-                amounts.value(row).to_bits(),
-                customers.value(row),
-                times.value(row),
-                statuses.value(row),
-                notes.value(row),
-            );
-            (rows, sum) = (
-                rows + 1,
-                sum.wrapping_add(std::hash::BuildHasher::hash_one(
-                    &std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new(),
-                    values,
-                )),
-            );
+/// The right answers, worked out from the final rows that the workload's generator wrote.
+fn expected_answers(data: &Path, lookup_ids: &[i64]) -> Result<Answers> {
+    let final_rows = workload::read(&data.join("final.parquet"))?;
+
+    let mut rows_by_id = HashMap::new();
+    for batch in &final_rows {
+        for (row, id) in longs(batch, "id").iter().enumerate() {
+            if lookup_ids.contains(id) {
+                rows_by_id.insert(*id, batch.slice(row, 1));
+            }
         }
     }
-    (rows, sum)
+    // An id may have been looked up twice, or deleted by the changes.
+    let found_rows: Vec<RecordBatch> =
+        lookup_ids.iter().filter_map(|id| rows_by_id.get(id).cloned()).collect();
+
+    Ok(Answers {
+        scan: Digest::of(&final_rows),
+        filtered_scan: Digest::of_matching(&final_rows, passes_filter),
+        lookups: Digest::of(&found_rows),
+    })
+}
+
+fn passes_filter(batch: &RecordBatch, row: usize) -> bool {
+    let status = batch["status"].as_string::<i32>().value(row);
+    let amount = batch["amount"].as_primitive::<Float64Type>().value(row);
+    status == "paid" && amount > 900.0
 }

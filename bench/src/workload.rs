@@ -1,4 +1,7 @@
-//! The rows that `workload.py` generates, and more of their kind.
+//! Reads the rows that `bench/workload.py` generates, and makes more of their kind.
+//!
+//! The data folder has the *base* rows that a table is loaded with, twenty files of *changes* to
+//! commit one after another, and the rows that the table should hold in the end.
 
 use std::fs::File;
 use std::path::Path;
@@ -8,63 +11,69 @@ use anyhow::Result;
 use freshlake::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
 use freshlake::arrow::compute::take_record_batch;
 use freshlake::arrow::datatypes::Int64Type;
-use freshlake::{Mode, RowKind, Table, TableDefinition, WriteBatch, Writer};
+use freshlake::{Mode, RowKind, Table, TableDefinition, WriteBatch, Writer, WriterOptions};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
+/// The size of the chunks that the peers get from pyarrow.
+const BATCH_ROWS: usize = 128 << 10;
+const CHANGE_FILES: usize = 20;
+pub const SMALL_WRITE_ROWS: usize = 100;
+
 pub fn read(path: &Path) -> Result<Vec<RecordBatch>> {
-    // The chunks that the peers get from pyarrow.
-    Ok(ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?
-        .with_batch_size(128 << 10)
-        .build()?
-        .collect::<Result<_, _>>()?)
+    let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?;
+    let reader = builder.with_batch_size(BATCH_ROWS).build()?;
+    Ok(reader.collect::<Result<_, _>>()?)
 }
 
 pub fn base(data: &Path) -> Result<Vec<RecordBatch>> {
     read(&data.join("base.parquet"))
 }
 
+/// The batches of each commit that follows the load.
 pub fn changes(data: &Path) -> Result<Vec<Vec<RecordBatch>>> {
-    (0..20).map(|number| read(&data.join(format!("changes-{number:02}.parquet")))).collect()
+    (0..CHANGE_FILES)
+        .map(|number| read(&data.join(format!("changes-{number:02}.parquet"))))
+        .collect()
 }
 
-pub fn count(batches: &[RecordBatch]) -> usize {
+pub fn row_count(batches: &[RecordBatch]) -> usize {
     batches.iter().map(RecordBatch::num_rows).sum()
 }
 
+/// The values of a column of type `long`.
 pub fn longs<'a>(batch: &'a RecordBatch, column: &str) -> &'a [i64] {
     batch[column].as_primitive::<Int64Type>().values()
 }
 
-/// The batch with other values in a column of longs.
-pub fn with(
+/// The batch with other values in a column of type `long`. It takes only as many as it has rows.
+pub fn with_longs(
     batch: &RecordBatch,
     column: &str,
     values: impl IntoIterator<Item = i64>,
 ) -> Result<RecordBatch> {
+    let index = batch.schema().index_of(column)?;
+    let values = Int64Array::from_iter_values(values.into_iter().take(batch.num_rows()));
+
     let mut columns = batch.columns().to_vec();
-    columns[batch.schema().index_of(column)?] =
-        Arc::new(Int64Array::from_iter_values(values.into_iter().take(batch.num_rows())));
+    columns[index] = Arc::new(values);
     Ok(RecordBatch::try_new(batch.schema(), columns)?)
 }
 
-pub fn key(id: i64) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(vec![id])) as ArrayRef)])?)
-}
-
+/// A table with the columns of these rows, keyed by `id`.
 pub fn definition(rows: &RecordBatch, mode: Mode) -> TableDefinition {
     TableDefinition::new(rows.schema()).key(["id"]).mode(mode)
 }
 
-/// The rows with the kinds and offsets that their columns give.
+/// The rows as a write, with the kinds and offsets that their `op` and `offset` columns give.
 pub fn write_batch(batch: &RecordBatch) -> WriteBatch {
-    let kinds = batch["op"]
-        .as_string::<i32>()
-        .iter()
-        .map(|op| if op == Some("D") { RowKind::Delete } else { RowKind::Insert });
-    WriteBatch::new(batch.clone()).kinds(kinds).offsets(longs(batch, "offset").iter().copied())
+    let ops = batch["op"].as_string::<i32>();
+    let kinds =
+        ops.iter().map(|op| if op == Some("D") { RowKind::Delete } else { RowKind::Insert });
+    let offsets = longs(batch, "offset").iter().copied();
+    WriteBatch::new(batch.clone()).kinds(kinds).offsets(offsets)
 }
 
-pub async fn commit(writer: &Writer, batches: &[RecordBatch]) -> Result<()> {
+pub async fn write_and_commit(writer: &Writer, batches: &[RecordBatch]) -> Result<()> {
     for batch in batches {
         writer.write(write_batch(batch)).await?;
     }
@@ -72,21 +81,30 @@ pub async fn commit(writer: &Writer, batches: &[RecordBatch]) -> Result<()> {
     Ok(())
 }
 
-/// A new table that holds the base rows.
-pub async fn loaded(folder: &Path, base: &[RecordBatch], mode: Mode) -> Result<Table> {
+/// Reads one row by its key, through a new view of the writer.
+pub async fn lookup(writer: &Writer, id: i64) -> Result<RecordBatch> {
+    let view = writer.view().await?;
+    let ids: ArrayRef = Arc::new(Int64Array::from(vec![id]));
+    let key = RecordBatch::try_from_iter([("id", ids)])?;
+    Ok(view.get(&key).await?)
+}
+
+/// A new table that holds the base rows, written as one commit.
+pub async fn loaded_table(folder: &Path, base: &[RecordBatch], mode: Mode) -> Result<Table> {
     let table = Table::create(folder.join(mode.to_string()), definition(&base[0], mode)).await?;
-    let writer = table
-        .writer(freshlake::WriterOptions::new().manual_commits().memory_budget_bytes(u64::MAX))
-        .await?;
-    commit(&writer, base).await?;
+    let options = WriterOptions::new().manual_commits().memory_budget_bytes(u64::MAX);
+    let writer = table.writer(options).await?;
+    write_and_commit(&writer, base).await?;
     Ok(table)
 }
 
-/// The `number`-th write of 100 rows that replace base rows, chosen at random from one batch.
+/// Rows that replace base rows, chosen at random from one batch. The same `number` always gives the
+/// same rows.
 pub fn small_write(base: &[RecordBatch], number: usize) -> Result<RecordBatch> {
-    let (batch, mut rng) = (&base[number % base.len()], fastrand::Rng::with_seed(number as u64));
-    Ok(take_record_batch(
-        batch,
-        &UInt32Array::from_iter_values((0..100).map(|_| rng.u32(..batch.num_rows() as u32))),
-    )?)
+    let batch = &base[number % base.len()];
+    let mut rng = fastrand::Rng::with_seed(number as u64);
+
+    let chosen = (0..SMALL_WRITE_ROWS).map(|_| rng.u32(..batch.num_rows() as u32));
+    let indices = UInt32Array::from_iter_values(chosen);
+    Ok(take_record_batch(batch, &indices)?)
 }

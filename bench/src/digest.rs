@@ -1,0 +1,56 @@
+//! Checks the benchmark's answers without having to sort them.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use freshlake::arrow::array::{AsArray, RecordBatch};
+use freshlake::arrow::datatypes::{Float64Type, Int32Type, TimestampMicrosecondType};
+
+use crate::workload::longs;
+
+/// A summary of some of the workload's rows that does not depend on their order.
+#[derive(Default, PartialEq, Eq)]
+pub struct Digest {
+    rows: usize,
+    /// Each row is hashed as a whole, so values that end up in the wrong row change the sum.
+    sum_of_hashes: u64,
+}
+
+impl Digest {
+    pub fn of(batches: &[RecordBatch]) -> Self {
+        Self::of_matching(batches, |_, _| true)
+    }
+
+    /// The digest of the rows for which `is_match(batch, row)` holds.
+    pub fn of_matching(
+        batches: &[RecordBatch],
+        is_match: impl Fn(&RecordBatch, usize) -> bool,
+    ) -> Self {
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        let mut digest = Self::default();
+
+        for batch in batches {
+            let ids = longs(batch, "id");
+            let offsets = longs(batch, "offset");
+            let amounts = batch["amount"].as_primitive::<Float64Type>();
+            let customers = batch["customer"].as_primitive::<Int32Type>();
+            let times = batch["updated"].as_primitive::<TimestampMicrosecondType>();
+            let statuses = batch["status"].as_string::<i32>();
+            let notes = batch["note"].as_string::<i32>();
+
+            for row in (0..batch.num_rows()).filter(|&row| is_match(batch, row)) {
+                let hash = hasher.hash_one((
+                    ids[row],
+                    offsets[row],
+                    amounts.value(row).to_bits(),
+                    customers.value(row),
+                    times.value(row),
+                    statuses.value(row),
+                    notes.value(row),
+                ));
+                digest.rows += 1;
+                digest.sum_of_hashes = digest.sum_of_hashes.wrapping_add(hash);
+            }
+        }
+        digest
+    }
+}
