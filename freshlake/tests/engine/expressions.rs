@@ -2,11 +2,21 @@
 
 use std::sync::Arc;
 
-use freshlake::arrow::json::ReaderBuilder;
 use freshlake::arrow::util::display::{ArrayFormatter, FormatOptions};
-use freshlake::{Expr, Table, TableDefinition, col, parse_schema};
+use freshlake::{Error, Expr, Mode, TableDefinition, Writer, col, lit, parse_schema};
 
+use crate::assert_error;
+use crate::support::arrays::from_json;
 use crate::support::fixture::*;
+
+/// The writer of a new append table, with these rows in its tail.
+async fn writer_with_rows(schema: &str, json: &str) -> Writer {
+    let schema = Arc::new(parse_schema(schema).unwrap());
+    let table = table_with(TableDefinition::new(schema.clone())).await;
+    let writer = writer(&table).await;
+    writer.write(from_json(schema, json)).await.unwrap();
+    writer
+}
 
 #[tokio::test]
 async fn each_operator_follows_sql() {
@@ -14,6 +24,7 @@ async fn each_operator_follows_sql() {
         {"n": 7, "b": 100, "f": 0.1, "d": "12.50", "s": "Äb", "day": "2026-01-31", "at": "2026-01-31T10:00:00Z", "l": [1, 2], "ok": true}
         {"n": 0, "b": -1, "f": -0.0, "d": "-0.05", "s": "", "day": "2026-02-01", "at": "2026-02-01T00:00:00Z", "l": [], "ok": false}
         {}"#;
+    // Each expression, and its values in the three rows, with `-` for null.
     let cases = [
         ("n + b * 2", "207 -2 -"),
         ("b / n", "14.285714285714286 - -"),
@@ -67,61 +78,55 @@ async fn each_operator_follows_sql() {
         ("N + 1", "8 1 -"),
         ("1 + 1", "2 2 2"),
     ];
-    let schema = Arc::new(parse_schema("n long, b byte, f float, d decimal(6,2), s string, day date, at timestamp, l array<long>, ok boolean").unwrap());
-    let writer =
-        writer(&Table::create(in_memory(), TableDefinition::new(schema.clone())).await.unwrap())
-            .await;
-    writer
-        .write(ReaderBuilder::new(schema).build(JSON.as_bytes()).unwrap().next().unwrap().unwrap())
-        .await
-        .unwrap();
+
+    let schema = "n long, b byte, f float, d decimal(6,2), s string, day date, at timestamp, \
+        l array<long>, ok boolean";
+    let writer = writer_with_rows(schema, JSON).await;
     writer.commit().await.unwrap();
-    let (view, options, mut wrong) =
-        (writer.view().await.unwrap(), FormatOptions::new().with_null("-"), Vec::new());
+    let view = writer.view().await.unwrap();
+
+    let options = FormatOptions::new().with_null("-");
+    let mut wrong = Vec::new();
     for (sql, expected) in cases {
         let evaluated = async {
             let batch = view.scan().select(sql)?.collect().await?.remove(0);
             let cells = ArrayFormatter::try_new(batch.column(0), &options)?;
+
+            // As a filter, a condition must select the rows for which it is true.
             if expected.contains("true") {
-                assert_eq!(
-                    view.scan().filter(Expr::parse(sql)?).count().await?,
-                    expected.matches("true").count() as u64,
-                    "{sql}"
-                );
+                let selected = view.scan().filter(Expr::parse(sql)?).count().await?;
+                assert_eq!(selected, expected.matches("true").count() as u64, "{sql}");
             }
+
             freshlake::Result::<_>::Ok([0, 1, 2].map(|row| cells.value(row).to_string()).join(" "))
         };
         let found = evaluated.await.unwrap_or_else(|error| error.to_string());
-        wrong.extend((found != expected).then(|| format!("{sql}: {found}")));
+        if found != expected {
+            wrong.push(format!("{sql}: {found}"));
+        }
     }
     assert_eq!(wrong, [""; 0]);
 }
 
 #[tokio::test]
 async fn a_deleted_row_cannot_make_a_filter_fail() {
-    let writer = writer(&table(freshlake::Mode::Append).await).await;
+    let writer = writer(&table(Mode::Append).await).await;
     put(&writer, [(1, 1), (2, i64::MAX), (3, 3)]).await;
     let scan = async || writer.view().await?.scan().filter(Expr::parse("v + 1 > 2")?).count().await;
-    crate::assert_error!(scan().await, freshlake::Error::InvalidExpression { .. });
+    assert_error!(scan().await, Error::InvalidExpression { .. });
+
     writer.delete(col("id").eq(2)).await.unwrap();
     assert_eq!(scan().await.unwrap(), 1);
 }
 
 #[tokio::test]
 async fn an_update_stores_no_decimal_that_its_column_cannot_hold() {
-    let schema = Arc::new(parse_schema("d decimal(38,0)").unwrap());
-    let writer =
-        writer(&Table::create(in_memory(), TableDefinition::new(schema.clone())).await.unwrap())
-            .await;
     let json = format!(r#"{{"d": "6{}"}}"#, "0".repeat(37));
-    writer
-        .write(ReaderBuilder::new(schema).build(json.as_bytes()).unwrap().next().unwrap().unwrap())
-        .await
-        .unwrap();
-    let set =
-        async |sql| writer.update([("d", Expr::parse(sql).unwrap())], freshlake::lit(true)).await;
-    crate::assert_error!(set("d + d").await, freshlake::Error::SchemaMismatch { .. });
-    crate::assert_error!(set("'1.5'").await, freshlake::Error::InvalidExpression { .. });
+    let writer = writer_with_rows("d decimal(38,0)", &json).await;
+
+    let set = async |sql| writer.update([("d", Expr::parse(sql).unwrap())], lit(true)).await;
+    assert_error!(set("d + d").await, Error::SchemaMismatch { .. });
+    assert_error!(set("'1.5'").await, Error::InvalidExpression { .. });
 }
 
 /// A file keeps such a column as a dictionary, and is filtered by its codes.
@@ -138,11 +143,13 @@ async fn filters_on_few_valued_text_agree_before_and_after_the_commit() {
         (Expr::parse("s LIKE '_' AND 'b' < s").unwrap(), 20),
         (Expr::parse("s = p").unwrap(), 40),
     ];
-    let writer = writer(&table(freshlake::Mode::Append).await).await;
+
+    let writer = writer(&table(Mode::Append).await).await;
     writer.write(batch(&(0..100).map(row).collect::<Vec<_>>())).await.unwrap();
     let fresh = writer.view().await.unwrap();
     writer.commit().await.unwrap();
     let committed = writer.view().await.unwrap();
+
     for (filter, count) in cases {
         let rows = sorted(fresh.scan().filter(filter.clone())).await;
         assert_eq!(rows.len(), count, "{filter:?}");

@@ -1,4 +1,5 @@
-//! Failures around a writer: they heal, they are told, and their kinds say what helps.
+//! Failures around a writer: which ones it recovers from, how the others are reported, and what
+//! their kinds tell the caller to do.
 
 use std::time::Duration;
 
@@ -8,15 +9,17 @@ use tokio::runtime::Builder;
 use tokio::time::sleep;
 
 use crate::assert_error;
-use crate::histories::Store;
+use crate::support::clock::HOUR;
+use crate::support::delta_log::is_entry_put;
 use crate::support::faulty_store::{Fault, FaultyStore};
 use crate::support::fixture::*;
+use crate::support::stores::StoreKind;
 
 const A_WHILE: Duration = Duration::from_secs(2);
 
-/// Only rows make it commit, so nothing below can be the work of the interval.
+/// It commits after every row. Its interval is too long to cause any commit in these tests.
 fn eager() -> WriterOptions {
-    WriterOptions::new().commit_interval(Duration::from_secs(3600)).commit_rows(1)
+    WriterOptions::new().commit_interval(HOUR).commit_rows(1)
 }
 
 #[tokio::test(start_paused = true)]
@@ -66,20 +69,24 @@ fn background_commits_outlive_the_runtime_that_opened_the_writer() {
 fn a_runtime_without_timers_is_named() {
     Builder::new_current_thread().build().unwrap().block_on(async {
         let opened = table(Mode::Append).await.writer(eager()).await;
-        assert_error!(opened, Error::InvalidArgument { reason, .. } if reason.contains("enable_time"));
+        assert_error!(
+            opened,
+            Error::InvalidArgument { reason, .. } if reason.contains("enable_time")
+        );
     });
 }
 
 #[tokio::test]
 async fn a_durable_store_reopens_just_after_its_writer_is_dropped() {
-    for store in Store::DURABLE {
+    for store_kind in StoreKind::DURABLE {
         for starts_closing in [false, true] {
             let folder = tempfile::tempdir().unwrap();
             let table = table(Mode::Append).await;
             let open = async || {
-                let factory = store.open(folder.path()).await;
+                let factory = store_kind.open(folder.path()).await;
                 table.writer(WriterOptions::new().shared_store(factory)).await.unwrap()
             };
+
             for id in 0..5 {
                 let writer = open().await;
                 writer.write(rows([(id, 0)])).await.unwrap();
@@ -87,6 +94,7 @@ async fn a_durable_store_reopens_just_after_its_writer_is_dropped() {
                     drop(freshlake::futures::poll!(Box::pin(writer.close())));
                 }
             }
+
             open().await.close().await.unwrap();
             assert_eq!(committed(&table).await, [0, 1, 2, 3, 4].map(|id| (id, 0)));
         }
@@ -136,10 +144,11 @@ async fn a_denied_commit_is_unknown_only_after_a_put_that_may_land() {
         let table = Table::create(store.location(), definition(Mode::Append)).await.unwrap();
         let writer = writer(&table).await;
         writer.write(rows([(1, 1)])).await.unwrap();
+
+        // Every attempt to commit after the first is denied.
         let mut faults = [first_fault].into_iter();
         store.fail(move |verb, path| {
-            let is_commit = verb == "put" && path.ends_with(".json");
-            is_commit.then(|| faults.next().unwrap_or(Fault::Denied))
+            is_entry_put(verb, path).then(|| faults.next().unwrap_or(Fault::Denied))
         });
         assert_eq!(writer.commit().await.unwrap_err().kind(), kind);
     }

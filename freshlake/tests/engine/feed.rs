@@ -1,204 +1,188 @@
 //! The change feed against a naive difference of two scans.
 
+use std::time::Duration;
+
 use fastrand::Rng;
-use freshlake::arrow::array::{Array, AsArray, RecordBatch};
-use freshlake::arrow::datatypes::UInt64Type;
+use freshlake::futures::{FutureExt, TryStreamExt};
 use freshlake::{
-    ChangeKind, CompactOptions, Cursor, Error, Expr, FeedOptions, FeedPath, FeedStats, Mode, Table,
-    VacuumOptions, col,
+    ChangeKind, CompactOptions, Cursor, Error, Expr, FeedOptions, FeedPath, FeedStats, Location,
+    Mode, Table, VacuumOptions, col, lit,
 };
 
 use crate::assert_error;
+use crate::support::changes::{RowChange, changes_of, first_page, replay};
+use crate::support::delta_log::replace_in_entry;
 use crate::support::faulty_store::FaultyStore;
+use crate::support::filter::Filter;
 use crate::support::fixture::*;
-use crate::support::model::{Filter, random_changes, random_definition, write_batch};
+use crate::support::model::write_batch;
+use crate::support::random::{random_changes, random_definition};
 
-/// A version, and the images before and after.
-pub type Change = (u64, Option<Row>, Option<Row>);
-
-pub fn changes_of(page: &RecordBatch) -> Vec<Change> {
-    let image = |side: &str, row| {
-        page[side]
-            .is_valid(row)
-            .then(|| to_rows(&page[side].as_struct().slice(row, 1).into()).remove(0))
-    };
-    let change = |row| {
-        let (before, after) = (image("before", row), image("after", row));
-        assert_eq!(
-            page["op"].as_string::<i32>().value(row),
-            match (&before, &after) {
-                (None, _) => "insert",
-                (_, None) => "delete",
-                _ => "update",
-            }
-        );
-        (page["version"].as_primitive::<UInt64Type>().value(row), before, after)
-    };
-    (0..page.num_rows()).map(change).collect()
+/// All that a feed gave, and what that cost.
+struct Drained {
+    changes: Vec<RowChange>,
+    stats: FeedStats,
 }
 
-pub fn replay(rows: &mut Vec<Row>, changes: Vec<Change>) {
-    for (_, before, after) in changes {
-        if let Some(before) = before {
-            rows.remove(
-                rows.iter()
-                    .position(|row| *row == before)
-                    .expect("a before image is a row of the table"),
-            );
-        }
-        rows.extend(after);
-    }
-    rows.sort();
-}
-
-async fn drain(table: &Table, options: FeedOptions) -> (Vec<Change>, FeedStats) {
-    let (mut feed, mut changes) = (table.changes(options).await.unwrap(), Vec::new());
+async fn drain(table: &Table, options: FeedOptions) -> Drained {
+    let mut feed = table.changes(options).await.unwrap();
+    let mut changes = Vec::new();
     while let Some(page) = feed.next_page().await.unwrap() {
         changes.extend(changes_of(&page.changes));
     }
-    (changes, feed.stats())
+    Drained { changes, stats: feed.stats() }
 }
 
-/// A new feed for every page, from the text of the last cursor.
-async fn drain_by_cursor(table: &Table, options: FeedOptions, page_size: usize) -> Vec<Change> {
-    let (mut options, mut changes) = (options.max_changes(page_size), Vec::new());
-    while let Some(page) = table.changes(options.clone()).await.unwrap().next_page().await.unwrap()
-    {
+/// Opens a new feed for every page, from the text of the last cursor.
+async fn drain_by_cursor(table: &Table, options: FeedOptions, page_size: usize) -> Vec<RowChange> {
+    let mut options = options.max_changes(page_size);
+    let mut changes = Vec::new();
+    loop {
+        let mut feed = table.changes(options.clone()).await.unwrap();
+        let Some(page) = feed.next_page().await.unwrap() else { return changes };
+
         assert!(page.changes.num_rows() <= page_size);
         changes.extend(changes_of(&page.changes));
         options = options.resume(page.cursor.to_string().parse().unwrap());
     }
-    changes
 }
 
-fn naive(version: u64, mut before: Vec<Row>, mut after: Vec<Row>, is_keyed: bool) -> Vec<Change> {
-    before.retain(|old| {
-        after.iter().position(|new| new == old).map(|same| after.remove(same)).is_none()
-    });
-    let mut changes: Vec<_> = before
-        .into_iter()
-        .map(|old| {
-            let new = after
-                .iter()
-                .position(|new| is_keyed && new.key() == old.key())
-                .map(|index| after.remove(index));
-            (version, Some(old), new)
-        })
-        .collect();
-    changes.extend(after.into_iter().map(|new| (version, None, Some(new))));
+/// The changes between two scans, sorted.
+fn naive_difference(version: u64, before: &[Row], after: &[Row], is_keyed: bool) -> Vec<RowChange> {
+    // Equal rows cancel each other, one for one.
+    let mut added = after.to_vec();
+    let mut removed = Vec::new();
+    for old in before {
+        if let Some(index) = added.iter().position(|new| new == old) {
+            added.remove(index);
+        } else {
+            removed.push(old.clone());
+        }
+    }
+
+    // Of the rest, a removed and an added row with the same key are an update.
+    let mut changes = Vec::new();
+    for old in removed {
+        let successor = added.iter().position(|new| is_keyed && new.key() == old.key());
+        changes.push(match successor {
+            Some(index) => RowChange::update(version, old, added.remove(index)),
+            None => RowChange::delete(version, old),
+        });
+    }
+    changes.extend(added.into_iter().map(|new| RowChange::insert(version, new)));
+    in_order(changes)
+}
+
+fn in_order(mut changes: Vec<RowChange>) -> Vec<RowChange> {
     changes.sort();
     changes
 }
 
-fn entry_path(version: u64) -> String {
-    format!("_delta_log/{version:020}.json")
+/// A table of a random layout, after some random writes, deletes, updates and a compaction.
+async fn random_history(seed: u64, mode: Mode) -> Table {
+    let mut rng = Rng::with_seed(seed);
+    let store = FaultyStore::default();
+    let definition = random_definition(&mut rng, mode).property("delta.checkpointInterval", "1000");
+    let table = Table::create(store.location(), definition).await.unwrap();
+    let writer = writer(&table).await;
+
+    for step in 0..9 {
+        match step % 5 {
+            2 => {
+                table.delete(Filter::random(&mut rng, 0).expr()).await.unwrap();
+            }
+            3 => {
+                let new_value = Expr::parse("v % 7").unwrap();
+                let filter = Filter::random(&mut rng, 0).expr();
+                table.update([("v", new_value)], filter).await.unwrap();
+            }
+            4 => {
+                table.compact(CompactOptions::new()).await.unwrap();
+            }
+            _ => {
+                let changes = random_changes(&mut rng, mode != Mode::Append);
+                writer.write(write_batch(&changes)).await.unwrap();
+                let version = writer.commit().await.unwrap().version().get();
+                // One commit loses Freshlake's tags, as if another engine had made it.
+                if step == 1 {
+                    replace_in_entry(&store, version, "freshlake.", "other.").await;
+                }
+            }
+        }
+    }
+    table
+}
+
+/// Whether the changes come by version, then by partition folder, and then by key.
+fn is_in_feed_order(changes: &[RowChange], is_partitioned: bool) -> bool {
+    changes.iter().is_sorted_by_key(|change| {
+        let row = change.before.as_ref().or(change.after.as_ref()).unwrap();
+        // In a folder's name `é` is escaped, so it sorts as `%` does.
+        let folder = is_partitioned.then(|| row.p.replace('é', "%"));
+        (change.version, folder, row.id, row.p.clone())
+    })
 }
 
 #[tokio::test]
 async fn both_paths_and_every_page_size_agree_with_a_naive_difference() {
-    for (seed, mode) in (0..3).flat_map(|seed| MODES.map(|mode| (seed, mode))) {
-        let (mut rng, store, is_keyed) =
-            (Rng::with_seed(seed), FaultyStore::default(), mode != Mode::Append);
-        let table = Table::create(
-            store.location(),
-            random_definition(&mut rng, mode).property("delta.checkpointInterval", "1000"),
-        )
-        .await
-        .unwrap();
-        let writer = writer(&table).await;
-        for step in 0..9 {
-            match step % 5 {
-                2 => _ = table.delete(Filter::random(&mut rng, 0).expr()).await.unwrap(),
-                3 => {
-                    _ = table
-                        .update(
-                            [("v", Expr::parse("v % 7").unwrap())],
-                            Filter::random(&mut rng, 0).expr(),
-                        )
-                        .await
-                        .unwrap()
-                }
-                4 => _ = table.compact(CompactOptions::new()).await.unwrap(),
-                _ => {
-                    writer.write(write_batch(&random_changes(&mut rng, is_keyed))).await.unwrap();
-                    let path = entry_path(writer.commit().await.unwrap().version().get());
-                    // As another writer would have added them.
-                    if step == 1 {
-                        store
-                            .write(
-                                &path,
-                                String::from_utf8(store.read(&path).await)
-                                    .unwrap()
-                                    .replace("freshlake.", "other."),
-                            )
-                            .await;
-                    }
-                }
-            }
+    for seed in 0..3 {
+        for mode in MODES {
+            check_feed_of_random_history(seed, mode).await;
         }
-        let (context, mut scans) = (format!("seed {seed}, {mode}"), Vec::new());
-        for version in 0..=table.snapshot().await.unwrap().version().get() {
-            scans.push(sorted(table.view_at(version).await.unwrap().scan()).await);
-        }
-        let in_order = |mut changes: Vec<Change>| {
-            changes.sort();
-            changes
-        };
-        let (changes, last) = (drain(&table, FeedOptions::new()).await.0, scans.len() - 1);
-        let expected: Vec<_> = (1..=last)
-            .flat_map(|version| {
-                naive(version as u64, scans[version - 1].clone(), scans[version].clone(), is_keyed)
-            })
-            .collect();
-        assert_eq!(in_order(changes.clone()), expected, "{context}");
-        if is_keyed {
-            let is_partitioned = !table.config().partition_by().is_empty();
-            let place = |(version, before, after): &Change| {
-                before.as_ref().or(after.as_ref()).map(|row| {
-                    (
-                        *version,
-                        is_partitioned.then(|| row.p.replace('é', "%")),
-                        row.id,
-                        row.p.clone(),
-                    )
-                })
-            };
-            assert!(changes.is_sorted_by_key(place), "{context}");
-        }
-        for page_size in 1..=14 {
-            let options =
-                if page_size % 2 == 0 { FeedOptions::new().exact() } else { FeedOptions::new() };
-            assert_eq!(
-                drain(&table, options.clone().max_changes(page_size)).await.0,
-                changes,
-                "{context}, pages of {page_size}"
-            );
-            if page_size < 4 {
-                assert_eq!(
-                    drain_by_cursor(&table, options, page_size).await,
-                    changes,
-                    "{context}, pages of {page_size}"
-                );
-            }
-        }
-        let net = drain_by_cursor(&table, FeedOptions::new().start_at(3).net(), 5).await;
-        assert_eq!(
-            in_order(net),
-            naive(last as u64, scans[2].clone(), scans[last].clone(), is_keyed),
-            "{context}"
-        );
-        let deletes = drain(&table, FeedOptions::new().kinds([ChangeKind::Delete])).await.0;
-        assert_eq!(
-            deletes,
-            changes.iter().filter(|change| change.2.is_none()).cloned().collect::<Vec<_>>()
-        );
-        let mut replayed = Vec::new();
-        replay(&mut replayed, changes);
-        assert_eq!(replayed, scans[last], "{context}");
     }
 }
 
-/// A table of `files` files of 20 rows, whose last commit updates 10 rows of the first.
+async fn check_feed_of_random_history(seed: u64, mode: Mode) {
+    let context = format!("seed {seed}, {mode}");
+    let is_keyed = mode != Mode::Append;
+    let table = random_history(seed, mode).await;
+
+    let mut scans = Vec::new();
+    for version in 0..=table.snapshot().await.unwrap().version().get() {
+        scans.push(sorted(table.view_at(version).await.unwrap().scan()).await);
+    }
+    let last = scans.len() - 1;
+
+    // The whole feed.
+    let changes = drain(&table, FeedOptions::new()).await.changes;
+    let mut expected = Vec::new();
+    for (version, pair) in (1..).zip(scans.windows(2)) {
+        expected.extend(naive_difference(version, &pair[0], &pair[1], is_keyed));
+    }
+    assert_eq!(in_order(changes.clone()), expected, "{context}");
+    if is_keyed {
+        let is_partitioned = !table.config().partition_by().is_empty();
+        assert!(is_in_feed_order(&changes, is_partitioned), "{context}");
+    }
+
+    // The same in pages, on the two paths in turn.
+    for page_size in 1..=14 {
+        let options =
+            if page_size % 2 == 0 { FeedOptions::new().exact() } else { FeedOptions::new() };
+        let paged = drain(&table, options.clone().max_changes(page_size)).await.changes;
+        assert_eq!(paged, changes, "{context}, pages of {page_size}");
+        if page_size < 4 {
+            let resumed = drain_by_cursor(&table, options, page_size).await;
+            assert_eq!(resumed, changes, "{context}, pages of {page_size}");
+        }
+    }
+
+    let net = drain_by_cursor(&table, FeedOptions::new().start_at(3).net(), 5).await;
+    let expected_net = naive_difference(last as u64, &scans[2], &scans[last], is_keyed);
+    assert_eq!(in_order(net), expected_net, "{context}");
+
+    let deletes = drain(&table, FeedOptions::new().kinds([ChangeKind::Delete])).await.changes;
+    let expected_deletes: Vec<_> =
+        changes.iter().filter(|change| change.after.is_none()).cloned().collect();
+    assert_eq!(deletes, expected_deletes);
+
+    let mut replayed = Vec::new();
+    replay(&mut replayed, changes);
+    assert_eq!(replayed, scans[last], "{context}");
+}
+
+/// A table of `files` files of 20 rows, whose last commit updates 10 rows of the first, and the
+/// options of a feed that has only that commit.
 async fn with_last_commit(mode: Mode, files: i64) -> (Table, FeedOptions) {
     let writer = writer(&table(mode).await).await;
     for file in 0..files {
@@ -211,37 +195,34 @@ async fn with_last_commit(mode: Mode, files: i64) -> (Table, FeedOptions) {
 #[tokio::test]
 async fn the_footprint_path_costs_what_the_commit_does() {
     for mode in KEYED {
-        let ((small, of_small), (large, of_large)) =
-            (with_last_commit(mode, 1).await, with_last_commit(mode, 100).await);
-        let stats = drain(&large, of_large.clone()).await.1;
-        assert_eq!(stats, drain(&small, of_small.clone()).await.1);
-        assert_eq!(
-            (stats.path, stats.log_entries_read, stats.file_entries_compared, stats.images_built),
-            (FeedPath::Footprint, 1, 3, 10)
-        );
-        let exact = [
-            drain(&small, of_small.exact()).await.1,
-            drain(&large, of_large.clone().exact()).await.1,
-        ];
-        assert!(
-            exact[1].path == FeedPath::Exact
-                && exact[1].file_entries_compared > 30 * exact[0].file_entries_compared
-        );
+        let (small, small_options) = with_last_commit(mode, 1).await;
+        let (large, large_options) = with_last_commit(mode, 100).await;
 
-        let mut feed = large.changes(of_large.clone().max_changes(1)).await.unwrap();
+        let stats = drain(&large, large_options.clone()).await.stats;
+        assert_eq!(stats, drain(&small, small_options.clone()).await.stats);
+        assert_eq!(stats.path, FeedPath::Footprint);
+        assert_eq!(stats.log_entries_read, 1);
+        assert_eq!(stats.file_entries_compared, 3);
+        assert_eq!(stats.images_built, 10);
+
+        // The exact path's cost grows with the table.
+        let small_exact = drain(&small, small_options.exact()).await.stats;
+        let large_exact = drain(&large, large_options.clone().exact()).await.stats;
+        assert_eq!(large_exact.path, FeedPath::Exact);
+        assert!(large_exact.file_entries_compared > 30 * small_exact.file_entries_compared);
+
+        // A page of one change looks at only a few rows.
+        let mut feed = large.changes(large_options.clone().max_changes(1)).await.unwrap();
         assert!(feed.next_page().await.unwrap().unwrap().has_more);
-        let one = feed.stats();
-        assert_eq!(
-            (
-                one.log_entries_read,
-                one.images_built,
-                one.candidate_rows_examined,
-                one.peak_scan_target_rows
-            ),
-            (1, 1, 4, 2)
-        );
-        let paged = drain(&large, of_large.max_changes(1)).await.1;
-        assert_eq!((paged.log_entries_read, paged.candidate_rows_examined), (1, 20));
+        let one_page = feed.stats();
+        assert_eq!(one_page.log_entries_read, 1);
+        assert_eq!(one_page.images_built, 1);
+        assert_eq!(one_page.candidate_rows_examined, 4);
+        assert_eq!(one_page.peak_scan_target_rows, 2);
+
+        let all_pages = drain(&large, large_options.max_changes(1)).await.stats;
+        assert_eq!(all_pages.log_entries_read, 1);
+        assert_eq!(all_pages.candidate_rows_examined, 20);
     }
 }
 
@@ -257,93 +238,79 @@ async fn a_commit_with_doubtful_tags_takes_the_exact_path() {
     ];
     for (from, to) in edits {
         let store = FaultyStore::default();
-        let writer =
-            writer(&Table::create(store.location(), definition(Mode::PrimaryKey)).await.unwrap())
-                .await;
+        let table = Table::create(store.location(), definition(Mode::PrimaryKey)).await.unwrap();
+        let writer = writer(&table).await;
         for value in 0..2 {
             put(&writer, [(1, value)]).await;
         }
-        store
-            .write(
-                &entry_path(2),
-                String::from_utf8(store.read(&entry_path(2)).await).unwrap().replace(from, to),
-            )
-            .await;
-        let (changes, stats) =
-            drain(&Table::open(store.location()).await.unwrap(), FeedOptions::new().start_at(2))
-                .await;
-        assert_eq!(
-            (changes, stats.path),
-            (vec![(2, Some(Row::new(1, 0)), Some(Row::new(1, 1)))], FeedPath::Exact),
-            "{from}"
-        );
+        replace_in_entry(&store, 2, from, to).await;
+
+        let reopened = Table::open(store.location()).await.unwrap();
+        let feed = drain(&reopened, FeedOptions::new().start_at(2)).await;
+        assert_eq!(feed.changes, [RowChange::update(2, Row::new(1, 0), Row::new(1, 1))], "{from}");
+        assert_eq!(feed.stats.path, FeedPath::Exact, "{from}");
     }
 }
 
 #[tokio::test]
 async fn each_bad_cursor_has_its_own_error() {
     let (table, options) = with_last_commit(Mode::PrimaryKey, 1).await;
-    let cursor = table
-        .changes(options.max_changes(1))
-        .await
-        .unwrap()
-        .next_page()
-        .await
-        .unwrap()
-        .unwrap()
-        .cursor;
-    let (text, resume) = (cursor.to_string(), || FeedOptions::new().resume(cursor.clone()));
+    let cursor = first_page(&table, options.max_changes(1)).await.cursor;
+    let resume = || FeedOptions::new().resume(cursor.clone());
+
+    let text = cursor.to_string();
     for at in 0..text.len() {
         let other = if &text[at..=at] == "A" { "B" } else { "A" };
-        assert_error!(
-            [&text[..at], other, &text[at + 1..]].concat().parse::<Cursor>(),
-            Error::InvalidCursor
-        );
+        let damaged = [&text[..at], other, &text[at + 1..]].concat();
+        assert_error!(damaged.parse::<Cursor>(), Error::InvalidCursor);
     }
-    assert_error!(
-        with_last_commit(Mode::PrimaryKey, 1).await.0.changes(resume()).await,
-        Error::CursorOfAnotherTable
-    );
+
+    let (other_table, _) = with_last_commit(Mode::PrimaryKey, 1).await;
+    assert_error!(other_table.changes(resume()).await, Error::CursorOfAnotherTable);
     assert_error!(table.changes(resume().columns(["id"])).await, Error::CursorOfAnotherFilter);
+
     table.compact(CompactOptions::new()).await.unwrap();
-    table.vacuum(VacuumOptions::new().retain(std::time::Duration::ZERO).force()).await.unwrap();
-    assert_error!(table.changes(resume()).await.unwrap().next_page().await, Error::HistoryGone { version, .. } if version.get() == 2);
+    table.vacuum(VacuumOptions::new().retain(Duration::ZERO).force()).await.unwrap();
+    let mut feed = table.changes(resume()).await.unwrap();
+    assert_error!(feed.next_page().await, Error::HistoryGone { version, .. } if version.get() == 2);
 }
 
 #[tokio::test]
 async fn a_poll_never_mixes_two_tables() {
-    async fn fill(location: freshlake::Location, value: i64) {
-        let writer =
-            writer(&Table::create(location, definition(Mode::PrimaryKey)).await.unwrap()).await;
+    async fn create_with_two_commits(location: Location, value: i64) {
+        let table = Table::create(location, definition(Mode::PrimaryKey)).await.unwrap();
+        let writer = writer(&table).await;
         for id in 0..2 {
             put(&writer, [(id, value)]).await;
         }
     }
+
+    async fn replace_table(store: FaultyStore, old_paths: Vec<String>) {
+        for path in old_paths {
+            store.remove(&path).await;
+        }
+        create_with_two_commits(store.healthy(), 2).await;
+    }
+
+    // The table is replaced just before each of the poll's storage calls in turn.
     for paused_at in 0..14 {
         let store = FaultyStore::default();
-        fill(store.healthy(), 1).await;
+        create_with_two_commits(store.healthy(), 1).await;
         let table = Table::open(store.location()).await.unwrap();
-        let (mut feed, paths, replacer, mut calls) = (
-            table.changes(FeedOptions::new()).await.unwrap(),
-            files(&table, "").await,
-            store.clone(),
-            0..,
-        );
+        let mut feed = table.changes(FeedOptions::new()).await.unwrap();
+
+        let paths = files(&table, "").await;
+        let same_store = store.clone();
+        let mut calls = 0..;
         store.pause(move |_, _| {
-            let (store, paths) = (replacer.clone(), paths.clone());
-            (calls.next() == Some(paused_at)).then(|| {
-                Box::pin(async move {
-                    for path in paths {
-                        store.remove(&path).await;
-                    }
-                    fill(store.healthy(), 2).await;
-                }) as _
-            })
+            let is_due = calls.next() == Some(paused_at);
+            is_due.then(|| replace_table(same_store.clone(), paths.clone()).boxed())
         });
+
         match feed.next_page().await {
             Ok(page) => assert_eq!(
                 changes_of(&page.unwrap().changes),
-                [(1, None, Some(Row::new(0, 1))), (2, None, Some(Row::new(1, 1)))]
+                [RowChange::insert(1, Row::new(0, 1)), RowChange::insert(2, Row::new(1, 1))]
             ),
             Err(error) => assert!(matches!(error, Error::TableReplaced { .. }), "{error}"),
         }
@@ -352,86 +319,70 @@ async fn a_poll_never_mixes_two_tables() {
 
 #[tokio::test(start_paused = true)]
 async fn a_baseline_and_its_cursor_miss_nothing() {
-    use freshlake::futures::TryStreamExt;
-    let table = Table::create(in_memory(), definition(Mode::Deduplicate).partition_by(["p"]))
-        .await
-        .unwrap();
-    let (writer, options) =
-        (writer(&table).await, FeedOptions::new().partition("p", "a").end_at(6));
+    let table = table_with(definition(Mode::Deduplicate).partition_by(["p"])).await;
+    let writer = writer(&table).await;
     put(&writer, [(0, 0), (1, 0)]).await;
+
+    let options = FeedOptions::new().partition("p", "a").end_at(6);
     let (view, cursor) = table.baseline(options.clone()).await.unwrap();
-    let following = tokio::spawn(
-        table
-            .changes(options.resume(cursor))
-            .await
-            .unwrap()
-            .follow(std::time::Duration::from_secs(1))
-            .try_collect::<Vec<_>>(),
-    );
+    let feed = table.changes(options.resume(cursor)).await.unwrap();
+    let following = tokio::spawn(feed.follow(Duration::from_secs(1)).try_collect::<Vec<_>>());
+
     for round in 1..=5 {
         writer.write(batch(&[Row { p: "b".into(), ..Row::new(0, round) }])).await.unwrap();
         put(&writer, [(round, round), (0, round)]).await;
-        tokio::time::sleep(std::time::Duration::from_millis(700)).await;
+        tokio::time::sleep(Duration::from_millis(700)).await;
     }
+
     let mut rows = sorted(view.scan()).await;
-    following
-        .await
-        .unwrap()
-        .unwrap()
-        .iter()
-        .for_each(|page| replay(&mut rows, changes_of(&page.changes)));
+    for page in following.await.unwrap().unwrap() {
+        replay(&mut rows, changes_of(&page.changes));
+    }
     assert_eq!(rows, sorted(table.view().await.unwrap().scan().filter(col("p").eq("a"))).await);
 }
 
 #[tokio::test]
 async fn pages_and_reads_follow_the_byte_budget() {
     let writer = writer(&table(Mode::PrimaryKey).await).await;
-    let rows: Vec<_> = (0..3000)
-        .map(|id| Row {
-            s: Some(format!("{id:0width$}", width = if id == 5 { 50_000 } else { 500 })),
-            ..Row::new(id, 0)
-        })
-        .collect();
+    // The sixth row alone is larger than a page.
+    let row = |id: i64| {
+        let width = if id == 5 { 50_000 } else { 500 };
+        Row { s: Some(format!("{id:0width$}")), ..Row::new(id, 0) }
+    };
+    let rows: Vec<_> = (0..3000).map(row).collect();
     writer.write(batch(&rows)).await.unwrap();
     writer.commit().await.unwrap();
-    let (mut feed, mut sizes) = (
-        writer.table().changes(FeedOptions::new().max_page_bytes(10_000)).await.unwrap(),
-        Vec::new(),
-    );
+
+    let mut feed = writer.table().changes(FeedOptions::new().max_page_bytes(10_000)).await.unwrap();
+    let mut sizes = Vec::new();
     while let Some(page) = feed.next_page().await.unwrap() {
         sizes.push(page.changes.num_rows());
     }
-    assert_eq!((&sizes[..2], sizes.iter().sum::<usize>()), (&[5, 1][..], 3000));
-    assert!(
-        sizes.iter().all(|&size| size <= 20) && feed.stats().peak_scan_target_rows <= 160,
-        "{:?}",
-        feed.stats()
-    );
+
+    let stats = feed.stats();
+    assert_eq!(sizes[..2], [5, 1]);
+    assert_eq!(sizes.iter().sum::<usize>(), 3000);
+    assert!(sizes.iter().all(|&size| size <= 20), "{stats:?}");
+    assert!(stats.peak_scan_target_rows <= 160, "{stats:?}");
 }
 
 #[tokio::test]
 async fn equal_rows_cancel_even_when_they_must_be_spilled() {
     let writer = writer(&table(Mode::Append).await).await;
+    // Each row is there twice.
     let rows: Vec<_> = (0..4000)
         .map(|id| Row { s: Some(format!("{:0500}", id / 2)), ..Row::new(id / 2, 0) })
         .collect();
     writer.write(batch(&rows)).await.unwrap();
-    // Every row is written anew, and all but two as they were.
-    writer
-        .update(
-            [("v", Expr::parse("CASE WHEN id = 7 THEN 1 ELSE v END").unwrap())],
-            freshlake::lit(true),
-        )
-        .await
-        .unwrap();
-    let (old, new) = (
-        (2, Some(rows[14].clone()), None),
-        (2, None, Some(Row { v: Some(1), ..rows[14].clone() })),
-    );
-    assert_eq!(
-        drain(writer.table(), FeedOptions::new().start_at(2).max_page_bytes(1000)).await.0,
-        [old.clone(), old, new.clone(), new]
-    );
+
+    // The update writes every row again, and changes only two.
+    let new_value = Expr::parse("CASE WHEN id = 7 THEN 1 ELSE v END").unwrap();
+    writer.update([("v", new_value)], lit(true)).await.unwrap();
+
+    let old = RowChange::delete(2, rows[14].clone());
+    let new = RowChange::insert(2, Row { v: Some(1), ..rows[14].clone() });
+    let feed = drain(writer.table(), FeedOptions::new().start_at(2).max_page_bytes(1000)).await;
+    assert_eq!(feed.changes, [old.clone(), old, new.clone(), new]);
 }
 
 #[tokio::test]
@@ -439,10 +390,12 @@ async fn a_feed_from_now_has_only_later_commits() {
     let table = table(Mode::PrimaryKey).await;
     let writer = writer(&table).await;
     put(&writer, [(1, 1)]).await;
+
     let mut feed = table.changes(FeedOptions::new().start_now()).await.unwrap();
     put(&writer, [(2, 2)]).await;
     let page = feed.next_page().await.unwrap().unwrap();
-    assert_eq!(changes_of(&page.changes), [(2, None, Some(Row::new(2, 2)))]);
+    assert_eq!(changes_of(&page.changes), [RowChange::insert(2, Row::new(2, 2))]);
+
     assert_error!(
         table.baseline(FeedOptions::new().columns(["absent"])).await,
         Error::InvalidExpression { .. }

@@ -1,11 +1,11 @@
 //! What each format version wrote still opens whole. `tests/fixtures/README.md` says what is stored.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use freshlake::arrow::array::RecordBatch;
-use freshlake::arrow::compute::concat_batches;
-use freshlake::arrow::json::ReaderBuilder;
+use freshlake::arrow::datatypes::Schema;
 use freshlake::internal::index::{sidecar, sidecar_path};
 use freshlake::internal::{Composition, lake_of};
 use freshlake::store::LogStoreFactory;
@@ -14,29 +14,38 @@ use freshlake::{
     parse_schema,
 };
 
-use crate::feed::changes_of;
-use crate::histories::Store;
-use crate::simulation::Clock;
+use crate::support::arrays::{from_json, scan_to_batch};
+use crate::support::changes::{changes_of, first_page};
+use crate::support::clock::Clock;
 use crate::support::faulty_store::FaultyStore;
 use crate::support::fixture::*;
 use crate::support::model::{Change, Model, write_batch};
+use crate::support::stores::StoreKind;
 
-fn stored() -> PathBuf {
+fn fixtures_folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/1")
 }
 
+/// All files at any depth, in order of their paths.
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let mut entries: Vec<_> = folder.read_dir().unwrap().map(|file| file.unwrap().path()).collect();
     entries.sort();
-    entries
-        .into_iter()
-        .flat_map(|at| if at.is_dir() { files_under(&at) } else { vec![at] })
-        .collect()
+
+    let mut files = Vec::new();
+    for entry in entries {
+        if entry.is_dir() {
+            files.extend(files_under(&entry));
+        } else {
+            files.push(entry);
+        }
+    }
+    files
 }
 
 /// A copy of one fixture's folder, and its table.
 async fn open(name: impl ToString) -> (tempfile::TempDir, Table) {
-    let (from, copy) = (stored().join(name.to_string()), tempfile::tempdir().unwrap());
+    let from = fixtures_folder().join(name.to_string());
+    let copy = tempfile::tempdir().unwrap();
     for file in files_under(&from) {
         let to = copy.path().join(file.strip_prefix(&from).unwrap());
         std::fs::create_dir_all(to.parent().unwrap()).unwrap();
@@ -47,18 +56,19 @@ async fn open(name: impl ToString) -> (tempfile::TempDir, Table) {
 }
 
 /// Rows of one partition in no order. In a keyed table, every seventh is a delete.
-fn changes(mode: Mode, p: &str, ids: std::ops::Range<i64>, v: i64) -> Vec<Change> {
+fn changes(mode: Mode, p: &str, ids: Range<i64>, v: i64) -> Vec<Change> {
     let mut ids = Vec::from_iter(ids);
     ids.sort_by_key(|id| id * 31 % 101);
     let change = |id: i64| {
         let is_delete = mode != Mode::Append && id % 7 == 3;
         let row = Row { p: p.into(), id, v: Some(v), s: (id % 2 == 0).then(|| "é".into()) };
-        (if is_delete { RowKind::Delete } else { RowKind::Insert }, row)
+        let kind = if is_delete { RowKind::Delete } else { RowKind::Insert };
+        Change { kind, row }
     };
     ids.into_iter().map(change).collect()
 }
 
-/// Versions 1 to 3. Version 4 deletes, 5 compacts and 6 adds a column.
+/// The writes of versions 1 to 3. Version 4 deletes, 5 compacts and 6 adds a column.
 fn commits(mode: Mode) -> [Vec<Change>; 3] {
     [
         changes(mode, "a", 0..5000, 1),
@@ -68,12 +78,20 @@ fn commits(mode: Mode) -> [Vec<Change>; 3] {
 }
 
 fn model_at(mode: Mode, version: usize) -> Model {
-    let mut model = Model::new(mode);
-    // Applying these one by one would take long, and their keys are distinct.
     let [first, rest @ ..] = commits(mode);
-    model.rows.extend(first.into_iter().filter(|(kind, _)| kind.is_upsert()).map(|(_, row)| row));
+    let mut model = Model::new(mode);
+
+    // Applying these one by one would take long, and their keys are distinct.
+    for change in first {
+        if change.kind.is_upsert() {
+            model.rows.push(change.row);
+        }
+    }
+
     model.apply(&rest[..version.min(3) - 1].concat());
-    model.rows.retain(|row| version < 4 || row.id != 5);
+    if version >= 4 {
+        model.rows.retain(|row| row.id != 5);
+    }
     model
 }
 
@@ -87,7 +105,8 @@ const KEY_TYPES: &str = "ok boolean, b byte, h short, i integer, l long, day dat
 
 fn typed_rows() -> RecordBatch {
     let line = |n: i64| {
-        let (ok, day) = (n % 2 == 0, n + 10);
+        let ok = n % 2 == 0;
+        let day = n + 10;
         format!(
             r#"{{"ok": {ok}, "b": {n}, "h": {n}00, "i": {n}000, "l": {n}0000000000,
             "day": "1969-12-{day}", "at": "2026-01-{day}T00:00:00.000001Z",
@@ -96,13 +115,13 @@ fn typed_rows() -> RecordBatch {
         )
     };
     let json = (1..=9).map(line).collect::<String>();
-    let schema = Arc::new(typed_schema("string"));
-    ReaderBuilder::new(schema).build(json.as_bytes()).unwrap().next().unwrap().unwrap()
+    from_json(Arc::new(typed_schema("string")), &json)
 }
 
-fn typed_schema(v: &str) -> freshlake::arrow::datatypes::Schema {
-    parse_schema(&format!("{KEY_TYPES}, f double, list array<long>, m map<string, long>, v {v}"))
-        .unwrap()
+/// The column `v` is a variant in the table, and JSON text in the rows that are written to it.
+fn typed_schema(v_type: &str) -> Schema {
+    let other_types = format!("f double, list array<long>, m map<string, long>, v {v_type}");
+    parse_schema(&format!("{KEY_TYPES}, {other_types}")).unwrap()
 }
 
 async fn write_history(table: &Table, mode: Mode) {
@@ -124,35 +143,38 @@ fn partitioned(mode: Mode) -> TableDefinition {
 #[tokio::test]
 #[ignore = "fixtures are written once"]
 async fn write_the_fixtures() {
-    std::fs::create_dir(stored()).expect("fixtures are never written again");
+    std::fs::create_dir(fixtures_folder()).expect("fixtures are never written again");
     for mode in MODES {
-        let folder = stored().join(mode.to_string());
+        let folder = fixtures_folder().join(mode.to_string());
         let table = Table::create(folder.join("table"), partitioned(mode)).await.unwrap();
         write_history(&table, mode).await;
-        let options = FeedOptions::new().start_at(3).max_changes(4);
-        let page = table.changes(options).await.unwrap().next_page().await.unwrap().unwrap();
+
+        let page = first_page(&table, FeedOptions::new().start_at(3).max_changes(4)).await;
         std::fs::write(folder.join("cursor"), page.cursor.to_string()).unwrap();
+
         let worker = writer(&table).await;
         worker.write(write_batch(&pending(mode, "prepared"))).await.unwrap();
         let value = worker.prepare().await.unwrap().unwrap();
         std::fs::write(folder.join("prepared"), value.to_bytes()).unwrap();
-        for (store, name) in Store::DURABLE.iter().zip(["log", "rocks"]) {
-            let store = store.open(&folder.join(name)).await;
-            let writer = table.writer(manual().shared_store(store)).await.unwrap();
+
+        for (store_kind, name) in StoreKind::DURABLE.iter().zip(["log", "rocks"]) {
+            let options = store_kind.manual_options(&folder.join(name)).await;
+            let writer = table.writer(options).await.unwrap();
             for write in pending(mode, name).chunks(5) {
                 writer.write(write_batch(write)).await.unwrap();
             }
             writer.abandon().await.unwrap();
         }
-        // RocksDB's diary names the machine's folders.
+        // RocksDB's diagnostic log names folders of the machine that wrote it.
         std::fs::remove_file(folder.join("rocks/LOG")).unwrap();
     }
+
     let key = parse_schema(KEY_TYPES).unwrap();
     let definition = TableDefinition::new(typed_schema("variant"))
         .key(key.fields().iter().map(|field| field.name()))
         .buckets(3)
         .property("freshlake.shredding", "v.n long");
-    let table = Table::create(stored().join("types/table"), definition).await.unwrap();
+    let table = Table::create(fixtures_folder().join("types/table"), definition).await.unwrap();
     let writer = writer(&table).await;
     writer.write(typed_rows()).await.unwrap();
     writer.close().await.unwrap();
@@ -160,9 +182,12 @@ async fn write_the_fixtures() {
 
 #[test]
 fn the_fixtures_are_as_they_were_written() {
-    let (files, mut sum) = (files_under(&stored()), crc32fast::Hasher::new());
-    files.iter().for_each(|file| sum.update(&std::fs::read(file).unwrap()));
-    assert_eq!((files.len(), sum.finalize()), (92, 2040961767));
+    let files = files_under(&fixtures_folder());
+    let mut checksum = crc32fast::Hasher::new();
+    for file in &files {
+        checksum.update(&std::fs::read(file).unwrap());
+    }
+    assert_eq!((files.len(), checksum.finalize()), (92, 2040961767));
 }
 
 #[tokio::test]
@@ -173,11 +198,14 @@ async fn tables_give_every_version_and_take_writes() {
             let view = table.view_at(version as u64).await.unwrap();
             assert_eq!(sorted(view.scan()).await, model_at(mode, version).rows);
         }
+
         let snapshot = table.snapshot().await.unwrap();
-        assert_eq!((snapshot.version().get(), snapshot.source_position("source")), (6, Some(3)));
+        assert_eq!(snapshot.version().get(), 6);
+        assert_eq!(snapshot.source_position("source"), Some(3));
         assert_eq!(table.verify().await.unwrap().problems, Vec::<String>::new());
 
-        let (writer, more) = (writer(&table).await, changes(mode, "a", 4990..5010, 9));
+        let writer = writer(&table).await;
+        let more = changes(mode, "a", 4990..5010, 9);
         assert_eq!(writer.next_offset().get(), 5040);
         writer.write(write_batch(&more)).await.unwrap();
         writer.close().await.unwrap();
@@ -188,15 +216,20 @@ async fn tables_give_every_version_and_take_writes() {
 
 #[tokio::test]
 async fn keys_of_every_type_are_still_routed_to_their_buckets() {
-    let ((_copy, table), rows) = (open("types").await, typed_rows());
-    let (view, plain) = (table.view().await.unwrap(), Vec::from_iter(0..rows.num_columns() - 1));
+    let (_copy, table) = open("types").await;
+    let view = table.view().await.unwrap();
+    let rows = typed_rows();
+
+    // The last column is text in these rows and a variant in the table, so it is checked apart.
+    let plain = Vec::from_iter(0..rows.num_columns() - 1);
     let found = view.get(&rows).await.unwrap();
     assert_eq!(found.project(&plain).unwrap().columns(), rows.project(&plain).unwrap().columns());
+
     let same = Expr::parse("variant_get(v, '$.n', 'long') = b").unwrap();
     assert_eq!(view.scan().filter(same).count().await.unwrap(), 9);
 }
 
-/// The engine would rebuild one that it cannot read, so they are decoded here.
+/// The engine would rebuild a sidecar that it cannot read, so this test decodes them itself.
 #[tokio::test]
 async fn sidecars_list_their_files_keys() {
     for mode in KEYED {
@@ -204,7 +237,7 @@ async fn sidecars_list_their_files_keys() {
         let view = table.view_at(1).await.unwrap();
         let path = view.snapshot().files().next().unwrap().path;
         let bytes = std::fs::read(copy.path().join("table").join(sidecar_path(&path))).unwrap();
-        let rows = concat_batches(view.schema(), &view.scan().collect().await.unwrap()).unwrap();
+        let rows = scan_to_batch(&view).await;
         let keys = table.config().internal.keys_of(&rows).unwrap();
 
         let directory = sidecar::Directory::decode(&bytes, "it", &path).unwrap();
@@ -223,19 +256,17 @@ async fn sidecars_list_their_files_keys() {
 #[tokio::test]
 async fn a_composition_says_where_rows_went() {
     let (_copy, table) = open(Mode::Append).await;
-    let [path] = &files(&table, ".bin")
-        .await
-        .into_iter()
-        .filter(|path| path.contains("compositions"))
-        .collect::<Vec<_>>()[..]
-    else {
-        panic!("there is one composition")
-    };
+    let mut paths = files(&table, ".bin").await;
+    paths.retain(|path| path.contains("compositions"));
+    let [path] = &paths[..] else { panic!("there is one composition") };
+
     let bytes = lake_of(&table).storage().get(path).await.unwrap();
-    let [group] = &Composition::from_bytes(&bytes, path).unwrap().groups[..] else {
-        panic!("it has one group")
-    };
-    let deleted = commits(Mode::Append)[1].iter().position(|(_, row)| row.id == 5).unwrap() as u32;
+    let composition = Composition::from_bytes(&bytes, path).unwrap();
+    let [group] = &composition.groups[..] else { panic!("it has one group") };
+
+    // For each source file: the rows that were left out, and where in the output the others went.
+    let [_, second_commit, _] = commits(Mode::Append);
+    let deleted = second_commit.iter().position(|change| change.row.id == 5).unwrap() as u32;
     let sources = group.sources.iter();
     let sources = sources.map(|source| [&source.skipped, &source.taken].map(Vec::<u32>::from_iter));
     let expected = [[vec![deleted], (0..19).collect()], [vec![], (19..39).collect()]];
@@ -247,8 +278,8 @@ async fn a_composition_says_where_rows_went() {
 async fn prepared_values_commit_once() {
     for mode in MODES {
         let (copy, table) = open(mode).await;
-        let value = Prepared::from_bytes(&std::fs::read(copy.path().join("prepared")).unwrap());
-        let values = [value.unwrap()];
+        let bytes = std::fs::read(copy.path().join("prepared")).unwrap();
+        let values = [Prepared::from_bytes(&bytes).unwrap()];
         for _ in 0..2 {
             assert_eq!(table.commit(&values).await.unwrap().version().get(), 7);
         }
@@ -262,24 +293,23 @@ async fn prepared_values_commit_once() {
 async fn cursors_go_on_inside_their_commit() {
     for mode in MODES {
         let (copy, table) = open(mode).await;
-        let cursor: Cursor =
-            std::fs::read_to_string(copy.path().join("cursor")).unwrap().parse().unwrap();
-        let page = async |options| {
-            let page = table.changes(options).await.unwrap().next_page().await.unwrap();
-            changes_of(&page.unwrap().changes)
-        };
-        let all = page(FeedOptions::new().start_at(3)).await;
-        assert_eq!(page(FeedOptions::new().resume(cursor)).await, all[4..]);
+        let text = std::fs::read_to_string(copy.path().join("cursor")).unwrap();
+        let cursor: Cursor = text.parse().unwrap();
+
+        let all = first_page(&table, FeedOptions::new().start_at(3)).await;
+        let resumed = first_page(&table, FeedOptions::new().resume(cursor)).await;
+        assert_eq!(changes_of(&resumed.changes), changes_of(&all.changes)[4..]);
     }
 }
 
 #[tokio::test]
 async fn durable_stores_give_back_their_rows() {
     for mode in MODES {
-        for (store, name) in Store::DURABLE.iter().zip(["log", "rocks"]) {
+        for (store_kind, name) in StoreKind::DURABLE.iter().zip(["log", "rocks"]) {
             let (copy, table) = open(mode).await;
-            let store = store.open(&copy.path().join(name)).await;
-            let writer = table.writer(manual().shared_store(store)).await.unwrap();
+            let options = store_kind.manual_options(&copy.path().join(name)).await;
+            let writer = table.writer(options).await.unwrap();
+
             let expected = model_at(mode, 6).with(&pending(mode, name)).rows;
             assert_eq!(sorted(writer.view().await.unwrap().scan()).await, expected);
             writer.close().await.unwrap();
@@ -292,9 +322,10 @@ async fn durable_stores_give_back_their_rows() {
 #[tokio::test]
 async fn what_is_written_today_is_pinned() {
     let store = FaultyStore::default();
-    let location = store.location().with_env(Clock::dating(&store, 1));
+    let location = store.location().with_env(Clock::install(&store, 1));
     let table = Table::create(location, partitioned(Mode::Deduplicate)).await.unwrap();
     write_history(&table, Mode::Deduplicate).await;
+
     let mut log = String::new();
     for path in files(&table, ".json").await {
         log += &format!("{path}\n{}", String::from_utf8(store.read(&path).await).unwrap());
@@ -310,6 +341,7 @@ async fn what_is_written_today_is_pinned() {
     let log = LogStoreFactory::open(folder.path()).await.unwrap();
     let writer = table.writer(manual().store(log)).await.unwrap();
     writer.write(write_batch(&pending(Mode::Deduplicate, "log"))).await.unwrap();
+
     let names = files_under(folder.path());
     let names =
         names.iter().map(|name| name.strip_prefix(folder.path()).unwrap().display().to_string());

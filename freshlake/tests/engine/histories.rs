@@ -1,196 +1,175 @@
-//! Seeded histories of writes, prepares, commits, reopens and reads, against the model.
+//! Seeded histories of one writer's writes, prepares, commits, restarts and reads, against the model.
 
-use std::path::Path;
-use std::sync::Arc;
+use std::mem::take;
 
 use fastrand::Rng;
-use freshlake::store::log::LogOptions;
-use freshlake::store::{LogStoreFactory, MemoryStoreFactory, StoreFactory};
 use freshlake::{Mode, Prepared, Table};
 
-use crate::support::fixture::{MODES, in_memory, manual};
-use crate::support::model::{Change, Model, random_changes, random_definition, write_batch};
+use crate::support::fixture::{MODES, in_memory};
+use crate::support::model::{Change, HeldView, Model, write_batch};
+use crate::support::random::{random_changes, random_definition};
+use crate::support::stores::StoreKind;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Store {
-    Memory,
-    Spilling,
-    Example,
-    Log,
-    #[cfg(feature = "rocks")]
-    Rocks,
+/// Where the rows written so far should be.
+struct Expected {
+    /// What the table holds, indexed by version.
+    versions: Vec<Model>,
+    /// The changes that are prepared but not committed.
+    prepared: Vec<Change>,
+    /// The changes that are not yet prepared.
+    unprepared: Vec<Change>,
 }
 
-impl Store {
-    pub const ALL: &[Self] = &[
-        Self::Memory,
-        Self::Spilling,
-        Self::Example,
-        Self::Log,
-        #[cfg(feature = "rocks")]
-        Self::Rocks,
-    ];
-    pub const DURABLE: &[Self] = Self::ALL.split_at(3).1;
+impl Expected {
+    fn committed(&self) -> &Model {
+        self.versions.last().unwrap()
+    }
 
-    pub async fn open(self, folder: &Path) -> Arc<dyn StoreFactory> {
-        match self {
-            Self::Memory => Arc::new(MemoryStoreFactory::new()),
-            Self::Spilling => Arc::new(MemoryStoreFactory::new().spill_past(0, folder)),
-            Self::Example => Arc::new(freshlake_example_store::ListStoreFactory::new()),
-            Self::Log => Arc::new(
-                LogStoreFactory::open_with(
-                    folder,
-                    LogOptions::new()
-                        .fsync(false)
-                        .segment_bytes(3000)
-                        .retain_bytes(0)
-                        .cache_bytes(2000),
-                )
-                .await
-                .unwrap(),
-            ),
-            #[cfg(feature = "rocks")]
-            Self::Rocks => {
-                Arc::new(freshlake::store::RocksStoreFactory::open(folder).await.unwrap())
-            }
+    /// What the writer's view shows.
+    fn visible(&self) -> Model {
+        self.committed().with(&self.prepared).with(&self.unprepared)
+    }
+
+    fn has_tail(&self) -> bool {
+        !self.prepared.is_empty() || !self.unprepared.is_empty()
+    }
+
+    fn prepare(&mut self) {
+        self.prepared.append(&mut self.unprepared);
+    }
+
+    fn commit_prepared(&mut self) {
+        let changes = take(&mut self.prepared);
+        let version = self.committed().with(&changes);
+        self.versions.push(version);
+    }
+
+    /// A durable store gives the whole tail back as unprepared rows, and any other loses it.
+    fn restart(&mut self, store_kind: StoreKind) {
+        self.prepare();
+        let tail = take(&mut self.prepared);
+        if StoreKind::DURABLE.contains(&store_kind) {
+            self.unprepared = tail;
         }
     }
 }
 
-async fn run(seed: u64, mode: Mode, store: Store) {
-    let (mut rng, location, folder) =
-        (Rng::with_seed(seed), in_memory(), tempfile::tempdir().unwrap());
-    let location = if rng.bool() {
-        location.index_budget_bytes(600).metadata_budget_bytes(0)
-    } else {
-        location
-    };
-    let mut table =
-        Table::create(location.clone(), random_definition(&mut rng, mode)).await.unwrap();
-    let mut writer =
-        table.writer(manual().shared_store(store.open(folder.path()).await)).await.unwrap();
-    let (mut versions, mut held) = (vec![Model::new(mode)], Vec::new());
-    // What is prepared but not committed, and what is not even prepared.
-    let (mut values, mut prepared, mut fresh) =
-        (Vec::<Prepared>::new(), Vec::<Change>::new(), Vec::<Change>::new());
-    let (has_own_offsets, mut offset) = (rng.bool(), 0);
+async fn run(seed: u64, mode: Mode, store_kind: StoreKind) {
+    let mut rng = Rng::with_seed(seed);
+    let folder = tempfile::tempdir().unwrap();
+    let mut location = in_memory();
+    if rng.bool() {
+        location = location.index_budget_bytes(600).metadata_budget_bytes(0);
+    }
+
+    let definition = random_definition(&mut rng, mode);
+    let mut table = Table::create(location.clone(), definition).await.unwrap();
+    let mut writer = table.writer(store_kind.manual_options(folder.path()).await).await.unwrap();
+
+    let mut expected =
+        Expected { versions: vec![Model::new(mode)], prepared: Vec::new(), unprepared: Vec::new() };
+    let mut held_views: Vec<HeldView> = Vec::new();
+    let mut values: Vec<Prepared> = Vec::new();
+    let has_own_offsets = rng.bool();
+    let mut last_offset = 0;
 
     for step in 0..40 {
-        let context = format!("seed {seed}, {mode}, {store:?}, step {step}");
-        let committed = versions.last().unwrap().clone();
+        let context = format!("seed {seed}, {mode}, {store_kind:?}, step {step}");
         match rng.u8(..16) {
+            // Write.
             0..=7 => {
-                let changes = random_changes(&mut rng, committed.is_keyed);
-                let offsets: Vec<_> = changes
-                    .iter()
-                    .map(|_| {
-                        offset += rng.i64(1..700);
-                        offset
-                    })
-                    .collect();
-                writer
-                    .write(if has_own_offsets {
-                        write_batch(&changes).offsets(offsets)
-                    } else {
-                        write_batch(&changes)
-                    })
-                    .await
-                    .unwrap();
-                fresh.extend(changes);
+                let changes = random_changes(&mut rng, expected.committed().is_keyed);
+                let mut offsets = Vec::new();
+                for _ in &changes {
+                    last_offset += rng.i64(1..700);
+                    offsets.push(last_offset);
+                }
+
+                let mut batch = write_batch(&changes);
+                if has_own_offsets {
+                    batch = batch.offsets(offsets);
+                }
+                writer.write(batch).await.unwrap();
+                expected.unprepared.extend(changes);
             }
+            // Prepare, and pass the value through its bytes.
             8 | 9 => {
-                values.extend(
-                    writer
-                        .prepare()
-                        .await
-                        .unwrap()
-                        .map(|value| Prepared::from_bytes(&value.to_bytes()).unwrap()),
-                );
-                prepared.append(&mut fresh);
+                if let Some(value) = writer.prepare().await.unwrap() {
+                    values.push(Prepared::from_bytes(&value.to_bytes()).unwrap());
+                }
+                expected.prepare();
             }
+            // Commit the prepared values through another handle.
             10 if !values.is_empty() => {
-                Table::open(location.clone())
-                    .await
-                    .unwrap()
-                    .commit(&std::mem::take(&mut values))
-                    .await
-                    .unwrap();
-                versions.push(committed.with(&std::mem::take(&mut prepared)));
+                let coordinator = Table::open(location.clone()).await.unwrap();
+                coordinator.commit(&take(&mut values)).await.unwrap();
+                expected.commit_prepared();
             }
-            11 | 12 if prepared.len() + fresh.len() > 0 => {
-                assert_eq!(
-                    writer.commit().await.unwrap().version().get(),
-                    versions.len() as u64,
-                    "{context}"
-                );
-                versions.push(
-                    committed
-                        .with(&std::mem::take(&mut prepared))
-                        .with(&std::mem::take(&mut fresh)),
-                );
+            // Commit the whole tail through the writer.
+            11 | 12 if expected.has_tail() => {
+                let version = writer.commit().await.unwrap().version().get();
+                assert_eq!(version, expected.versions.len() as u64, "{context}");
+                expected.prepare();
+                expected.commit_prepared();
                 values.clear();
             }
+            // Restart without a commit.
             13 => {
                 writer.abandon().await.unwrap();
-                drop((writer, std::mem::take(&mut held)));
+                drop(writer);
+                held_views.clear();
+
                 table = Table::open(location.clone()).await.unwrap();
-                writer = table
-                    .writer(manual().shared_store(store.open(folder.path()).await))
-                    .await
-                    .unwrap();
-                fresh = if Store::DURABLE.contains(&store) {
-                    [prepared, fresh].concat()
-                } else {
-                    Vec::new()
-                };
-                (values, prepared) = (Vec::new(), Vec::new());
+                let options = store_kind.manual_options(folder.path()).await;
+                writer = table.writer(options).await.unwrap();
+                expected.restart(store_kind);
+                values.clear();
             }
-            14 => held.push((writer.view().await.unwrap(), committed.with(&prepared).with(&fresh))),
+            // Hold a view, to check it in later steps.
+            14 => {
+                let view = writer.view().await.unwrap();
+                held_views.push(HeldView { view, expected: expected.visible() });
+            }
+            // Read any version.
             _ => {
-                let version = rng.usize(..versions.len());
-                versions[version]
-                    .check(&table.view_at(version as u64).await.unwrap(), &mut rng, &context)
-                    .await;
+                let version = rng.usize(..expected.versions.len());
+                let view = table.view_at(version as u64).await.unwrap();
+                expected.versions[version].check(&view, &mut rng, &context).await;
             }
         }
-        versions
-            .last()
-            .unwrap()
-            .with(&prepared)
-            .with(&fresh)
-            .check(&writer.view().await.unwrap(), &mut rng, &context)
-            .await;
-        if let Some((view, model)) = rng.choice(&held).filter(|_| step % 4 == 0) {
-            model.check(view, &mut rng, &context).await;
+
+        expected.visible().check(&writer.view().await.unwrap(), &mut rng, &context).await;
+        if let Some(held) = rng.choice(&held_views)
+            && step % 4 == 0
+        {
+            held.expected.check(&held.view, &mut rng, &context).await;
         }
     }
+
     writer.close().await.unwrap();
     let reopened = Table::open(location).await.unwrap().view().await.unwrap();
-    versions
-        .last()
-        .unwrap()
-        .with(&prepared)
-        .with(&fresh)
-        .check(&reopened, &mut rng, &format!("seed {seed}, {mode}, {store:?}, at the end"))
-        .await;
+    let context = format!("seed {seed}, {mode}, {store_kind:?}, at the end");
+    expected.visible().check(&reopened, &mut rng, &context).await;
 }
 
-async fn run_all(store: Store, seeds: u64) {
+async fn run_all(store_kind: StoreKind, seeds: u64) {
     for seed in 0..seeds {
         for mode in MODES {
-            run(seed, mode, store).await;
+            run(seed, mode, store_kind).await;
         }
     }
 }
 
 #[tokio::test]
 async fn in_memory_store() {
-    run_all(Store::Memory, 12).await;
+    run_all(StoreKind::Memory, 12).await;
 }
 
 #[tokio::test]
 async fn in_every_other_store() {
-    for &store in &Store::ALL[1..] {
-        run_all(store, 3).await;
+    for &store_kind in StoreKind::ALL {
+        if store_kind != StoreKind::Memory {
+            run_all(store_kind, 3).await;
+        }
     }
 }

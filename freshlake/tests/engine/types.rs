@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use freshlake::arrow::array::*;
-use freshlake::arrow::compute::{concat_batches, take};
-use freshlake::arrow::json::ReaderBuilder;
-use freshlake::{Expr, Mode, Table, TableDefinition, col, parse_schema};
+use freshlake::arrow::compute::take;
+use freshlake::{Expr, Mode, Table, TableDefinition, Writer, col, parse_schema};
 
-use crate::support::fixture::{MODES, in_memory, writer};
+use crate::support::arrays::{columns, from_json, scan_to_batch};
+use crate::support::delta_log::entry_path;
+use crate::support::filter::operator_accepts;
+use crate::support::fixture::{KEYED, MODES, table_with, writer};
 
-/// Ascending in SQL's order. Only the two zeros are equal.
+/// Each type's name, and its edge values in SQL's ascending order. No two are equal, but for the
+/// two zeros of a floating-point type.
 fn edge_values() -> Vec<(&'static str, ArrayRef)> {
-    let (long, top) = ("z".repeat(300), char::MAX.to_string().repeat(40));
+    let long = "z".repeat(300);
+    let top = char::MAX.to_string().repeat(40);
     let micros = vec![
         i64::MIN,
         -62_135_596_800_000_001,
@@ -111,12 +115,40 @@ fn edge_values() -> Vec<(&'static str, ArrayRef)> {
     ]
 }
 
+/// Writes 12 short runs of neighbouring values and nulls to the column `x`, and commits the first
+/// 9. Returns each row as its index in `values`.
+async fn write_random_runs(writer: &Writer, values: &ArrayRef, rng: &mut Rng) -> Vec<Option<u32>> {
+    let value_count = values.len() as u32;
+    let mut written = Vec::new();
+    for round in 0..12 {
+        // Values that lie close together give narrow statistics, by which a scan can prune.
+        let near = rng.u32(..value_count);
+        let mut picks = Vec::new();
+        for _ in 0..rng.usize(1..9) {
+            if rng.u8(..8) == 0 {
+                picks.push(None);
+            } else {
+                let distance = rng.u32(..2) * rng.u32(..3);
+                picks.push(Some((near + distance) % value_count));
+            }
+        }
+
+        writer.write(columns(vec![("x", values_at(values, &picks))])).await.unwrap();
+        written.extend(picks);
+        if round < 9 {
+            writer.commit().await.unwrap();
+        }
+    }
+    written
+}
+
+fn values_at(values: &ArrayRef, indices: &[Option<u32>]) -> ArrayRef {
+    take(values, &UInt32Array::from(indices.to_vec()), None).unwrap()
+}
+
 #[tokio::test]
 async fn pruned_scans_find_every_edge_value() {
     for (seed, (name, values)) in edge_values().into_iter().enumerate() {
-        let mut rng = Rng::with_seed(seed as u64);
-        let rank =
-            |index: u32| if matches!(name, "float" | "double") && index == 3 { 2 } else { index };
         let mut definition = TableDefinition::new(parse_schema(&format!("x {name}")).unwrap())
             .property("freshlake.rowGroupRows", "4")
             .property("freshlake.pageRows", "2");
@@ -124,112 +156,72 @@ async fn pruned_scans_find_every_edge_value() {
         {
             definition = definition.property("freshlake.bloomFilterColumns", "x");
         }
-        let (location, mut written) = (in_memory(), Vec::new());
-        let writer = writer(&Table::create(location.clone(), definition).await.unwrap()).await;
-        for round in 0..12 {
-            let near = rng.u32(..values.len() as u32);
-            let picks: Vec<_> = (0..rng.usize(1..9))
-                .map(|_| {
-                    (rng.u8(..8) > 0)
-                        .then(|| (near + rng.u32(..2) * rng.u32(..3)) % values.len() as u32)
-                })
-                .collect();
-            writer
-                .write(
-                    RecordBatch::try_from_iter([(
-                        "x",
-                        take(&values, &UInt32Array::from(picks.clone()), None).unwrap(),
-                    )])
-                    .unwrap(),
-                )
-                .await
-                .unwrap();
-            written.extend(picks);
-            if round < 9 {
-                writer.commit().await.unwrap();
-            }
-        }
-        let (view, mut pruned) = (writer.view().await.unwrap(), 0);
-        let all = concat_batches(view.schema(), &view.scan().collect().await.unwrap()).unwrap();
-        assert_eq!(
-            all.column(0),
-            &take(&values, &UInt32Array::from(written.clone()), None).unwrap(),
-            "{name}"
-        );
+        let writer = writer(&table_with(definition).await).await;
+        let written = write_random_runs(&writer, &values, &mut Rng::with_seed(seed as u64)).await;
+
+        let view = writer.view().await.unwrap();
+        assert_eq!(scan_to_batch(&view).await.column(0), &values_at(&values, &written), "{name}");
+
+        // Values compare as their indices do, except that 0.0 equals the -0.0 before it.
+        let rank =
+            |index: u32| if matches!(name, "float" | "double") && index == 3 { 2 } else { index };
+        let mut pruned = 0;
         for index in 0..values.len() as u32 {
-            let (x, value) = (|| col("x"), || Expr::scalar(&values.slice(index as usize, 1)));
+            let value = || Expr::scalar(&values.slice(index as usize, 1));
             let cases = [
-                (x().eq(value()), "="),
-                (x().not_eq(value()), "<>"),
-                (x().lt(value()), "<"),
-                (x().gt_eq(value()), ">="),
-                (!x().lt_eq(value()), ">"),
-                (!x().is_in([value()]), "<>"),
+                (col("x").eq(value()), "="),
+                (col("x").not_eq(value()), "<>"),
+                (col("x").lt(value()), "<"),
+                (col("x").gt_eq(value()), ">="),
+                (!col("x").lt_eq(value()), ">"),
+                (!col("x").is_in([value()]), "<>"),
             ];
-            for (filter, signs) in cases {
-                let expected = written
-                    .iter()
-                    .flatten()
-                    .filter(|&&row| {
-                        signs.contains(
-                            ["<", "=", ">"][(rank(row).cmp(&rank(index)) as i8 + 1) as usize],
-                        )
-                    })
-                    .count();
+            for (filter, operator) in cases {
+                let is_match = |row: u32| operator_accepts(operator, rank(row).cmp(&rank(index)));
+                let expected = written.iter().flatten().filter(|&&row| is_match(row)).count();
+
                 let scan = view.scan().filter(filter);
-                assert_eq!(
-                    scan.count().await.unwrap(),
-                    expected as u64,
-                    "{name}: x {signs} value {index}"
-                );
-                pruned += scan.stats().files_pruned
-                    + scan.stats().row_groups_pruned
-                    + scan.stats().pages_pruned;
+                let count = scan.count().await.unwrap();
+                assert_eq!(count, expected as u64, "{name}: x {operator} value {index}");
+
+                let stats = scan.stats();
+                pruned += stats.files_pruned + stats.row_groups_pruned + stats.pages_pruned;
             }
         }
-        assert_eq!(
-            view.scan().filter(col("x").is_null()).count().await.unwrap(),
-            written.iter().filter(|pick| pick.is_none()).count() as u64
-        );
+
+        let nulls = written.iter().filter(|pick| pick.is_none()).count() as u64;
+        assert_eq!(view.scan().filter(col("x").is_null()).count().await.unwrap(), nulls);
         assert!(pruned > 0, "{name} pruned nothing");
     }
 }
 
 #[tokio::test]
 async fn every_key_type_tells_its_edge_values_apart() {
-    for (name, values) in
-        edge_values().into_iter().filter(|(name, _)| !matches!(*name, "float" | "double"))
-    {
-        for mode in [Mode::PrimaryKey, Mode::Deduplicate] {
-            let definition =
-                TableDefinition::new(parse_schema(&format!("round integer, x {name}")).unwrap())
-                    .key(["x"])
-                    .mode(mode)
-                    .buckets(1);
-            let writer = writer(&Table::create(in_memory(), definition).await.unwrap()).await;
-            let rows = |round| {
-                RecordBatch::try_from_iter([
-                    ("round", Arc::new(Int32Array::from(vec![round; values.len()])) as ArrayRef),
-                    ("x", values.clone()),
-                ])
-                .unwrap()
-            };
+    for (name, values) in edge_values() {
+        // A key cannot be of a floating-point type.
+        if matches!(name, "float" | "double") {
+            continue;
+        }
+
+        let rows = |round: i32| {
+            let rounds: ArrayRef = Arc::new(Int32Array::from(vec![round; values.len()]));
+            columns(vec![("round", rounds), ("x", values.clone())])
+        };
+        for mode in KEYED {
+            let schema = parse_schema(&format!("round integer, x {name}")).unwrap();
+            let definition = TableDefinition::new(schema).key(["x"]).mode(mode).buckets(1);
+            let writer = writer(&table_with(definition).await).await;
+
+            // Each round's rows are in the tail, and replace the committed ones of the round before.
             for round in 0..3 {
                 writer.commit().await.unwrap();
                 writer.write(rows(round)).await.unwrap();
+
                 let view = writer.view().await.unwrap();
-                assert_eq!(
-                    concat_batches(view.schema(), &view.scan().collect().await.unwrap())
-                        .unwrap()
-                        .columns(),
-                    rows(round).columns(),
-                    "{name}"
-                );
-                assert_eq!(
-                    view.get(&rows(0)).await.unwrap().columns(),
-                    rows(round).columns(),
-                    "{name}"
-                );
+                let scanned = scan_to_batch(&view).await;
+                assert_eq!(scanned.columns(), rows(round).columns(), "{name}");
+                let found = view.get(&rows(0)).await.unwrap();
+                assert_eq!(found.columns(), rows(round).columns(), "{name}");
             }
         }
     }
@@ -237,61 +229,55 @@ async fn every_key_type_tells_its_edge_values_apart() {
 
 #[tokio::test]
 async fn nested_columns_and_odd_partitions_survive_a_checkpoint_on_disk() {
-    let schema = Arc::new(parse_schema("id long, p string, d date, a struct<b array<struct<c double>>, m map<string, array<int>>>").unwrap());
-    let partitions = ["a/", "a?", "aé", "B B", "R&D", "..", "%2F", "__HIVE_DEFAULT_PARTITION__"]
-        .map(|p| format!("\"{p}\""));
+    let schema = "id long, p string, d date, \
+        a struct<b array<struct<c double>>, m map<string, array<int>>>";
+    let schema = Arc::new(parse_schema(schema).unwrap());
+    let names = ["a/", "a?", "aé", "B B", "R&D", "..", "%2F", "__HIVE_DEFAULT_PARTITION__"];
     let values = [
         r#"{"b": [{"c": 1.5}, null, {}], "m": {"k": [1, null], "n": null}}"#,
         "null",
         r#"{"b": [], "m": {}}"#,
         "{}",
     ];
+
     for mode in MODES {
-        let partitions =
-            partitions.iter().map(String::as_str).chain((mode == Mode::Append).then_some("null"));
-        let json: String = partitions
-            .enumerate()
-            .map(|(id, p)| {
-                format!(r#"{{"id": {id}, "p": {p}, "d": "2026-01-02", "a": {}}}"#, values[id % 4])
-            })
-            .collect();
-        let rows = ReaderBuilder::new(schema.clone())
-            .build(json.as_bytes())
-            .unwrap()
-            .next()
-            .unwrap()
-            .unwrap();
-        let definition = TableDefinition::new(schema.clone())
+        let mut definition = TableDefinition::new(schema.clone())
             .mode(mode)
             .partition_by(["p", "d"])
             .property("delta.checkpointInterval", "1");
+        let mut partitions: Vec<_> = names.iter().map(|name| format!("\"{name}\"")).collect();
+        // In a keyed table the partition columns are part of the key, so they cannot be null.
+        if mode == Mode::Append {
+            partitions.push("null".into());
+        } else {
+            definition = definition.key(["id", "p", "d"]);
+        }
+
+        let mut json = String::new();
+        for (id, p) in partitions.iter().enumerate() {
+            let a = values[id % values.len()];
+            json += &format!(r#"{{"id": {id}, "p": {p}, "d": "2026-01-02", "a": {a}}}"#);
+        }
+        let rows = from_json(schema.clone(), &json);
+
         let folder = tempfile::tempdir().unwrap();
-        let table = Table::create(
-            folder.path().join("t"),
-            if mode == Mode::Append { definition } else { definition.key(["id", "p", "d"]) },
-        )
-        .await
-        .unwrap();
+        let root = folder.path().join("t");
+        let table = Table::create(&root, definition).await.unwrap();
         let writer = writer(&table).await;
         writer.write(rows.clone()).await.unwrap();
-        let fresh = writer.view().await.unwrap();
+        let from_tail = writer.view().await.unwrap();
         writer.close().await.unwrap();
-        std::fs::remove_file(folder.path().join("t/_delta_log/00000000000000000001.json")).unwrap();
-        for view in
-            [fresh, Table::open(folder.path().join("t")).await.unwrap().view().await.unwrap()]
-        {
+
+        std::fs::remove_file(root.join(entry_path(1))).unwrap();
+        let from_checkpoint = Table::open(&root).await.unwrap().view().await.unwrap();
+        for view in [from_tail, from_checkpoint] {
             for id in 0..rows.num_rows() {
-                assert_eq!(
-                    view.scan().filter(col("id").eq(id as i64)).collect().await.unwrap()[0]
-                        .columns(),
-                    rows.slice(id, 1).columns()
-                );
+                let found = view.scan().filter(col("id").eq(id as i64)).collect().await.unwrap();
+                assert_eq!(found[0].columns(), rows.slice(id, 1).columns());
             }
         }
-        assert_eq!(
-            std::fs::read_dir(folder.path()).unwrap().count(),
-            1,
-            "a file lies outside the table"
-        );
+
+        let entries = std::fs::read_dir(folder.path()).unwrap().count();
+        assert_eq!(entries, 1, "a file lies outside the table");
     }
 }

@@ -1,6 +1,8 @@
 //! An object store in memory that counts its calls, and fails those that it is told to.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use freshlake::Location;
@@ -25,8 +27,10 @@ pub enum Fault {
     Overwrite,
 }
 
-/// Is given a call's verb and path.
+/// Is given each call's verb and path, and says how the call fails, if it does.
 type Plan = Box<dyn FnMut(&str, &str) -> Option<Fault> + Send>;
+
+/// Is given each call's verb and path, and says what happens before the call takes effect.
 type Pause = Box<dyn FnMut(&str, &str) -> Option<BoxFuture<'static, ()>> + Send>;
 
 #[derive(Clone, Default)]
@@ -40,12 +44,15 @@ struct State {
     plan: Option<Plan>,
     pause: Option<Pause>,
     calls: Vec<String>,
+    /// The effects of the calls that failed with [`Fault::Late`], in order.
     late: Vec<BoxFuture<'static, ()>>,
     now_ms: Option<Arc<dyn Fn() -> i64 + Send + Sync>>,
-    written_at: std::collections::HashMap<Path, i64>,
+    /// When each file was put by `now_ms`, which listings report in place of the real time.
+    written_at: HashMap<Path, i64>,
 }
 
 impl FaultyStore {
+    /// The table's location, for a handle whose calls are counted and may fail.
     pub fn location(&self) -> Location {
         Location::in_store(Arc::new(self.clone()), "t")
     }
@@ -55,10 +62,12 @@ impl FaultyStore {
         Location::in_store(self.inner.clone(), "t")
     }
 
+    /// Fails the calls for which `plan`, given a verb and a path, returns a fault.
     pub fn fail(&self, plan: impl FnMut(&str, &str) -> Option<Fault> + Send + 'static) {
         self.state.lock().unwrap().plan = Some(Box::new(plan));
     }
 
+    /// Stops failing calls. Late calls still wait for [`Self::land_late_calls`].
     pub fn heal(&self) {
         self.state.lock().unwrap().plan = None;
     }
@@ -76,7 +85,8 @@ impl FaultyStore {
         self.state.lock().unwrap().now_ms = Some(Arc::new(now_ms));
     }
 
-    /// Dates as of now the files that were written past this store.
+    /// Gives the clock's present time to the files that were written without passing through this
+    /// store, such as by [`Self::write`] or at the [`Self::healthy`] location.
     pub async fn backdate_unknown_files(&self) {
         let files: Vec<_> = self.inner.list(None).try_collect().await.unwrap();
         let state = &mut *self.state.lock().unwrap();
@@ -101,6 +111,7 @@ impl FaultyStore {
         }
     }
 
+    /// Like `write` and `remove`, it takes a path inside the table, and is not counted or failed.
     pub async fn read(&self, path: &str) -> Vec<u8> {
         self.inner.get(&in_table(path)).await.unwrap().bytes().await.unwrap().into()
     }
@@ -113,6 +124,17 @@ impl FaultyStore {
         self.inner.delete(&in_table(path)).await.unwrap();
     }
 
+    /// Replaces a file's modification time with the one from the test's clock, if there is one.
+    fn with_clock_time(&self, mut file: ObjectMeta) -> ObjectMeta {
+        let written_at = self.state.lock().unwrap().written_at.get(&file.location).copied();
+        if let Some(ms) = written_at {
+            file.last_modified = (UNIX_EPOCH + Duration::from_millis(ms as u64)).into();
+        }
+        file
+    }
+
+    /// Records a call, and runs its effect now, later or never, as the plan says. `effect` is told
+    /// whether a put must ignore its condition.
     async fn call<T: Send + 'static>(
         &self,
         verb: &str,
@@ -122,17 +144,20 @@ impl FaultyStore {
         let (fault, pause) = {
             let state = &mut *self.state.lock().unwrap();
             state.calls.push(format!("{verb} {path}"));
-            if let Some(now_ms) = state.now_ms.as_ref().filter(|_| verb == "put") {
+            if verb == "put"
+                && let Some(now_ms) = &state.now_ms
+            {
                 state.written_at.insert(path.clone(), now_ms());
             }
-            (
-                state.plan.as_mut().and_then(|plan| plan(verb, path.as_ref())),
-                state.pause.as_mut().and_then(|pause| pause(verb, path.as_ref())),
-            )
+
+            let fault = state.plan.as_mut().and_then(|plan| plan(verb, path.as_ref()));
+            let pause = state.pause.as_mut().and_then(|pause| pause(verb, path.as_ref()));
+            (fault, pause)
         };
         if let Some(pause) = pause {
             pause.await;
         }
+
         let effect = effect(fault == Some(Fault::Overwrite));
         match fault {
             None | Some(Fault::Overwrite) => return effect.await,
@@ -174,28 +199,21 @@ impl ObjectStore for FaultyStore {
         payload: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
-        let (inner, owned) = (self.inner.clone(), path.clone());
+        let inner = self.inner.clone();
+        let owned_path = path.clone();
         self.call("put", path, |overwrites| {
-            async move {
-                inner
-                    .put_opts(
-                        &owned,
-                        payload,
-                        if overwrites { PutOptions::default() } else { options },
-                    )
-                    .await
-            }
-            .boxed()
+            let options = if overwrites { PutOptions::default() } else { options };
+            async move { inner.put_opts(&owned_path, payload, options).await }.boxed()
         })
         .await
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        let (inner, owned) = (self.inner.clone(), path.clone());
-        self.call(if options.head { "head" } else { "get" }, path, |_| {
-            async move { inner.get_opts(&owned, options).await }.boxed()
-        })
-        .await
+        let inner = self.inner.clone();
+        let owned_path = path.clone();
+        let verb = if options.head { "head" } else { "get" };
+        self.call(verb, path, |_| async move { inner.get_opts(&owned_path, options).await }.boxed())
+            .await
     }
 
     fn delete_stream(
@@ -204,31 +222,22 @@ impl ObjectStore for FaultyStore {
     ) -> BoxStream<'static, Result<Path>> {
         let store = self.clone();
         let delete = move |path: Path| {
-            let (store, inner, owned) = (store.clone(), store.inner.clone(), path.clone());
-            async move {
-                store
-                    .call("delete", &path, |_| {
-                        async move { inner.delete(&owned).await.map(|()| owned) }.boxed()
-                    })
-                    .await
-            }
+            let store = store.clone();
+            let inner = store.inner.clone();
+            let owned_path = path.clone();
+            let effect = async move { inner.delete(&owned_path).await.map(|()| owned_path) };
+            async move { store.call("delete", &path, |_| effect.boxed()).await }
         };
         paths.and_then(delete).boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (store, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
+        let store = self.clone();
+        let prefix = prefix.cloned().unwrap_or_default();
         let listed = async move {
             store.call("list", &prefix, |_| async { Ok(()) }.boxed()).await?;
-            let listed = store.inner.list(Some(&prefix));
-            Ok::<_, Error>(listed.map_ok(move |mut file| {
-                let written_at =
-                    store.state.lock().unwrap().written_at.get(&file.location).copied();
-                file.last_modified = written_at.map_or(file.last_modified, |ms| {
-                    (std::time::UNIX_EPOCH + std::time::Duration::from_millis(ms as u64)).into()
-                });
-                file
-            }))
+            let files = store.inner.list(Some(&prefix));
+            Ok::<_, Error>(files.map_ok(move |file| store.with_clock_time(file)))
         };
         freshlake::futures::stream::once(listed).try_flatten().boxed()
     }

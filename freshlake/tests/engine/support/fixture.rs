@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use freshlake::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
+use freshlake::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use freshlake::arrow::datatypes::Int64Type;
+use freshlake::futures::TryStreamExt;
 use freshlake::object_store::memory::InMemory;
 use freshlake::{
     Location, Mode, ReadView, Scan, Table, TableDefinition, WriteBatch, Writer, WriterOptions,
@@ -31,11 +32,10 @@ impl Row {
     }
 }
 
+/// The fixture's table in one bucket, with a key unless the mode is append.
 pub fn definition(mode: Mode) -> TableDefinition {
-    let definition =
-        TableDefinition::new(parse_schema("p string, id long, v long, s string").unwrap())
-            .mode(mode)
-            .buckets(1);
+    let schema = parse_schema("p string, id long, v long, s string").unwrap();
+    let definition = TableDefinition::new(schema).mode(mode).buckets(1);
     if mode == Mode::Append { definition } else { definition.key(["id", "p"]) }
 }
 
@@ -43,10 +43,16 @@ pub fn in_memory() -> Location {
     Location::in_store(Arc::new(InMemory::new()), "t")
 }
 
+/// A new, empty table in memory.
 pub async fn table(mode: Mode) -> Table {
-    Table::create(in_memory(), definition(mode)).await.unwrap()
+    table_with(definition(mode)).await
 }
 
+pub async fn table_with(definition: TableDefinition) -> Table {
+    Table::create(in_memory(), definition).await.unwrap()
+}
+
+/// The options of a writer that commits only when it is told to.
 pub fn manual() -> WriterOptions {
     WriterOptions::new().manual_commits()
 }
@@ -56,24 +62,28 @@ pub async fn writer(table: &Table) -> Writer {
 }
 
 pub fn batch(rows: &[Row]) -> RecordBatch {
-    RecordBatch::try_from_iter([
-        ("p", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.p))) as ArrayRef),
-        ("id", Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.id)))),
-        ("v", Arc::new(rows.iter().map(|row| row.v).collect::<Int64Array>())),
-        ("s", Arc::new(rows.iter().map(|row| row.s.as_deref()).collect::<StringArray>())),
-    ])
-    .unwrap()
+    let p = StringArray::from_iter_values(rows.iter().map(|row| &row.p));
+    let id = Int64Array::from_iter_values(rows.iter().map(|row| row.id));
+    let v: Int64Array = rows.iter().map(|row| row.v).collect();
+    let s: StringArray = rows.iter().map(|row| row.s.as_deref()).collect();
+
+    let columns: [(&str, ArrayRef); 4] =
+        [("p", Arc::new(p)), ("id", Arc::new(id)), ("v", Arc::new(v)), ("s", Arc::new(s))];
+    RecordBatch::try_from_iter(columns).unwrap()
 }
 
 /// Rows from `(id, v)`.
 pub fn rows(pairs: impl IntoIterator<Item = (i64, i64)>) -> RecordBatch {
-    batch(&pairs.into_iter().map(|(id, v)| Row::new(id, v)).collect::<Vec<_>>())
+    let rows: Vec<Row> = pairs.into_iter().map(|(id, v)| Row::new(id, v)).collect();
+    batch(&rows)
 }
 
+/// Like [`rows`], as a write that can be given offsets or other options.
 pub fn upserts(pairs: impl IntoIterator<Item = (i64, i64)>) -> WriteBatch {
     rows(pairs).into()
 }
 
+/// Only the key columns of the rows with these ids.
 pub fn keys(ids: impl IntoIterator<Item = i64>) -> RecordBatch {
     rows(ids.into_iter().map(|id| (id, 0))).project(&[0, 1]).unwrap()
 }
@@ -85,21 +95,24 @@ pub async fn put(writer: &Writer, pairs: impl IntoIterator<Item = (i64, i64)>) {
 }
 
 pub fn to_rows(batch: &RecordBatch) -> Vec<Row> {
-    let (p, id) = (batch["p"].as_string::<i32>(), batch["id"].as_primitive::<Int64Type>());
-    let values = batch["v"].as_primitive::<Int64Type>().iter().zip(batch["s"].as_string::<i32>());
-    values
-        .enumerate()
-        .map(|(row, (v, s))| Row {
-            p: p.value(row).into(),
-            id: id.value(row),
-            v,
-            s: s.map(Into::into),
-        })
-        .collect()
+    let p = batch["p"].as_string::<i32>();
+    let id = batch["id"].as_primitive::<Int64Type>();
+    let v = batch["v"].as_primitive::<Int64Type>();
+    let s = batch["s"].as_string::<i32>();
+
+    let row_at = |index: usize| Row {
+        p: p.value(index).into(),
+        id: id.value(index),
+        v: v.is_valid(index).then(|| v.value(index)),
+        s: s.is_valid(index).then(|| s.value(index).into()),
+    };
+    (0..batch.num_rows()).map(row_at).collect()
 }
 
+/// The rows of a scan, sorted.
 pub async fn sorted(scan: Scan) -> Vec<Row> {
-    let mut rows: Vec<_> = scan.collect().await.unwrap().iter().flat_map(to_rows).collect();
+    let batches = scan.collect().await.unwrap();
+    let mut rows: Vec<_> = batches.iter().flat_map(to_rows).collect();
     rows.sort();
     rows
 }
@@ -109,17 +122,18 @@ pub async fn pairs(view: &ReadView) -> Vec<(i64, i64)> {
     sorted(view.scan()).await.iter().map(|row| (row.id, row.v.unwrap())).collect()
 }
 
+/// The [`pairs`] of the table's newest version.
 pub async fn committed(table: &Table) -> Vec<(i64, i64)> {
     pairs(&table.view().await.unwrap()).await
 }
 
+/// The [`pairs`] that a writer sees, which include those that it has not committed.
 pub async fn visible(writer: &Writer) -> Vec<(i64, i64)> {
     pairs(&writer.view().await.unwrap()).await
 }
 
-/// The paths of a table's files that end so, sorted.
+/// The paths of a table's files that have this ending, sorted.
 pub async fn files(table: &Table, ending: &str) -> Vec<String> {
-    use freshlake::futures::TryStreamExt;
     let listed: Vec<_> = freshlake::internal::lake_of(table)
         .storage()
         .list("", None)

@@ -1,5 +1,14 @@
-//! What the tests share.
+//! What several test files share. A test file imports from here, and never from another.
 
+pub mod arrays;
+pub mod broken_store;
+pub mod changes;
+pub mod clock;
+pub mod delta_log;
 pub mod faulty_store;
+pub mod filter;
 pub mod fixture;
 pub mod model;
+pub mod random;
+pub mod stores;
+pub mod trapped_store;
