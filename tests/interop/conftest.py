@@ -1,99 +1,15 @@
-"""Fixtures that run the `freshlake` binary as a user would."""
+"""The fixtures that any test may use. What they are built from is in `support/`."""
 
-import json
 import os
-import subprocess
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-
-REPO = Path(__file__).resolve().parents[2]
-# Only a guard against a hang: no test asserts how long anything takes.
-PATIENCE_SECONDS = 300
-
-
-@dataclass
-class Outcome:
-    """What a finished command left behind."""
-
-    code: int
-    raw: bytes
-    stderr: str
-
-    @property
-    def stdout(self):
-        return self.raw.decode()
-
-    @property
-    def rows(self):
-        """Standard output, parsed as JSON lines."""
-        return [json.loads(line) for line in self.raw.splitlines()]
-
-    @property
-    def stats(self):
-        """The counters that `--stats` prints as the last line of standard error."""
-        return json.loads(self.stderr.splitlines()[-1])
-
-
-class Freshlake:
-    """Runs the binary in one test's own folder."""
-
-    def __init__(self, binary, folder):
-        self.binary = binary
-        self.folder = folder
-        self.started = []
-
-    def __call__(self, *args, code=0, stdin=b"", env=None):
-        """Runs to the end and asserts the exit code, unless `code` is None."""
-        done = subprocess.run(
-            [self.binary, *map(str, args)],
-            input=stdin.encode() if isinstance(stdin, str) else stdin,
-            capture_output=True,
-            check=False,
-            cwd=self.folder,
-            env={**os.environ, **(env or {})},
-            timeout=PATIENCE_SECONDS,
-        )
-        outcome = Outcome(done.returncode, done.stdout, done.stderr.decode())
-        assert "panicked at" not in outcome.stderr, outcome.stderr
-        assert code in (None, outcome.code), f"exit {outcome.code}: {outcome.stderr}"
-        return outcome
-
-    def scan(self, table, *args, by=None):
-        """The table's rows, sorted by the column `by` if it is given."""
-        rows = self("scan", table, *args).rows
-        return sorted(rows, key=lambda row: row[by]) if by else rows
-
-    def count(self, table, *args):
-        return int(self("scan", table, "--count", *args).stdout)
-
-    def write(self, name, content):
-        """Saves text or bytes as they are, or a list of rows as JSON lines."""
-        if isinstance(content, list):
-            content = "".join(json.dumps(row) + "\n" for row in content)
-        path = self.folder / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    def start(self, *args, **options):
-        """Starts a process, on pipes by default. It is killed when the test ends."""
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [self.binary, *map(str, args)]
-        self.started.append(subprocess.Popen(command, cwd=self.folder, **{**pipes, **options}))
-        return self.started[-1]
-
-    @staticmethod
-    def wait_until(condition, pause_seconds=0.02):
-        deadline = time.monotonic() + 60
-        while not condition():
-            assert time.monotonic() < deadline, "the awaited state never came"
-            time.sleep(pause_seconds)
+from support.command import REPO, Freshlake
 
 
 @pytest.fixture(scope="session")
 def binary():
+    """The path of the `freshlake` binary under test."""
     path = Path(os.environ.get("FRESHLAKE_BIN", REPO / "target/debug/freshlake")).resolve()
     if not path.is_file():
         pytest.fail(f"no binary at {path}: run `cargo xtask test`, or set FRESHLAKE_BIN")
@@ -102,6 +18,7 @@ def binary():
 
 @pytest.fixture
 def freshlake(binary, tmp_path):
+    """Runs the binary in the test's folder, and kills what is still running at the end."""
     runner = Freshlake(binary, tmp_path)
     yield runner
     for process in runner.started:
@@ -114,5 +31,8 @@ def shared():
     """The folder of real-world data that lies beside the checkout."""
     path = REPO.parent / "shared" / "data"
     if not path.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the data folder {path} is absent")
+        reason = f"the data folder {path} is absent"
+        if os.environ.get("CI"):
+            pytest.fail(reason)
+        pytest.skip(reason)
     return path

@@ -7,28 +7,8 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-
-INGEST = ["ingest", "t", "--format", "debezium", "--key", "id"]
-FIELDS = [{"field": "id", "type": "int32"}, {"field": "v", "type": "string"}]
-
-
-def event(op, before=None, after=None):
-    return {"before": before, "after": after, "source": {"db": "shop"}, "op": op, "ts_ms": 1}
-
-
-def row(key, value):
-    return {"id": key, "v": value}
-
-
-def enveloped(payload, fields=FIELDS):
-    images = [{"type": "struct", "fields": fields, "field": name} for name in ("before", "after")]
-    return {"schema": payload and {"type": "struct", "fields": images}, "payload": payload}
-
-
-def unscaled(digits):
-    width = digits.bit_length() // 8 + 1
-    return base64.b64encode(digits.to_bytes(width, signed=True)).decode()
-
+from support.debezium import INGEST, enveloped, event, row, unscaled
+from support.results import arrow_table
 
 SNAPSHOT = [event("r", after=row(1, "a")), event("r", after=row(2, "b"))]
 CHANGES = {
@@ -60,9 +40,11 @@ def test_changes_are_applied_in_one_commit_or_many(freshlake, name, wrap):
 
 
 def test_a_schema_says_how_values_are_encoded(freshlake):
-    connect, debezium = "org.apache.kafka.connect.data.", "io.debezium."
+    connect = "org.apache.kafka.connect.data."
+    debezium = "io.debezium."
     instant = datetime(2018, 6, 20, 15, 13, 16, 945104)
     to_millis = instant.replace(microsecond=945000)
+    # Each column's type, its logical name, the value that is sent and the one that must be stored.
     columns = {
         "id": ("int32", None, 1, 1),
         "price": ("bytes", connect + "Decimal", unscaled(12345), Decimal("123.45")),
@@ -90,6 +72,7 @@ def test_a_schema_says_how_values_are_encoded(freshlake):
         "blob": ("bytes", None, "AP8=", b"\x00\xff"),
         "code": ("string", None, "007", "007"),
     }
+
     digits = {"scale": "2", "connect.decimal.precision": "9"}
     fields = [
         {"field": column, "type": kind, "name": name, "parameters": digits}
@@ -97,7 +80,8 @@ def test_a_schema_says_how_values_are_encoded(freshlake):
     ]
     sent = {column: value for column, (_, _, value, _) in columns.items()}
     freshlake(*INGEST, freshlake.write("in.jsonl", [enveloped(event("c", after=sent), fields)]))
-    table = pa.ipc.open_stream(freshlake("scan", "t", "--output", "arrow").raw).read_all()
+
+    table = arrow_table(freshlake)
     assert table.to_pylist() == [{column: value for column, (*_, value) in columns.items()}]
     assert table.schema.field("price").type == pa.decimal128(9, 2)
 

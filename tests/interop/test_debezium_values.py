@@ -10,8 +10,8 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from test_debezium import INGEST, enveloped, event, row, unscaled
-from test_exact_text import arrow_table, messages, rejected_lines, stored
+from support.debezium import INGEST, enveloped, event, row, unscaled
+from support.results import arrow_table, messages, rejected_lines, stored
 
 INT = {"type": "int32"}
 LONG = {"type": "int64"}

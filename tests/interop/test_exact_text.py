@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import struct
 from datetime import date
 from decimal import Decimal
@@ -10,33 +9,11 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-
-
-def messages(outcome, level, *words):
-    """The warnings or notes that have all of these words."""
-    lines = [line for line in outcome.stderr.splitlines() if line.startswith(f"{level}:")]
-    return [line for line in lines if all(word in line for word in words)]
-
-
-def arrow_table(freshlake, table="t"):
-    return pa.ipc.open_stream(freshlake("scan", table, "--output", "arrow").raw).read_all()
-
-
-def stored(freshlake):
-    """The rows of `t`. A refusal may come before the table is made, and then there are none."""
-    exists = any(freshlake.folder.glob("t/_delta_log/*.json"))
-    return arrow_table(freshlake).to_pylist() if exists else []
+from support.results import arrow_table, messages, stored
 
 
 def values(freshlake, column="v"):
     return [row[column] for row in stored(freshlake)]
-
-
-def rejected_lines(freshlake):
-    """The line numbers that `--rejects bad` has recorded."""
-    path = freshlake.folder / "bad"
-    lines = path.read_text().splitlines() if path.exists() else []
-    return [json.loads(line)["line"] for line in lines]
 
 
 def as_csv(cells):

@@ -8,10 +8,10 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import readers
 from deltalake import DeltaTable
-from readers import Where, rows
-from test_other_engines import add_action, commit, entries
+from support import readers
+from support.delta_log import add_action, commit, entries
+from support.readers import Where, rows
 
 TIMESTAMP = pa.timestamp("us", "UTC")
 # How to put a value inside each kind of nested column, and that column's type.

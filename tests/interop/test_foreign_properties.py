@@ -2,8 +2,9 @@
 
 import pytest
 from deltalake import DeltaTable
-from readers import assert_all_read
-from test_other_engines import KEYED, actions, commit, entries
+from support.command import KEYED
+from support.delta_log import actions, commit, entries
+from support.readers import assert_all_read
 
 KEYS = 200
 

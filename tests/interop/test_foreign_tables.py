@@ -10,9 +10,9 @@ from math import nan
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import readers
 from deltalake import DeltaTable, write_deltalake
-from readers import Where, assert_all_read, rows
+from support import readers
+from support.readers import Where, assert_all_read, rows
 
 READABLE = [
     "basic-decimal-table",
@@ -51,7 +51,8 @@ def writable_copy(source, table):
 @pytest.fixture
 def untouched(shared, tmp_path):
     """Gives a writable copy of a public table, and checks at the end that nothing wrote to it."""
-    table, before = tmp_path / "t", {}
+    table = tmp_path / "t"
+    before = {}
 
     def copy(name):
         before.update(footprint(writable_copy(shared / "delta" / name, table)))
@@ -105,7 +106,8 @@ def test_golden_table_is_refused_with_the_cause(freshlake, untouched, name, comm
 def test_sparks_deletion_vectors_give_each_version_and_its_changes(freshlake, shared, untouched):
     table = untouched("changes/table-with-dv-large")
     versions = json.loads((shared / "delta/changes/table-with-dv-large.expected.json").read_text())
-    changes, before = freshlake("changes", table).rows, Counter()
+    changes = freshlake("changes", table).rows
+    before = Counter()
     for version, values in versions.items():
         after = bag({"value": value} for value in values)
         assert bag(freshlake.scan(table, "--version", version)) == after

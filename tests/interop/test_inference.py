@@ -4,8 +4,8 @@ import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
-import pyarrow as pa
 import pytest
+from support.results import arrow_table
 
 # Far past the first chunk that the reader takes.
 LATE = 20_000
@@ -17,8 +17,7 @@ def types(freshlake):
 
 
 def values(freshlake):
-    printed = freshlake("scan", "t", "--output", "arrow").raw
-    return pa.ipc.open_stream(printed).read_all()["v"].to_pylist()
+    return arrow_table(freshlake)["v"].to_pylist()
 
 
 def as_csv(cells):
@@ -107,7 +106,8 @@ def test_a_type_that_changes_late_in_the_file(freshlake, early, late, expected):
 
 
 def test_all_files_of_one_run_choose_the_types(freshlake):
-    first, second = freshlake.write("a.csv", "v\n1\n"), freshlake.write("b.csv", "v,w\n2.5,x\n")
+    first = freshlake.write("a.csv", "v\n1\n")
+    second = freshlake.write("b.csv", "v,w\n2.5,x\n")
     freshlake("ingest", "t", first, second)
     assert types(freshlake) == {"v": "double", "w": "string"}
     assert sorted(values(freshlake)) == [1.0, 2.5]

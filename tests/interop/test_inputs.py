@@ -10,6 +10,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.results import arrow_table
 
 ROWS = [
     {"id": 1, "full_name": "Zoë", "amount": 1234.5, "paid": True, "day": "2026-01-31"},
@@ -214,7 +215,7 @@ def test_columnar_types_keep_their_values(freshlake, form):
     }
     table = pa.table(columns)
     freshlake("ingest", "t", freshlake.write("in", saved(table, form)))
-    scanned = pa.ipc.open_stream(freshlake("scan", "t", "--output", "arrow").raw).read_all()
+    scanned = arrow_table(freshlake)
     assert scanned.to_pylist() == table.to_pylist()
 
 

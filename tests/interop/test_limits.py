@@ -136,7 +136,8 @@ def test_a_partition_value_too_long_for_a_folder(freshlake):
 
 def test_more_strings_than_one_arrow_array_holds(freshlake):
     """2,100 rows of 1 MiB pass 2 GiB, where 32-bit string offsets overflow."""
-    rows, step = 2100, 30
+    rows = 2100
+    step = 30
     texts = pa.array(["x" * MIB] * step)
     flags = ["--key", "id", "--buckets", 1, "--commit-rows", rows // 2, "--commit-interval", "1h"]
     ingest = freshlake.start("ingest", "t", "-", *flags)

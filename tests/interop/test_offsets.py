@@ -1,7 +1,7 @@
 """`--offset-column` skips only rows that the table has, and a cut line is never taken silently."""
 
 import pytest
-from test_exact_text import messages, rejected_lines
+from support.results import messages, rejected_lines
 
 BY_OFFSET = ["--offset-column", "lsn"]
 LAYOUTS = {

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import readers
-from conftest import PATIENCE_SECONDS, REPO, Freshlake
+from support import readers
+from support.command import PATIENCE_SECONDS, REPO, Freshlake
 
 # The encodings of values and levels that Spark's own Parquet writer uses.
 SPARK_ENCODINGS = {"PLAIN", "RLE", "RLE_DICTIONARY", "DELTA_BINARY_PACKED", "DELTA_BYTE_ARRAY"}

@@ -8,38 +8,11 @@ from math import nan
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import readers
 from deltalake import DeltaTable, write_deltalake
-from readers import Where, assert_all_read, rows
-
-KEYED = ["primary-key", "deduplicate"]
-
-
-def entries(table):
-    return sorted(table.glob("_delta_log/*.json"))
-
-
-def actions(table, kind):
-    """The body of every action of one kind in the log's entries, oldest first."""
-    lines = [line for entry in entries(table) for line in entry.read_text().splitlines()]
-    return [action[kind] for action in map(json.loads, lines) if kind in action]
-
-
-def commit(table, *new_actions):
-    """Adds a log entry, as another engine would."""
-    version = int(entries(table)[-1].stem) + 1
-    text = "".join(json.dumps(action) + "\n" for action in new_actions)
-    (table / f"_delta_log/{version:020}.json").write_text(text)
-
-
-def add_action(table, name, **fields):
-    size = (table / name).stat().st_size
-    add = {"path": name, "partitionValues": {}, "size": size, "modificationTime": 0}
-    return {"add": add | {"dataChange": True} | fields}
-
-
-def remove_action(add):
-    return {"remove": {"path": add["path"], "deletionTimestamp": 0, "dataChange": True}}
+from support import readers
+from support.command import KEYED
+from support.delta_log import actions, add_action, commit, entries, remove_action
+from support.readers import Where, assert_all_read, rows
 
 
 @pytest.fixture
@@ -115,6 +88,7 @@ def test_parsed_statistics_survive_our_checkpoint(freshlake, binary, table):
         "delta.checkpoint.writeStatsAsStruct": "true",
         "delta.checkpointInterval": "1",
     }
+
     write_deltalake(table, pa.Table.from_pylist(theirs), configuration=settings)
     (their_add,) = actions(table, "add")
     DeltaTable(table).create_checkpoint()

@@ -11,11 +11,11 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import readers
-from conftest import PATIENCE_SECONDS
+from support import readers
+from support.command import PATIENCE_SECONDS
 from werkzeug.wrappers import Response
 
-pytest_plugins = ["s3_server"]
+pytest_plugins = ["support.s3_server"]
 
 
 class Pipe:

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from readers import assert_all_read
+from support.readers import assert_all_read
 
 ROUNDS = 12
 
@@ -17,11 +17,14 @@ def test_work_on_different_rows_never_plans_again_for_a_compaction(freshlake, bi
     freshlake("ingest", "t", seed, *flags, "--commit-rows", 50)
 
     def spread(owner, step):
+        """Five of the owner's ids, which lie in different files. No two steps share one."""
         return [key for key in range(owner, 300, 3) if key // 3 % 20 == step]
 
     def stream():
         for step in range(ROUNDS):
-            ids = [1000 + step, *([] if mode == "append" else spread(0, step))]
+            ids = [1000 + step]
+            if mode != "append":
+                ids += spread(0, step)
             batch = [{"id": key, "v": step + 1} for key in ids]
             freshlake("ingest", "t", freshlake.write(f"{step}.jsonl", batch))
             model.update(dict.fromkeys(ids, step + 1))

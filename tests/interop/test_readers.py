@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-import readers
 from deltalake import DeltaTable
-from readers import NAMES, Where, assert_all_read, rows
-
-KEYED = ["primary-key", "deduplicate"]
+from support import readers
+from support.command import KEYED
+from support.readers import NAMES, Where, assert_all_read, rows
 
 
 @pytest.fixture
@@ -117,6 +116,10 @@ def test_edge_values_survive_and_no_statistic_hides_them(freshlake, binary, tabl
 
     last = len(values) - 1
     comparisons = [("=", rank) for rank in range(len(values))] + [("<>", 0), (">", 0), ("<", last)]
+    # The three SQL dialects share no binary literal.
+    if kind == "binary":
+        comparisons = []
+
     for name in NAMES:
         read = readers.named(name, binary)
         found = pa.array([row["x"] for row in rows(read(table))], arrow_type)
@@ -124,19 +127,20 @@ def test_edge_values_survive_and_no_statistic_hides_them(freshlake, binary, tabl
         nulls = rows(read(table, where=Where("x", "IS", None)))
         assert [row["id"] for row in nulls] == [last + 1, len(column) - 1], name
 
-        # The three SQL dialects share no binary literal.
-        for op, rank in [] if kind == "binary" else comparisons:
+        for op, rank in comparisons:
             # deltalake parses timestamp literals as nanoseconds, and fails on its own tables too.
             if name == "deltalake" and kind.startswith("timestamp") and rank in (0, last):
                 continue
-            where, holds = Where("x", op, values[rank]), readers.OPERATORS[op]
+            where = Where("x", op, values[rank])
+            holds = readers.OPERATORS[op]
             ids = [i for i, own in enumerate(ranks) if own is not None and holds(own, rank)]
             assert [row["id"] for row in rows(read(table, where=where))] == ids, (name, where)
 
 
 def test_encodings_over_many_pages(freshlake, binary, table):
     """Deltas that overflow, a dictionary that outgrows its limit, and runs of nulls."""
-    random, size = np.random.default_rng(1), 10_000
+    random = np.random.default_rng(1)
+    size = 10_000
     ids = np.arange(size)
     nulls = (ids // 700 % 5 == 4) | (random.random(size) < 0.1)
     columns = {
@@ -183,12 +187,23 @@ def test_nested_types(freshlake, binary, table, mode):
     point = pa.struct({"n": pa.int64(), "tags": pa.list_(pa.string())})
     types = {"s": pa.struct({"p": point}), "l": pa.list_(point), "m": pa.map_(pa.string(), point)}
     schema = pa.schema({"id": pa.int64(), **types})
-    full, hollow = {"n": 1, "tags": ["a", None, ""]}, {"n": None, "tags": None}
+    full = {"n": 1, "tags": ["a", None, ""]}
+    nulls_inside = {"n": None, "tags": None}
     expected = [
-        {"id": 0, "s": {"p": full}, "l": [full, None, hollow], "m": [("a", full), ("", None)]},
+        {
+            "id": 0,
+            "s": {"p": full},
+            "l": [full, None, nulls_inside],
+            "m": [("a", full), ("", None)],
+        },
         {"id": 1, "s": {"p": None}, "l": [], "m": []},
         {"id": 2, "s": None, "l": None, "m": None},
-        {"id": 3, "s": {"p": hollow}, "l": [{"n": 2, "tags": []}], "m": [("é", hollow)]},
+        {
+            "id": 3,
+            "s": {"p": nulls_inside},
+            "l": [{"n": 2, "tags": []}],
+            "m": [("é", nulls_inside)],
+        },
     ]
     replaced = [{**expected[0], "id": 1}, expected[0], *expected[2:]]
     flags = ["--key", "id", "--mode", mode, "--buckets", 1]
@@ -243,7 +258,11 @@ def test_every_version_through_deletion_vectors_and_checkpoints(freshlake, binar
     flags = ["--key", "p,id", "--partition-by", "p", "--buckets", 2, "--mode", mode]
     flags += [word for setting in settings for word in ("--property", setting)]
     freshlake("create", table, "--schema", "id long, p string, v long", *flags)
-    random, model, versions = np.random.default_rng(1), {}, [[]]
+
+    random = np.random.default_rng(1)
+    model = {}
+    # The rows of each version, starting with the empty table.
+    versions = [[]]
     for version in range(1, 8):
         changes = [
             {"id": int(key), "p": "ab"[key % 2], "v": version, "op": "UUD"[random.integers(3)]}
@@ -251,7 +270,8 @@ def test_every_version_through_deletion_vectors_and_checkpoints(freshlake, binar
         ]
         ingest(freshlake, table, pa.Table.from_pylist(changes), "--op-column", "op")
         for row in changes:
-            model[row["id"]] = None if row.pop("op") == "D" else row
+            is_delete = row.pop("op") == "D"
+            model[row["id"]] = None if is_delete else row
         versions.append([row for row in model.values() if row])
     assert freshlake("info", table).rows[0]["deleted_rows"] > 0
 
@@ -284,7 +304,7 @@ def test_delete_update_compact_and_vacuum(freshlake, binary, table, mode):
         ingest(freshlake, table, {"id": range(start, start + 40), "v": [0] * 40}, *flags)
     freshlake("delete", table, "--where", "id < 45 OR id = 100")
     freshlake("update", table, "--set", "v = id * 2", "--where", "id >= 110")
-    expected = [{"id": i, "v": i * 2 * (i >= 110)} for i in range(45, 120) if i != 100]
+    expected = [{"id": i, "v": i * 2 if i >= 110 else 0} for i in range(45, 120) if i != 100]
     assert_all_read(binary, table, expected)
 
     before = DeltaTable(table)

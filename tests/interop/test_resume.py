@@ -39,12 +39,14 @@ def appends(freshlake, _):
     return [*files, "--buckets", 3], rows
 
 
-def changes(freshlake, chance):
+def changes(freshlake, rng):
     """Debezium creates, deletes and key changes, whose result depends on their order."""
-    table, events = {}, []
+    table = {}
+    events = []
     for n in range(ROWS):
-        old, new = chance.randrange(ROWS // 3), chance.randrange(ROWS // 3)
-        op = chance.choice("ccud")
+        old = rng.randrange(ROWS // 3)
+        new = rng.randrange(ROWS // 3)
+        op = rng.choice("ccud")
         event = {"op": op, "before": None, "after": None}
         if op != "c":
             event["before"] = table.pop(old, {"id": old})
@@ -59,17 +61,17 @@ def by_n(row):
     return row["n"]
 
 
-def kill_mid_run(freshlake, command, chance):
+def kill_mid_run(freshlake, command, rng):
     """Kills a run at a random point of the commit cycle, once it has made a few versions."""
 
     def versions():
         return len(list(freshlake.folder.glob("t/_delta_log/*.json")))
 
-    wanted = versions() + chance.randint(1, 3)
+    wanted = versions() + rng.randint(1, 3)
     # A commit every few rows makes the whole run far longer than the wait.
-    process = freshlake.start(*command, "--commit-rows", chance.randint(2, 9))
+    process = freshlake.start(*command, "--commit-rows", rng.randint(2, 9))
     freshlake.wait_until(lambda: versions() >= wanted or process.poll() is not None, 0.002)
-    time.sleep(chance.uniform(0, 0.04))
+    time.sleep(rng.uniform(0, 0.04))
     process.kill()
     assert process.wait() == -signal.SIGKILL, process.stderr.read()
 
@@ -77,11 +79,11 @@ def kill_mid_run(freshlake, command, chance):
 @pytest.mark.parametrize("store", STORES)
 @pytest.mark.parametrize("workload", [appends, changes])
 def test_killed_at_any_moment_the_table_still_equals_the_input(freshlake, store, workload):
-    chance = random.Random(f"{store} {workload.__name__}")
-    arguments, expected = workload(freshlake, chance)
+    rng = random.Random(f"{store} {workload.__name__}")
+    arguments, expected = workload(freshlake, rng)
     command = ["ingest", "t", *arguments, "--schema", SCHEMA, "--store", store]
     for _ in range(KILLS):
-        kill_mid_run(freshlake, command, chance)
+        kill_mid_run(freshlake, command, rng)
     stats = freshlake(*command, "--stats").stats
     assert stats["rows"] > 0 and stats["skipped"] > 0
     assert freshlake.scan("t", by="n") == expected
@@ -89,11 +91,12 @@ def test_killed_at_any_moment_the_table_still_equals_the_input(freshlake, store,
 
 @pytest.mark.parametrize("store", STORES)
 def test_after_kills_an_offset_column_gives_each_row_once(freshlake, store):
-    chance, rows = random.Random(store), numbered(range(0, 3 * ROWS, 3))
+    rng = random.Random(store)
+    rows = numbered(range(0, 3 * ROWS, 3))
     command = ["ingest", "t", save(freshlake, "in.csv", rows), "--offset-column", "n"]
     command += ["--buckets", 4, "--store", store]
     for _ in range(3):
-        kill_mid_run(freshlake, command, chance)
+        kill_mid_run(freshlake, command, rng)
     freshlake(*command)
     assert freshlake.scan("t", by="n") == rows
 
@@ -187,7 +190,8 @@ def test_positions_of_a_later_release_are_refused(freshlake):
 
 @pytest.mark.parametrize("flags", [[], ["--schema", "n long"]])
 def test_a_pipe_that_fails_in_its_first_chunk_is_a_failure(freshlake, flags):
-    rows, stream = pa.table({"n": range(1000)}), pa.BufferOutputStream()
+    rows = pa.table({"n": range(1000)})
+    stream = pa.BufferOutputStream()
     with pa.ipc.new_stream(stream, rows.schema) as writer:
         writer.write(rows)
     cut = stream.getvalue().to_pybytes()[:-100]

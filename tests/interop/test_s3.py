@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from botocore.exceptions import ClientError
-from readers import assert_all_read
+from support.readers import assert_all_read
 from werkzeug.wrappers import Response
 
-pytest_plugins = ["s3_server"]
+pytest_plugins = ["support.s3_server"]
 
 
 def ingest(freshlake, s3, batch, *flags, **options):

@@ -8,7 +8,7 @@ import pytest
 from deltalake import DeltaTable
 from pysail.spark import SparkConnectServer
 from pyspark.sql import SparkSession
-from readers import assert_all_read, rows
+from support.readers import assert_all_read, rows
 
 # Worker `w` writes the offsets 0 to 999 as values, each under the key `offset % 250 * 4 + w`.
 EXPECTED = [{"id": key, "value": 750 + key // 4} for key in range(1000)]

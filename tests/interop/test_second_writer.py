@@ -5,15 +5,18 @@ import json
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
-from readers import OFFSET_COLUMN, assert_all_read
+from support.readers import OFFSET_COLUMN, assert_all_read
 
 
 class Keyed:
     """A table of `id` and `v`, with a model of what it should hold."""
 
     def __init__(self, freshlake, mode):
-        self.freshlake, self.mode, self.path = freshlake, mode, freshlake.folder / "t"
-        self.model, self.inputs = {}, 0
+        self.freshlake = freshlake
+        self.mode = mode
+        self.path = freshlake.folder / "t"
+        self.model = {}
+        self.inputs = 0
         freshlake("create", "t", "--schema", "id long, v string", "--key", "id", "--mode", mode)
 
     def upsert(self, ids, value):

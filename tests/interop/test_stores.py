@@ -91,7 +91,8 @@ def test_another_process_sees_uncommitted_rows_in_the_log(freshlake, mode):
     update = {"id": 1, "v": "new"}
     changes = [{"op": "D", "id": 0}, {"op": "U", **update}, {"op": "I", **ROWS[3]}]
     ingest = hold(freshlake, "log:store", changes, "--op-column", "op")
-    fresh, expected = ["--store", "log:store"], [update, *ROWS[2:4]]
+    fresh = ["--store", "log:store"]
+    expected = [update, *ROWS[2:4]]
     assert freshlake.scan("t", by="id") == ROWS[:3]
     assert freshlake.scan("t", *fresh, by="id") == expected
     assert freshlake.scan("t", *fresh, "--where", "v = 'v1'") == []

@@ -278,7 +278,7 @@ async fn another_writers_file_is_dealt_out_to_buckets_with_no_composition() {
     for mode in KEYED {
         let scene = Scene::new(mode).await;
 
-        // Add the file of ids 0, 3 and 6 again without our tags, so that those keys are there twice.
+        // Add the file of ids 0, 3 and 6 again without our tags, so those keys are there twice.
         let path = files(&scene.table, ".parquet").await.remove(0);
         scene.store.write("copy.parquet", scene.store.read(&path).await).await;
         let entry = read_entry(&scene.store, 1).await;

@@ -1,4 +1,4 @@
-//! Seeded histories of one writer's writes, prepares, commits, restarts and reads, against the model.
+//! Seeded histories of writes, prepares, commits, restarts and reads, against the model.
 
 use std::mem::take;
 

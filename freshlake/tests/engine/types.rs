@@ -212,7 +212,7 @@ async fn every_key_type_tells_its_edge_values_apart() {
             let definition = TableDefinition::new(schema).key(["x"]).mode(mode).buckets(1);
             let writer = writer(&table_with(definition).await).await;
 
-            // Each round's rows are in the tail, and replace the committed ones of the round before.
+            // Each round's rows are in the tail, and replace the committed ones of the last.
             for round in 0..3 {
                 writer.commit().await.unwrap();
                 writer.write(rows(round)).await.unwrap();

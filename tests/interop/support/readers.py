@@ -73,8 +73,11 @@ class Reader(Protocol):
 def ours(binary: Path) -> Reader:
     def read(table: Path, *, version: int | None = None, where: Where | None = None) -> pa.Table:
         command = [os.fspath(binary), "scan", os.fspath(table), "--output", "arrow"]
-        command += [] if version is None else ["--version", str(version)]
-        command += [] if where is None else ["--where", str(where)]
+        if version is not None:
+            command += ["--version", str(version)]
+        if where is not None:
+            command += ["--where", str(where)]
+
         done = subprocess.run(command, capture_output=True, check=False, timeout=300)
         assert done.returncode == 0, done.stderr.decode()
         return pa.ipc.open_stream(done.stdout).read_all()

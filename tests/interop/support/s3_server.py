@@ -58,6 +58,7 @@ class S3:
         return {item["Key"] for page in pages for item in page.get("Contents", [])}
 
     def download(self, folder):
+        """Copies every object into `folder`, and returns the path of the table there."""
         for key in self.objects():
             (folder / key).parent.mkdir(parents=True, exist_ok=True)
             body = self.client.get_object(Bucket=self.bucket, Key=key)["Body"]
@@ -65,6 +66,7 @@ class S3:
         return folder / "t"
 
     def requests_of(self, run):
+        """The method and path of each request that is made while `run` is called."""
         self.requests.clear()
         run()
         return list(self.requests)
