@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use freshlake_core::internal::counters::Counters;
 use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::parquet::footer::row_count;

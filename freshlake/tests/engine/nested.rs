@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use freshlake::arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringArray, StructArray};
 use freshlake::arrow::util::display::array_value_to_string;
-use freshlake::internal::schema::type_name;
-use freshlake::internal::variant::json::print_all;
 use freshlake::store::MemoryStoreFactory;
-use freshlake::types::variant_to_json;
+use freshlake::types::{type_name, variant_to_json};
 use freshlake::{
     CompactOptions, Error, FeedOptions, Mode, ReadView, Table, TableDefinition, col, parse_schema,
 };
@@ -29,7 +27,7 @@ async fn column(view: &ReadView, sql: &str) -> freshlake::Result<String> {
     for batch in view.scan().select(&format!("id, {sql}"))?.collect().await? {
         let is_variant = type_name(batch.schema().field(1)) == "variant";
         let values: ArrayRef = if is_variant {
-            Arc::new(print_all(batch.column(1))?)
+            Arc::new(variant_to_json(batch.column(1))?)
         } else {
             batch.column(1).clone()
         };
