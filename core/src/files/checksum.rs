@@ -1,23 +1,32 @@
 //! Checking a data file's bytes against the checksum that it was written with.
 
+use std::slice;
+
 use crate::base::error::corrupt;
 use crate::base::{Result, tasks};
 use crate::table::Lake;
 use crate::table::data_file::DataFile;
 
+/// How much of the file is in memory at a time.
 const READ_BYTES: u64 = 8 << 20;
 
-/// Reads the whole file. A file from another writer has no checksum, and passes.
+/// Reads the whole file, and compares its CRC-32 with the one in the log. A file from another
+/// writer has no checksum, and passes without being read.
 ///
 /// Whatever copies rows to a new file calls this first: the copy gets a checksum of its own, under
 /// which damage to the source could never be found again.
+///
+/// # Errors
+/// If the file cannot be read, or if the checksums differ.
 pub async fn check(lake: &Lake, file: &DataFile) -> Result<()> {
     let Some(expected) = file.checksum() else { return Ok(()) };
+
     let mut hasher = crc32fast::Hasher::new();
     for start in (0..file.add.size).step_by(READ_BYTES as usize) {
-        let range = start..file.add.size.min(start + READ_BYTES);
-        let parts = lake.storage().get_ranges(&file.path, std::slice::from_ref(&range)).await?;
-        hasher = tasks::cpu((range.end - range.start) as usize, move || {
+        let end = file.add.size.min(start + READ_BYTES);
+        let range = start..end;
+        let parts = lake.storage().get_ranges(&file.path, slice::from_ref(&range)).await?;
+        hasher = tasks::cpu((end - start) as usize, move || {
             for part in parts {
                 hasher.update(&part);
             }
@@ -25,9 +34,9 @@ pub async fn check(lake: &Lake, file: &DataFile) -> Result<()> {
         })
         .await?;
     }
-    if hasher.finalize() == expected {
-        Ok(())
-    } else {
-        Err(corrupt(&file.path, "it fails its checksum"))
+
+    if hasher.finalize() != expected {
+        return Err(corrupt(&file.path, "it fails its checksum"));
     }
+    Ok(())
 }

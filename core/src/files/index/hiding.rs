@@ -1,4 +1,4 @@
-//! Keys that remember where they were found.
+//! A set of keys that remembers where in each data file it was found.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,42 +6,57 @@ use std::sync::Arc;
 use freshlake_store_api::internal::Keys;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
+use tokio::sync::OnceCell;
 
 use super::KeyIndex;
 use crate::base::Result;
 use crate::table::data_file::DataFile;
 
-/// The splits of one file share one search.
-type Located = tokio::sync::OnceCell<Arc<RoaringBitmap>>;
+/// The result of searching one file. Concurrent callers, such as the splits of a scan, share it.
+type Search = OnceCell<Arc<RoaringBitmap>>;
 
-/// Sorted, distinct keys that hide the committed rows with the same keys.
+/// Keys that the tail writes or deletes, and that so hide the committed rows with the same keys.
 #[derive(Default)]
 pub struct HidingKeys {
+    /// Sorted and distinct.
     pub keys: Arc<Keys>,
-    /// Only a cache: commits and compaction move rows to other files.
-    positions: Mutex<HashMap<Arc<str>, Arc<Located>>>,
+    /// The searches so far, by the file's name in the index. This is only a cache: commits and
+    /// compaction move rows to other files. The lock is never held during a search.
+    searches: Mutex<HashMap<Arc<str>, Arc<Search>>>,
 }
 
 impl HidingKeys {
+    /// `keys` must be sorted and distinct.
     pub fn new(keys: Keys) -> Self {
-        Self { keys: Arc::new(keys), positions: Mutex::default() }
+        Self { keys: Arc::new(keys), searches: Mutex::default() }
     }
 
     /// The same keys, with no memory of where they were found.
     #[must_use]
     pub fn without_positions(&self) -> Self {
-        Self { keys: self.keys.clone(), positions: Mutex::default() }
+        Self { keys: self.keys.clone(), searches: Mutex::default() }
     }
 
+    /// The positions in `file`, deleted or not, that have one of the keys.
+    ///
+    /// Each file is searched once, unless the search fails.
+    ///
+    /// # Errors
+    /// As [`KeyIndex::locate`].
     pub async fn positions_in(
         &self,
         file: &Arc<DataFile>,
         index: &KeyIndex,
     ) -> Result<Arc<RoaringBitmap>> {
-        let located = self.positions.lock().entry(file.index_name.clone()).or_default().clone();
-        located
+        let search = self.search_of(file);
+        let positions = search
             .get_or_try_init(|| async { index.locate(file, &self.keys).await.map(Arc::new) })
-            .await
-            .cloned()
+            .await?;
+        Ok(positions.clone())
+    }
+
+    fn search_of(&self, file: &DataFile) -> Arc<Search> {
+        let mut searches = self.searches.lock();
+        searches.entry(file.index_name.clone()).or_default().clone()
     }
 }

@@ -1,11 +1,21 @@
-//! The key index: where each key stands in the data files.
+//! The key index: where each key is in the data files.
 //!
-//! It is one sorted run of whole keys per file, so a match is never decided by a hash. Runs are as
+//! It is one sorted *run* of whole keys per file, so a match is never decided by a hash. Runs are as
 //! immutable as their files: no commit updates them, they serve every version alike, and a cache
 //! can hold whichever blocks fit its budget.
+//!
+//! A run is a directory and some blocks of keys. Each of these is taken from the first place that
+//! has it:
+//!
+//! 1. The index cache.
+//! 2. The file's [`sidecar`], which stores the run. A file whose keys fit one block has none.
+//! 3. The data file, whose key columns are read and sorted to rebuild the whole run.
+//!
+//! The data file has all that its sidecar has. So a sidecar that is missing, or that cannot be read
+//! or decoded, is not an error: it only costs a rebuild.
 
 mod hiding;
-mod packing;
+mod run;
 pub mod sidecar;
 
 use std::sync::Arc;
@@ -13,47 +23,58 @@ use std::sync::Arc;
 use freshlake_store_api::internal::Keys;
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
+use xxhash_rust::xxh3::xxh3_128;
 
 pub use self::hiding::HidingKeys;
-use self::sidecar::{BLOCK_KEYS, Block, Directory, Sidecar, SortedKeys};
+pub use self::run::KeyRun;
+use self::sidecar::{BLOCK_KEYS, Directory, Sidecar, SortedKeys};
+use super::parquet::read::FileReader;
+use super::written::Written;
 use crate::base::cache::HEAD;
 use crate::base::counters::Counters;
 use crate::base::error::corrupt;
 use crate::base::{Result, tasks};
-use crate::files::parquet::read::FileReader;
-use crate::files::written::Written;
 use crate::table::data_file::DataFile;
 use crate::table::{Lake, TableConfig};
 
+/// The folder of a table that holds its sidecars.
 pub const FOLDER: &str = "_freshlake/keys";
 
+/// Enough for the header and the directory of most sidecars, so that one request usually does.
 const FIRST_READ_BYTES: u64 = 32 << 10;
 /// Bounds what one search holds outside the cache.
 const BLOCKS_PER_READ: usize = 64;
 
-/// The sidecar of a data file. Its name is short whatever the data file's is.
+/// The path of a data file's sidecar. It is a hash, so it is short however long `data_path` is.
 pub fn sidecar_path(data_path: &str) -> String {
-    format!("{FOLDER}/{:032x}.keys", xxhash_rust::xxh3::xxh3_128(data_path.as_bytes()))
+    format!("{FOLDER}/{:032x}.keys", xxh3_128(data_path.as_bytes()))
 }
 
-/// Caches a file's keys, and stores them if that saves reading more than one block's worth.
-pub async fn store(lake: &Lake, path: &Arc<str>, sidecar: Sidecar, written: &Written) {
-    remember(lake, path, &sidecar);
-    if sidecar.directory.rows > BLOCK_KEYS {
-        written.note(sidecar_path(path));
-        if let Err(error) = lake.storage().put_relaxed(&sidecar_path(path), sidecar.bytes).await {
-            tracing::warn!(%path, %error, "a key sidecar could not be stored, and will be rebuilt");
-        }
+/// Caches a data file's run, and stores it as a sidecar if it has more than one block.
+///
+/// A smaller run is about as quick to rebuild as to read. A failure to store is only logged.
+pub async fn store(lake: &Lake, data_path: &Arc<str>, sidecar: Sidecar, written: &Written) {
+    cache(lake, data_path, &sidecar);
+    if sidecar.directory.rows <= BLOCK_KEYS {
+        return;
+    }
+
+    written.note(sidecar_path(data_path));
+    let stored = lake.storage().put_relaxed(&sidecar_path(data_path), sidecar.bytes).await;
+    if let Err(error) = stored {
+        tracing::warn!(
+            path = %data_path,
+            %error,
+            "a key sidecar could not be stored, and will be rebuilt"
+        );
     }
 }
 
-fn remember(lake: &Lake, path: &Arc<str>, sidecar: &Sidecar) {
-    lake.index_cache().insert(path, HEAD, sidecar.directory.clone());
-    sidecar
-        .blocks
-        .iter()
-        .zip(0..)
-        .for_each(|(block, index)| lake.index_cache().insert(path, index, block.clone()));
+fn cache(lake: &Lake, data_path: &Arc<str>, sidecar: &Sidecar) {
+    lake.index_cache().insert(data_path, HEAD, sidecar.directory.clone());
+    for (number, block) in sidecar.blocks.iter().enumerate() {
+        lake.index_cache().insert(data_path, number as u64, block.clone());
+    }
 }
 
 /// A handle on the index. Clones are cheap.
@@ -61,82 +82,105 @@ fn remember(lake: &Lake, path: &Arc<str>, sidecar: &Sidecar) {
 pub struct KeyIndex {
     lake: Lake,
     config: Arc<TableConfig>,
-    mends: bool,
+    /// Whether a rebuilt run is stored as well as cached.
+    repairs_sidecars: bool,
 }
 
 impl KeyIndex {
     /// An index that writes nothing.
     pub fn for_reads(lake: &Lake, config: &Arc<TableConfig>) -> Self {
-        Self { lake: lake.clone(), config: config.clone(), mends: false }
+        Self { lake: lake.clone(), config: config.clone(), repairs_sidecars: false }
     }
 
     /// An index that stores the sidecars which it has to rebuild.
     pub fn for_commits(lake: &Lake, config: &Arc<TableConfig>) -> Self {
-        Self { mends: true, ..Self::for_reads(lake, config) }
+        Self { repairs_sidecars: true, ..Self::for_reads(lake, config) }
     }
 
     /// The positions in `file`, deleted or not, of the sorted, distinct `keys`.
+    ///
+    /// # Errors
+    /// If the run has to be rebuilt and the data file cannot be read, or if a sidecar passes its
+    /// checksums and yet does not fit the file.
     pub async fn locate(&self, file: &Arc<DataFile>, keys: &Arc<Keys>) -> Result<RoaringBitmap> {
         if keys.is_empty() {
             return Ok(RoaringBitmap::new());
         }
-        let (mut run, mut positions) = (self.run(file).await?, Vec::new());
-        for wanted in run.directory.blocks_for(keys).chunks(BLOCKS_PER_READ) {
-            let blocks = run.blocks(wanted.iter().map(|(block, _)| *block).collect()).await?;
-            let (wanted, keys) = (wanted.to_vec(), keys.clone());
-            let work_bytes = wanted.iter().map(|(_, rows)| 8 * rows.len().min(BLOCK_KEYS)).sum();
-            positions = tasks::cpu(work_bytes, move || {
-                for (block, (_, rows)) in blocks.iter().zip(wanted) {
-                    block.keys.intersect(&keys, rows, |row| positions.push(block.position(row)));
+
+        let mut run = self.run(file).await?;
+        let mut positions = Vec::new();
+        for searches in run.directory.blocks_for(keys).chunks(BLOCKS_PER_READ) {
+            let numbers = searches.iter().map(|(number, _)| *number).collect();
+            let blocks = run.blocks(numbers).await?;
+
+            let searches = searches.to_vec();
+            let keys = keys.clone();
+            let sought_keys: usize =
+                searches.iter().map(|(_, sought)| sought.len().min(BLOCK_KEYS)).sum();
+            positions = tasks::cpu(8 * sought_keys, move || {
+                for (block, (_, sought)) in blocks.iter().zip(searches) {
+                    block.keys.intersect(&keys, sought, |row| positions.push(block.position(row)));
                 }
                 Ok(positions)
             })
             .await?;
         }
-        tasks::cpu(4 * positions.len(), move || {
+
+        let bitmap = tasks::cpu(4 * positions.len(), move || {
             positions.sort_unstable();
             Ok(RoaringBitmap::from_sorted_iter(positions))
         })
-        .await?
-        .map_err(|_| corrupt(sidecar_path(&file.index_name), "it names a position twice"))
+        .await?;
+        bitmap.map_err(|_| corrupt(sidecar_path(&file.index_name), "it names a position twice"))
     }
 
-    /// All keys of a file, sorted.
+    /// The keys of all of a file's rows, deleted or not, in order.
+    ///
+    /// # Errors
+    /// As [`KeyRun::blocks`].
     pub async fn keys_of(&self, file: &Arc<DataFile>) -> Result<Keys> {
         let mut run = self.run(file).await?;
         let mut keys = Keys::with_capacity(run.directory.rows);
-        run.blocks((0..run.directory.blocks()).collect())
-            .await?
-            .iter()
-            .for_each(|block| keys.extend_from(&block.keys, 0..block.keys.len()));
+        let numbers = (0..run.directory.blocks()).collect();
+        for block in run.blocks(numbers).await? {
+            keys.extend_from(&block.keys, 0..block.keys.len());
+        }
         Ok(keys)
     }
 
+    /// Opens a file's run. Its directory is loaded now, and its blocks when they are asked for.
+    ///
+    /// # Errors
+    /// If the run has to be rebuilt and the data file cannot be read.
     pub async fn run(&self, file: &Arc<DataFile>) -> Result<KeyRun> {
-        let (mut rebuilt, cache) = (None, self.lake.index_cache());
-        let directory = match cache.get(&file.index_name, HEAD) {
-            Some(directory) => directory,
-            None => match self.read_directory(file).await {
-                Some(directory) => directory,
-                None => rebuilt.insert(self.rebuild(file).await?).directory.clone(),
-            },
-        };
-        Ok(KeyRun { index: self.clone(), file: file.clone(), directory, rebuilt })
+        if let Some(directory) = self.lake.index_cache().get(&file.index_name, HEAD) {
+            return Ok(KeyRun::new(self, file, directory));
+        }
+        if let Some(directory) = self.read_directory(file).await {
+            return Ok(KeyRun::new(self, file, directory));
+        }
+        let rebuilt = self.rebuild(file).await?;
+        Ok(KeyRun::from_rebuilt(self, file, rebuilt))
     }
 
-    /// `None` whatever is wrong with the sidecar, since the data file has the same facts.
+    /// Reads and caches the directory of a file's sidecar. `None` if there is no sidecar, or if
+    /// anything is wrong with it.
     async fn read_directory(&self, file: &DataFile) -> Option<Arc<Directory>> {
         if file.rows().is_some_and(|rows| rows <= BLOCK_KEYS as u64) {
             return None;
         }
-        let (path, storage) = (sidecar_path(&file.index_name), self.lake.storage());
+
+        let path = sidecar_path(&file.index_name);
+        let storage = self.lake.storage();
         let mut start = storage.get_up_to(&path, 0..FIRST_READ_BYTES).await.ok()?;
-        let front_bytes = sidecar::front_bytes(&start, &path).ok()?;
-        if front_bytes > start.len() {
-            start = storage.get_up_to(&path, 0..front_bytes as u64).await.ok()?;
+        let directory_end = sidecar::directory_end(&start, &path).ok()?;
+        if directory_end > start.len() {
+            start = storage.get_up_to(&path, 0..directory_end as u64).await.ok()?;
         }
         let directory = Arc::new(Directory::decode(&start, &path, &file.index_name).ok()?);
-        // The rebuild reads the footer, and so finds out whether it is the log that is wrong.
+
+        // If the log and the sidecar disagree, either may be wrong. The rebuild reads the data
+        // file's footer, and so finds out which.
         if file.rows().is_some_and(|rows| rows != directory.rows as u64) {
             return None;
         }
@@ -144,100 +188,32 @@ impl KeyIndex {
         Some(directory)
     }
 
+    /// Makes a file's run from its key columns, and caches it.
     #[tracing::instrument(name = "rebuild_keys", skip_all, fields(path = &*file.path))]
     async fn rebuild(&self, file: &Arc<DataFile>) -> Result<Sidecar> {
-        let reader = FileReader::open(
-            &self.lake,
-            &self.config,
-            file,
-            &self.config.internal.key_schema,
-            &Counters::default(),
-        )
-        .await?;
-        let (mut parts, mut keys) = (
-            reader.read(reader.all_rows(), |batch, _| Ok(Keys::encode(batch.columns())?)),
-            Keys::default(),
-        );
+        let key_schema = &self.config.internal.key_schema;
+        let reader =
+            FileReader::open(&self.lake, &self.config, file, key_schema, &Counters::default())
+                .await?;
+
+        let mut parts =
+            reader.read(reader.all_rows(), |batch, _| Ok(Keys::encode(batch.columns())?));
+        let mut keys = Keys::default();
         while let Some(part) = parts.try_next().await? {
             keys.extend_from(&part, 0..part.len());
         }
-        let path = file.index_name.clone();
+
+        let owner = file.index_name.clone();
         let sidecar =
-            tasks::cpu(keys.bytes(), move || Ok(SortedKeys::sort(keys).into_sidecar(&path)))
+            tasks::cpu(keys.bytes(), move || Ok(SortedKeys::sort(keys).into_sidecar(&owner)))
                 .await?;
-        if self.mends {
-            store(&self.lake, &file.index_name, sidecar.clone(), &Written::default()).await
+
+        if self.repairs_sidecars {
+            // The sidecar is of use whether or not the commit succeeds, so nothing discards it.
+            store(&self.lake, &file.index_name, sidecar.clone(), &Written::default()).await;
         } else {
-            remember(&self.lake, &file.index_name, &sidecar)
+            cache(&self.lake, &file.index_name, &sidecar);
         }
         Ok(sidecar)
-    }
-}
-
-/// One file's keys in order, a block at a time.
-pub struct KeyRun {
-    index: KeyIndex,
-    file: Arc<DataFile>,
-    pub directory: Arc<Directory>,
-    /// Kept so that one search rebuilds at most once, even if the cache has no room.
-    rebuilt: Option<Sidecar>,
-}
-
-impl KeyRun {
-    pub async fn blocks(&mut self, numbers: Vec<usize>) -> Result<Vec<Arc<Block>>> {
-        if self.rebuilt.is_none() {
-            match self.read_blocks(&numbers).await {
-                Ok(blocks) => return Ok(blocks),
-                Err(_) => self.rebuilt = Some(self.index.rebuild(&self.file).await?),
-            }
-        }
-        let block = |number: usize| self.rebuilt.as_ref()?.blocks.get(number).cloned();
-        numbers
-            .into_iter()
-            .map(block)
-            .collect::<Option<_>>()
-            .ok_or_else(|| corrupt(&self.file.path, "it has fewer rows than its sidecar"))
-    }
-
-    async fn read_blocks(&self, numbers: &[usize]) -> Result<Vec<Arc<Block>>> {
-        let lake = &self.index.lake;
-        let cached: Vec<Option<Arc<Block>>> = numbers
-            .iter()
-            .map(|&number| lake.index_cache().get(&self.file.index_name, number as u64))
-            .collect();
-        let missing: Vec<usize> = numbers
-            .iter()
-            .zip(&cached)
-            .filter(|(_, block)| block.is_none())
-            .map(|(&number, _)| number)
-            .collect();
-        let mut read =
-            if missing.is_empty() { Vec::new() } else { self.fetch(missing).await? }.into_iter();
-        Ok(cached.into_iter().filter_map(|block| block.or_else(|| read.next())).collect())
-    }
-
-    async fn fetch(&self, numbers: Vec<usize>) -> Result<Vec<Arc<Block>>> {
-        let (lake, file, directory, path) = (
-            self.index.lake.clone(),
-            self.file.clone(),
-            self.directory.clone(),
-            sidecar_path(&self.file.index_name),
-        );
-        let parts = lake
-            .storage()
-            .get_ranges(
-                &path,
-                &numbers.iter().map(|&number| directory.place(number)).collect::<Vec<_>>(),
-            )
-            .await?;
-        tasks::cpu(parts.iter().map(|part| part.len()).sum(), move || {
-            let decode = |(number, bytes): (usize, bytes::Bytes)| {
-                let block = Arc::new(directory.decode_block(number, &bytes, &path)?);
-                lake.index_cache().insert(&file.index_name, number as u64, block.clone());
-                Ok(block)
-            };
-            numbers.into_iter().zip(parts).map(decode).collect()
-        })
-        .await
     }
 }
