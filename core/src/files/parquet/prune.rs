@@ -1,28 +1,60 @@
-//! Ruling out row groups and pages by their statistics.
+//! Ruling out the rows of a file that cannot satisfy a predicate, without decoding them.
+//!
+//! A row group goes through three tests:
+//!
+//! 1. Its statistics, which are in the footer.
+//! 2. Its bloom filters, which cost a read each, and so are fetched only if it passes the first.
+//! 3. The statistics of its pages, which may rule out some of its rows and keep others.
+//!
+//! Pruning may keep rows that do not match, but must never drop one that does. So statistics that
+//! are missing, cannot be decoded or cannot be trusted count as unknown, and rule out nothing.
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::slice;
 
-use arrow::array::{Array, ArrayRef, UInt64Array};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{Field, Schema};
 use freshlake_store_api::{ColumnStatistics, Predicate, Statistics, Value};
-use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::Type as PhysicalType;
+use parquet::errors::Result as ParquetResult;
 
-use super::bloom::Blooms;
+use super::bloom::BloomFilters;
 use super::footer::Footer;
-use super::legacy::{Calendar, has_true_bounds};
+use super::legacy::{Calendar, has_reliable_bounds};
 use super::rows::Rows;
+use super::statistics::{ZoneStatistics, converter};
 use crate::base::counters::{Counter, Counters};
 use crate::base::{Result, tasks};
 use crate::table::Lake;
 use crate::table::data_file::DataFile;
 
-/// What is known of one stretch of rows, column by column.
-#[derive(Default)]
+/// A predicate, and the file to test it against.
+pub struct Pruner<'a> {
+    pub lake: &'a Lake,
+    pub file: &'a DataFile,
+    pub footer: &'a Footer,
+    /// The table's columns, in whose types the predicate has its values.
+    pub schema: &'a Schema,
+    pub predicate: &'a Predicate,
+    pub counters: &'a Counters,
+}
+
+/// A column of the predicate whose statistics in this file can be trusted.
+pub struct Column<'a> {
+    pub field: &'a Field,
+    pub leaf: usize,
+}
+
+impl<'a> Column<'a> {
+    fn name(&self) -> &'a str {
+        self.field.name()
+    }
+}
+
+/// What is known of one run of rows, column by column.
 struct Zone<'a> {
     columns: HashMap<&'a str, &'a ColumnStatistics>,
-    blooms: Option<&'a Blooms>,
+    bloom_filters: Option<&'a BloomFilters>,
 }
 
 impl Statistics for Zone<'_> {
@@ -31,211 +63,173 @@ impl Statistics for Zone<'_> {
     }
 
     fn may_contain(&self, name: &str, value: &Value) -> bool {
-        self.blooms.is_none_or(|blooms| blooms.may_contain(name, value))
+        self.bloom_filters.is_none_or(|filters| filters.may_contain(name, value))
     }
 }
 
-pub struct Pruner<'a> {
-    pub lake: &'a Lake,
-    pub file: &'a DataFile,
-    pub footer: &'a Footer,
-    pub schema: &'a Schema,
-    pub predicate: &'a Predicate,
-    pub counters: &'a Counters,
+/// The pages of one column in one row group.
+struct PagedColumn<'a> {
+    name: &'a str,
+    /// In the order of their rows. Empty if nothing is known of them.
+    pages: Vec<Page>,
 }
 
-/// A column of the predicate whose statistics this file has in the table's own type.
-pub struct Column<'a> {
-    pub field: &'a Field,
-    pub leaf: usize,
+struct Page {
+    rows: Range<u32>,
+    statistics: ColumnStatistics,
+}
+
+impl PagedColumn<'_> {
+    /// The page that holds a position.
+    fn page_at(&self, position: u32) -> Option<&Page> {
+        let index = self.pages.partition_point(|page| page.rows.end <= position);
+        self.pages.get(index)
+    }
 }
 
 impl<'a> Pruner<'a> {
     /// The rows of a row group that may satisfy the predicate.
+    ///
+    /// # Errors
+    /// If a bloom filter is needed and cannot be fetched.
     pub async fn rows_of(&self, group: usize) -> Result<Rows> {
-        let columns: Vec<_> = self
-            .predicate
-            .columns()
-            .into_iter()
-            .filter_map(|name| self.column(name, group))
-            .collect();
-        let statistics: Vec<_> = columns
+        let columns = self.usable_columns(group);
+        let statistics: Vec<ColumnStatistics> = columns
             .iter()
-            .map(|column| self.quietly(|| self.group_statistics(column, group)).unwrap_or_default())
+            .map(|column| self.or_unknown(|| self.group_statistics(column, group)))
             .collect();
+
         let zone = Zone {
-            columns: columns
-                .iter()
-                .map(|column| column.field.name().as_str())
-                .zip(&statistics)
-                .collect(),
-            blooms: None,
+            columns: columns.iter().map(Column::name).zip(&statistics).collect(),
+            bloom_filters: None,
         };
         if !self.predicate.may_match(&zone) {
-            return Ok(self.pruned(Counter::RowGroupsPruned));
+            self.counters.add(Counter::RowGroupsPruned, 1);
+            return Ok(Rows::default());
         }
-        let blooms = Blooms::load(self, &columns, group).await?;
-        if !self.predicate.may_match(&Zone { blooms: Some(&blooms), ..zone }) {
-            return Ok(self.pruned(Counter::RowGroupsPrunedByBloom));
+
+        let bloom_filters = BloomFilters::load(self, &columns, group).await?;
+        let zone = Zone { bloom_filters: Some(&bloom_filters), ..zone };
+        if !self.predicate.may_match(&zone) {
+            self.counters.add(Counter::RowGroupsPrunedByBloom, 1);
+            return Ok(Rows::default());
         }
+
         Ok(self.matching_pages(&columns, group))
     }
 
-    fn pruned(&self, counter: Counter) -> Rows {
-        self.counters.add(counter, 1);
-        Rows::default()
+    fn usable_columns(&self, group: usize) -> Vec<Column<'a>> {
+        let names = self.predicate.columns();
+        names.into_iter().filter_map(|name| self.usable_column(name, group)).collect()
     }
 
-    fn column(&self, name: &str, group: usize) -> Option<Column<'a>> {
+    /// `None` unless the file has the column, with bounds that compare like the table's values.
+    fn usable_column(&self, name: &str, group: usize) -> Option<Column<'a>> {
         let (_, field) = self.schema.fields().find(name)?;
         let leaf = self.footer.leaf(name)?;
         let stored = self.footer.arrow.schema().field_with_name(name).ok()?;
-        let is_int96 =
-            self.footer.arrow.parquet_schema().column(leaf).physical_type() == PhysicalType::INT96;
-        let may_be_shifted =
+
+        // Parquet defines no order for INT96.
+        let physical_type = self.footer.arrow.parquet_schema().column(leaf).physical_type();
+        let is_int96 = physical_type == PhysicalType::INT96;
+        let may_be_in_legacy_calendar =
             field.data_type().is_temporal() && self.footer.calendar != Calendar::Proleptic;
+
         let is_usable = stored.data_type() == field.data_type()
             && !is_int96
-            && !may_be_shifted
-            && has_true_bounds(self.footer.parquet(), group, leaf);
+            && !may_be_in_legacy_calendar
+            && has_reliable_bounds(self.footer.parquet(), group, leaf);
         is_usable.then_some(Column { field, leaf })
     }
 
-    /// Statistics that cannot be decoded are unknown.
-    fn quietly<T>(&self, decode: impl FnOnce() -> parquet::errors::Result<T>) -> Option<T> {
-        tasks::decoding(&self.file.path, decode).ok()
-    }
-
-    fn converter(&self, column: &Column<'a>) -> parquet::errors::Result<StatisticsConverter<'a>> {
-        let converter = StatisticsConverter::from_column_index(
-            column.leaf,
-            column.field,
-            self.footer.arrow.parquet_schema(),
-        )?;
-        Ok(converter.with_missing_null_counts_as_zero(false).with_column_orders(
-            self.footer.parquet().file_metadata().column_orders().map(Vec::as_slice),
-        ))
+    /// Runs a decoder of statistics. If it fails, the default stands for knowing nothing.
+    fn or_unknown<T: Default>(&self, decode: impl FnOnce() -> ParquetResult<T>) -> T {
+        tasks::decoding(&self.file.path, decode).unwrap_or_default()
     }
 
     fn group_statistics(
         &self,
         column: &Column<'a>,
         group: usize,
-    ) -> parquet::errors::Result<ColumnStatistics> {
-        let zones = Zones::of_row_groups(
-            &self.converter(column)?,
-            std::slice::from_ref(self.footer.parquet().row_group(group)),
-        )?;
+    ) -> ParquetResult<ColumnStatistics> {
+        let converter = converter(self.footer, column.field, column.leaf)?;
+        let metadata = self.footer.parquet().row_group(group);
+        let zones = ZoneStatistics::of_row_groups(&converter, slice::from_ref(metadata))?;
         Ok(zones.get(0, self.footer.row_groups[group].len()))
     }
 
-    /// Each page's rows and statistics. Empty if the file has no page index.
-    fn pages(
-        &self,
-        column: &Column<'a>,
-        group: usize,
-    ) -> parquet::errors::Result<Vec<(Range<u32>, ColumnStatistics)>> {
+    /// A column's pages in one row group. Empty if the file has no page index for them.
+    fn pages(&self, column: &Column<'a>, group: usize) -> ParquetResult<Vec<Page>> {
         let Some(index) = self.footer.parquet().page_index().map(AsRef::as_ref) else {
             return Ok(Vec::new());
         };
-        let (Some(locations), Some(_)) =
-            (index.page_locations(group, column.leaf), index.column_index(group, column.leaf))
-        else {
+        let Some(locations) = index.page_locations(group, column.leaf) else {
             return Ok(Vec::new());
         };
-        let (converter, span, groups) =
-            (self.converter(column)?, &self.footer.row_groups[group], [group]);
-        let zones = Zones {
-            mins: converter.data_page_mins(index, &groups)?,
-            maxes: converter.data_page_maxes(index, &groups)?,
-            nulls: converter.data_page_null_counts(index, &groups)?,
-            nans: converter.data_page_nan_counts(index, &groups)?,
+        if index.column_index(group, column.leaf).is_none() {
+            return Ok(Vec::new());
+        }
+
+        let converter = converter(self.footer, column.field, column.leaf)?;
+        let zones = ZoneStatistics::of_pages(&converter, index, group)?;
+
+        // The index may be damaged, so a page's first row is held within the row group.
+        let group_rows = &self.footer.row_groups[group];
+        let first_position = |page: usize| match locations.get(page) {
+            Some(location) => {
+                let first_row = location.first_row_index.clamp(0, group_rows.len() as i64);
+                group_rows.start + first_row as u32
+            }
+            None => group_rows.end,
         };
-        let start = |page: usize| {
-            locations.get(page).map_or(span.end, |page| {
-                span.start + page.first_row_index.clamp(0, span.len() as i64) as u32
-            })
-        };
-        Ok((0..locations.len())
-            .map(|page| start(page)..start(page + 1))
-            .enumerate()
-            .map(|(page, rows)| (rows.clone(), zones.get(page, rows.len())))
-            .collect())
+
+        let mut pages = Vec::with_capacity(locations.len());
+        for page in 0..locations.len() {
+            let rows = first_position(page)..first_position(page + 1);
+            let statistics = zones.get(page, rows.len());
+            pages.push(Page { rows, statistics });
+        }
+        Ok(pages)
     }
 
-    /// Columns break their pages at different rows, so each stretch between two breaks is tested.
+    /// The rows of a row group that its page index does not rule out.
+    ///
+    /// Columns start their pages at different rows. So the row group is cut wherever any column
+    /// starts a page, and each piece, which lies in one page of every column, is tested by itself.
     fn matching_pages(&self, columns: &[Column<'a>], group: usize) -> Rows {
-        let span = &self.footer.row_groups[group];
-        let paged: Vec<_> = columns
-            .iter()
-            .map(|column| {
-                (
-                    column.field.name().as_str(),
-                    self.quietly(|| self.pages(column, group)).unwrap_or_default(),
-                )
-            })
-            .collect();
-        let mut breaks: Vec<u32> = paged
-            .iter()
-            .flat_map(|(_, pages)| pages.iter().map(|(rows, _)| rows.start))
-            .chain([span.start, span.end])
-            .collect();
-        breaks.sort_unstable();
-        breaks.dedup();
+        let mut paged_columns = Vec::with_capacity(columns.len());
+        for column in columns {
+            let pages = self.or_unknown(|| self.pages(column, group));
+            paged_columns.push(PagedColumn { name: column.name(), pages });
+        }
+
+        let group_rows = &self.footer.row_groups[group];
+        let pages = paged_columns.iter().flat_map(|column| &column.pages);
+        let page_starts = pages.map(|page| page.rows.start);
+        let mut cuts: Vec<u32> = page_starts.chain([group_rows.start, group_rows.end]).collect();
+        cuts.sort_unstable();
+        cuts.dedup();
+
         let mut matching = Rows::default();
-        for stretch in breaks.windows(2) {
-            let known = paged.iter().filter_map(|(name, pages)| {
-                Some((
-                    *name,
-                    &pages.get(pages.partition_point(|(rows, _)| rows.end <= stretch[0]))?.1,
-                ))
-            });
-            match self.predicate.may_match(&Zone { columns: known.collect(), blooms: None }) {
-                true => matching.push(stretch[0]..stretch[1]),
-                false => self.counters.add(Counter::PagesPruned, 1),
+        for pair in cuts.windows(2) {
+            let piece = pair[0]..pair[1];
+            if self.predicate.may_match(&zone_at(&paged_columns, piece.start)) {
+                matching.push(piece);
+            } else {
+                self.counters.add(Counter::PagesPruned, 1);
             }
         }
         matching
     }
 }
 
-/// The statistics of one column over several row groups or pages.
-pub struct Zones {
-    mins: ArrayRef,
-    maxes: ArrayRef,
-    pub nulls: UInt64Array,
-    nans: UInt64Array,
-}
-
-impl Zones {
-    pub fn of_row_groups(
-        converter: &StatisticsConverter<'_>,
-        groups: &[parquet::file::metadata::RowGroupMetaData],
-    ) -> parquet::errors::Result<Self> {
-        Ok(Self {
-            mins: converter.row_group_mins(groups)?,
-            maxes: converter.row_group_maxes(groups)?,
-            nulls: converter.row_group_null_counts(groups)?,
-            nans: converter.row_group_nan_counts(groups)?,
-        })
+/// The statistics of each column's page that holds a position.
+fn zone_at<'a>(paged_columns: &'a [PagedColumn<'a>], position: u32) -> Zone<'a> {
+    let mut columns = HashMap::new();
+    for column in paged_columns {
+        if let Some(page) = column.page_at(position) {
+            columns.insert(column.name, &page.statistics);
+        }
     }
-
-    pub fn get(&self, zone: usize, rows: usize) -> ColumnStatistics {
-        let count = |counts: &UInt64Array| {
-            (zone < counts.len() && counts.is_valid(zone)).then(|| counts.value(zone))
-        };
-        let bound = |bounds: &ArrayRef| {
-            Value::from_array(bounds, zone)
-                .filter(|bound| !matches!(bound, Value::Float(x) if x.is_nan()))
-        };
-        // Parquet's bounds leave NaN out, and NaN is the greatest value.
-        let may_have_nan = matches!(self.maxes.data_type(), DataType::Float32 | DataType::Float64)
-            && count(&self.nans) != Some(0);
-        ColumnStatistics::new(
-            bound(&self.mins),
-            bound(&self.maxes).filter(|_| !may_have_nan),
-            count(&self.nulls),
-            Some(rows as u64),
-        )
-    }
+    Zone { columns, bloom_filters: None }
 }

@@ -1,18 +1,30 @@
 //! Reading chosen rows and columns of a data file, in the table's types.
+//!
+//! A read takes one row group at a time:
+//!
+//! 1. It fetches the pages that hold the wanted rows of the wanted leaves.
+//! 2. It decodes them a few batches at a time, on a blocking thread unless the work is small.
+//! 3. It gives each batch the table's columns. A partition column's value comes from the log, a
+//!    column that the file lacks is null, and any other is converted to the table's type.
+//! 4. It calls the caller's `process` on the batch, on the same thread, so that filtering costs no
+//!    second hand-over between threads.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
+use arrow::datatypes::{Field, FieldRef, Fields, Schema, SchemaRef};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection, RowSelectionPolicy};
-use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
+use parquet::file::metadata::ColumnChunkMetaData;
 use roaring::RoaringBitmap;
 
-use super::dictionary::coded_field;
+use super::dictionary::{dictionary_field, is_string_or_binary};
 use super::footer::{self, Footer};
+use super::projection::wanted_leaves;
 use super::rows::Rows;
 use crate::base::Result;
 use crate::base::counters::{Counter, Counters};
@@ -22,31 +34,51 @@ use crate::base::kernels::{batch_of, keep, repeat};
 use crate::base::limits::{BATCH_BYTES, BATCH_ROWS};
 use crate::base::tasks::{self, Stream};
 use crate::schema::conform::{Source, conform};
-use crate::schema::{is_same_name, is_variant, position_of, variant};
+use crate::schema::position_of;
 use crate::table::data_file::DataFile;
 use crate::table::{Lake, TableConfig, partition};
 
-/// A lookup decodes a page of each column, in about the time of a hop to another thread.
-const MAX_INLINE_ROWS: usize = 4;
+/// A read of up to this many rows is a lookup. It decodes about a page of each column, which takes
+/// about as long as handing the work to another thread.
+const MAX_LOOKUP_ROWS: usize = 4;
 
 /// Runs of rows that are shorter on average are decoded and masked, rather than skipped.
 const MIN_SKIPPED_RUN: usize = 64;
 
-/// A file, and the columns wanted of it. A struct in `schema` may have only some of its fields.
+/// Caps the size that a damaged footer can claim for a column chunk, so that sums do not overflow.
+const MAX_CHUNK_BYTES: i64 = 1 << 40;
+
+/// A data file, and the columns wanted of it.
 pub struct FileReader {
     lake: Lake,
     file: Arc<DataFile>,
     footer: Arc<Footer>,
+    /// The wanted columns.
     schema: SchemaRef,
-    /// The same, with the file's dictionaries.
-    coded_schema: SchemaRef,
-    partition: RecordBatch,
+    /// The same columns, as dictionaries where the file keeps them so.
+    schema_with_dictionaries: SchemaRef,
+    /// One row, with the file's value of each partition column.
+    partition_values: RecordBatch,
+    /// The leaves that must be decoded. There are none if the file stores no wanted column.
     leaves: Vec<usize>,
-    row_bytes: Vec<std::sync::OnceLock<usize>>,
+    /// Each row group's mean row size, once `row_bytes_at` has asked for it.
+    cached_row_bytes: Vec<OnceLock<usize>>,
     counters: Counters,
 }
 
+/// What is still to be decoded of one row group.
+struct Remaining {
+    /// `None` if there are no leaves to decode.
+    decoder: Option<ParquetRecordBatchReader>,
+    rows: Rows,
+}
+
 impl FileReader {
+    /// Loads the file's footer, to read the columns of `schema`. A struct in `schema` may have only
+    /// some of its fields.
+    ///
+    /// # Errors
+    /// If the footer cannot be read or is damaged, or if a partition value does not fit its column.
     pub async fn open(
         lake: &Lake,
         config: &TableConfig,
@@ -55,101 +87,125 @@ impl FileReader {
         counters: &Counters,
     ) -> Result<Arc<Self>> {
         let footer = Footer::load(lake, file).await?;
-        let partition =
+        let partition_values =
             partition::row_of_folder(&config.internal.partition_fields, &file.partition)?;
-        let stored: Fields = schema
-            .fields()
-            .iter()
-            .filter(|field| partition.column_by_name(field.name()).is_none())
-            .cloned()
-            .collect();
-        let leaves = wanted_leaves(&footer, &stored);
-        let as_stored = |field: &FieldRef| {
-            let (coded, decoded) = (coded_field(field), footer.coded().schema());
-            let is_coded = partition.column_by_name(field.name()).is_none()
-                && decoded
-                    .field_with_name(field.name())
-                    .is_ok_and(|found| found.data_type() == coded.data_type());
-            if is_coded { coded } else { field.clone() }
+
+        let is_stored = |field: &Field| partition_values.column_by_name(field.name()).is_none();
+        let stored_fields: Fields =
+            schema.fields().iter().filter(|field| is_stored(field)).cloned().collect();
+        let leaves = wanted_leaves(&footer, &stored_fields);
+
+        let as_decoded = |field: &FieldRef| {
+            if is_string_or_binary(field) && is_stored(field) {
+                keep_dictionary(&footer, field)
+            } else {
+                field.clone()
+            }
         };
-        let is_text =
-            |field: &FieldRef| matches!(field.data_type(), DataType::Utf8 | DataType::Binary);
-        let coded = schema
-            .fields()
-            .iter()
-            .map(|field| if is_text(field) { as_stored(field) } else { field.clone() });
-        let coded_schema = Arc::new(Schema::new(coded.collect::<Fields>()));
+        let decoded_fields: Fields = schema.fields().iter().map(as_decoded).collect();
+
         counters.add(Counter::FilesRead, 1);
+        let cached_row_bytes = vec![OnceLock::new(); footer.row_groups.len()];
         Ok(Arc::new(Self {
-            row_bytes: vec![Default::default(); footer.row_groups.len()],
             lake: lake.clone(),
             file: file.clone(),
             footer,
             schema: schema.clone(),
-            coded_schema,
-            partition,
+            schema_with_dictionaries: Arc::new(Schema::new(decoded_fields)),
+            partition_values,
             leaves,
+            cached_row_bytes,
             counters: counters.clone(),
         }))
     }
 
+    /// The file's metadata.
     pub fn footer(&self) -> &Footer {
         &self.footer
     }
 
+    /// The positions of all the file's rows, deleted or not.
     pub fn all_rows(&self) -> Rows {
-        (0..self.footer.rows()).into()
+        Rows::from(0..self.footer.rows())
     }
 
-    /// Streams all rows but the `dead`.
+    /// Streams all rows but those at the `dead` positions. It fails as [`read`](Self::read) does.
     pub fn read_live(self: &Arc<Self>, dead: Arc<RoaringBitmap>) -> Stream<RecordBatch> {
         let schema = self.schema.clone();
         self.read_coded(self.all_rows(), move |batch, rows| {
-            decode_dictionaries(keep(&batch, rows.mask_without(&dead))?, &schema)
+            let live = keep(&batch, rows.mask_without(&dead))?;
+            decode_dictionaries(live, &schema)
         })
     }
 
-    /// Streams `rows`. `step` gets each batch with its positions, on the thread that decoded it.
+    /// Streams what `process` makes of each batch of `rows`, in order. It gets the batch and its
+    /// positions, on the thread that decoded it.
+    ///
+    /// The stream fails if the file cannot be read or is damaged, if `rows` reaches past its end, or
+    /// if a value is in a legacy calendar and would be misread.
     pub fn read<T: Send + 'static>(
         self: &Arc<Self>,
         rows: Rows,
-        step: impl Fn(RecordBatch, Rows) -> Result<T> + Send + Sync + 'static,
+        process: impl Fn(RecordBatch, Rows) -> Result<T> + Send + Sync + 'static,
     ) -> Stream<T> {
         let schema = self.schema.clone();
-        self.read_coded(rows, move |batch, rows| step(decode_dictionaries(batch, &schema)?, rows))
+        self.read_coded(rows, move |batch, rows| {
+            let batch = decode_dictionaries(batch, &schema)?;
+            process(batch, rows)
+        })
     }
 
-    /// Like [`read`](Self::read), but text columns may come as dictionaries.
+    /// Like [`read`](Self::read), but string and binary columns may come as dictionaries.
     pub fn read_coded<T: Send + 'static>(
         self: &Arc<Self>,
         mut rows: Rows,
-        step: impl Fn(RecordBatch, Rows) -> Result<T> + Send + Sync + 'static,
+        process: impl Fn(RecordBatch, Rows) -> Result<T> + Send + Sync + 'static,
     ) -> Stream<T> {
-        let groups = self.footer.row_groups.iter().enumerate();
-        let groups: Vec<_> = groups
-            .map(|(group, span)| (group, rows.take_before(span.end)))
-            .filter(|(_, rows)| !rows.is_empty())
-            .collect();
-        if !rows.is_empty() {
-            return stream::iter([Err(corrupt(
-                &self.file.path,
-                "it has fewer rows than its deletion vector or its keys name",
-            ))])
-            .boxed();
+        let mut rows_by_group = Vec::new();
+        for (group, group_rows) in self.footer.row_groups.iter().enumerate() {
+            let wanted = rows.take_before(group_rows.end);
+            if !wanted.is_empty() {
+                rows_by_group.push((group, wanted));
+            }
         }
-        let (reader, step) = (self.clone(), Arc::new(step));
-        stream::iter(groups)
+        if !rows.is_empty() {
+            let reason = "it has fewer rows than its deletion vector or its keys name";
+            return stream::iter([Err(corrupt(&self.file.path, reason))]).boxed();
+        }
+
+        let reader = self.clone();
+        let process = Arc::new(process);
+        stream::iter(rows_by_group)
             .flat_map(move |(group, rows)| {
-                tasks::lazy(reader.clone().read_group(group, rows, step.clone()))
+                tasks::lazy(reader.clone().read_group(group, rows, process.clone()))
             })
             .boxed()
     }
 
+    /// About how many bytes the wanted columns of the row at a position take, once decoded.
+    pub fn row_bytes_at(&self, position: u32) -> usize {
+        let group = self.footer.row_groups.partition_point(|rows| rows.end <= position);
+        match self.cached_row_bytes.get(group) {
+            Some(cached) => *cached.get_or_init(|| self.row_bytes(group)),
+            None => 1,
+        }
+    }
+
+    /// The mean decoded size of the wanted columns of a row group's rows. It is never zero.
+    fn row_bytes(&self, group: usize) -> usize {
+        let chunks = self.footer.parquet().row_group(group).columns();
+        let wanted_chunks = self.leaves.iter().filter_map(|&leaf| chunks.get(leaf));
+        let bytes: usize = wanted_chunks.map(decoded_bytes).sum();
+        let rows = self.footer.row_groups[group].len();
+        bytes / rows.max(1) + 1
+    }
+
+    /// Fetches what `rows` need of one row group, and returns a stream that decodes it.
     async fn read_group<T: Send + 'static>(
         self: Arc<Self>,
         group: usize,
         rows: Rows,
-        step: Arc<impl Fn(RecordBatch, Rows) -> Result<T> + Send + Sync + 'static>,
+        process: Arc<impl Fn(RecordBatch, Rows) -> Result<T> + Send + Sync + 'static>,
     ) -> Result<Stream<T>> {
         let row_bytes = self.row_bytes(group);
         let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS);
@@ -158,177 +214,163 @@ impl FileReader {
         } else {
             Some(self.fetch(group, &rows, batch_rows).await?)
         };
-        // Scattered rows cost the pages that hold them.
-        let touched_rows = match rows.len() {
-            ..=MAX_INLINE_ROWS => rows.len(),
-            count => count
-                .max(rows.ranges().count() * BATCH_ROWS)
-                .min(self.footer.row_groups[group].len()),
-        };
-        let batches_per_hop = (BATCH_BYTES / (batch_rows * row_bytes)).max(1);
-        let hops = stream::try_unfold((decoder, rows), move |(mut decoder, mut rows)| {
-            let (reader, step) = (self.clone(), step.clone());
-            tasks::cpu(if rows.is_empty() { 0 } else { touched_rows * row_bytes }, move || {
+
+        // Narrow rows make small batches, so one task decodes several to be worth its hand-over.
+        let batches_per_task = (BATCH_BYTES / (batch_rows * row_bytes)).max(1);
+        let touched_rows = touched_rows(&rows, self.footer.row_groups[group].len());
+
+        let start = Remaining { decoder, rows };
+        let results = stream::try_unfold(start, move |mut remaining: Remaining| {
+            let reader = self.clone();
+            let process = process.clone();
+            let work_bytes = if remaining.rows.is_empty() { 0 } else { touched_rows * row_bytes };
+            tasks::cpu(work_bytes, move || {
                 let mut items = Vec::new();
-                while items.len() < batches_per_hop && !rows.is_empty() {
-                    let batch = reader.next_batch(decoder.as_mut(), batch_rows.min(rows.len()))?;
-                    let positions = rows.take_first(batch.num_rows());
-                    items.push(step(batch, positions));
+                while items.len() < batches_per_task && !remaining.rows.is_empty() {
+                    let max_rows = batch_rows.min(remaining.rows.len());
+                    let batch = reader.next_batch(remaining.decoder.as_mut(), max_rows)?;
+                    let positions = remaining.rows.take_first(batch.num_rows());
+                    items.push(process(batch, positions));
                 }
-                Ok((!items.is_empty()).then(|| (stream::iter(items), (decoder, rows))))
+
+                if items.is_empty() {
+                    return Ok(None);
+                }
+                Ok(Some((stream::iter(items), remaining)))
             })
         });
-        Ok(hops.try_flatten().boxed())
+        Ok(results.try_flatten().boxed())
     }
 
-    /// About how large the row at a position is.
-    pub fn row_bytes_at(&self, position: u32) -> usize {
-        let group = self.footer.row_groups.partition_point(|rows| rows.end <= position);
-        self.row_bytes.get(group).map_or(1, |known| *known.get_or_init(|| self.row_bytes(group)))
-    }
-
-    /// The mean decoded size of a row's wanted columns.
-    fn row_bytes(&self, group: usize) -> usize {
-        let metadata = self.footer.parquet().row_group(group);
-        let chunk_bytes = |leaf: &usize| {
-            let Some(chunk) = metadata.columns().get(*leaf) else { return 0 };
-            let values = chunk
-                .unencoded_byte_array_data_bytes()
-                .unwrap_or(0)
-                .saturating_add(chunk.num_values().saturating_mul(8));
-            values.max(chunk.uncompressed_size()).clamp(0, 1 << 40) as usize
-        };
-        self.leaves.iter().map(chunk_bytes).sum::<usize>()
-            / self.footer.row_groups[group].len().max(1)
-            + 1
-    }
-
+    /// Fetches the pages that hold `rows` of a row group. The reader that it returns does no I/O.
     async fn fetch(
         &self,
         group: usize,
         rows: &Rows,
         batch_rows: usize,
     ) -> Result<ParquetRecordBatchReader> {
-        let (path, span) = (&self.file.path, &self.footer.row_groups[group]);
-        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(self.footer.coded().clone())
-            .with_row_groups(vec![group])
-            .with_projection(ProjectionMask::leaves(
-                self.footer.arrow.parquet_schema(),
-                self.leaves.iter().copied(),
-            ))
-            .with_batch_size(batch_rows);
-        if rows.len() < span.len() {
-            let ranges = rows
-                .ranges()
-                .map(|rows| (rows.start - span.start) as usize..(rows.end - span.start) as usize);
-            builder = builder
-                .with_row_selection(RowSelection::from_consecutive_ranges(ranges, span.len()))
-                .with_row_selection_policy(RowSelectionPolicy::Auto { threshold: MIN_SKIPPED_RUN });
-        }
-        let mut decoder = tasks::decoding(path, || builder.build())?;
+        let mut decoder = self.push_decoder(group, rows, batch_rows)?;
         self.counters.add(Counter::RowGroupsRead, 1);
         self.counters.add(Counter::RowsDecoded, rows.len());
+
+        let path = &self.file.path;
         loop {
             match tasks::decoding(path, || decoder.try_next_reader())? {
                 DecodeResult::Data(reader) => return Ok(reader),
                 DecodeResult::Finished => return Err(corrupt(path, "a row group has no rows")),
                 DecodeResult::NeedsData(ranges) => {
                     let parts = footer::fetch(&self.lake, &self.file, &ranges).await?;
-                    self.counters
-                        .add(Counter::BytesRead, parts.iter().map(|part| part.len()).sum());
+                    self.counters.add(Counter::BytesRead, parts.iter().map(Bytes::len).sum());
                     tasks::decoding(path, || decoder.push_ranges(ranges, parts))?;
                 }
             }
         }
     }
 
+    /// A decoder of `rows` of a row group, which says what bytes it needs and is then given them.
+    fn push_decoder(
+        &self,
+        group: usize,
+        rows: &Rows,
+        batch_rows: usize,
+    ) -> Result<ParquetPushDecoder> {
+        let metadata = self.footer.arrow_with_dictionaries().clone();
+        let parquet_schema = self.footer.arrow.parquet_schema();
+        let projection = ProjectionMask::leaves(parquet_schema, self.leaves.iter().copied());
+        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(metadata)
+            .with_row_groups(vec![group])
+            .with_projection(projection)
+            .with_batch_size(batch_rows);
+
+        let group_rows = &self.footer.row_groups[group];
+        if rows.len() < group_rows.len() {
+            // A selection counts from the row group's first row, and not from the file's.
+            let in_group = |position: u32| (position - group_rows.start) as usize;
+            let ranges = rows.ranges().map(|range| in_group(range.start)..in_group(range.end));
+            let selection = RowSelection::from_consecutive_ranges(ranges, group_rows.len());
+            builder = builder
+                .with_row_selection(selection)
+                .with_row_selection_policy(RowSelectionPolicy::Auto { threshold: MIN_SKIPPED_RUN });
+        }
+        tasks::decoding(&self.file.path, || builder.build())
+    }
+
+    /// The wanted columns of the next rows: at least one row, and at most `max_rows`.
     fn next_batch(
         &self,
         decoder: Option<&mut ParquetRecordBatchReader>,
-        most_rows: usize,
+        max_rows: usize,
+    ) -> Result<RecordBatch> {
+        let stored = match decoder {
+            Some(decoder) => Some(self.decode_batch(decoder, max_rows)?),
+            None => None,
+        };
+        let rows = stored.as_ref().map_or(max_rows, RecordBatch::num_rows);
+
+        let schema = &self.schema_with_dictionaries;
+        let columns: Result<Vec<ArrayRef>> =
+            schema.fields().iter().map(|field| self.column(field, stored.as_ref(), rows)).collect();
+        let batch = columns.and_then(|columns| batch_of(schema.clone(), columns, rows));
+        batch.map_err(|error| corrupt(&self.file.path, error))
+    }
+
+    /// The next rows as the file stores them.
+    fn decode_batch(
+        &self,
+        decoder: &mut ParquetRecordBatchReader,
+        max_rows: usize,
     ) -> Result<RecordBatch> {
         let path = &self.file.path;
-        let decoded = match decoder {
-            None => None,
-            Some(decoder) => match tasks::decoding(path, || decoder.next().transpose())? {
-                Some(batch) if (1..=most_rows).contains(&batch.num_rows()) => Some(batch),
-                _ => {
-                    return Err(corrupt(
-                        path,
-                        "a row group does not have the rows that its metadata claims",
-                    ));
-                }
-            },
-        };
-        if let Some(batch) = &decoded {
-            self.footer.calendar.check(batch, path)?;
-        }
-        let rows = decoded.as_ref().map_or(most_rows, RecordBatch::num_rows);
-        let column = |field: &FieldRef| -> Result<ArrayRef> {
-            match (
-                self.partition.column_by_name(field.name()),
-                decoded.as_ref().and_then(|batch| {
-                    Some(batch.column(position_of(batch.schema_ref().fields(), field.name())?))
-                }),
-            ) {
-                (Some(value), _) => Ok(repeat(value, rows)?),
-                (None, Some(column)) => conform(column, field, Source::Stored),
-                (None, None) => Ok(new_null_array(field.data_type(), rows)),
-            }
-        };
-        let columns = self.coded_schema.fields().iter().map(column).collect::<Result<_>>();
-        columns
-            .and_then(|columns| batch_of(self.coded_schema.clone(), columns, rows))
-            .map_err(|error| corrupt(path, error))
-    }
-}
-
-fn wanted_leaves(footer: &Footer, fields: &Fields) -> Vec<usize> {
-    let paths: Vec<&[String]> =
-        footer.arrow.parquet_schema().columns().iter().map(|leaf| leaf.path().parts()).collect();
-    let mut leaves = Vec::new();
-    collect_leaves(&paths, (0..paths.len()).collect(), 0, fields, &mut leaves);
-    leaves.sort_unstable();
-    leaves
-}
-
-/// Adds those of `candidates`, which share a path of `depth` parts, that `fields` need.
-fn collect_leaves(
-    paths: &[&[String]],
-    candidates: Vec<usize>,
-    depth: usize,
-    fields: &Fields,
-    leaves: &mut Vec<usize>,
-) {
-    let mut by_name = std::collections::BTreeMap::<&str, Vec<usize>>::new();
-    for leaf in candidates {
-        if let Some(name) = paths[leaf].get(depth) {
-            by_name.entry(name).or_default().push(leaf);
-        }
-    }
-    for field in fields {
-        let stored_name = if by_name.contains_key(field.name().as_str()) {
-            Some(field.name().as_str())
-        } else {
-            by_name.keys().copied().find(|name| is_same_name(name, field.name()))
-        };
-        let Some(under) = stored_name.and_then(|name| by_name.remove(name)) else { continue };
-        if is_variant(field) {
-            leaves.extend(variant::leaves::needed(
-                field,
-                under.into_iter().map(|leaf| (leaf, &paths[leaf][depth + 1..])).collect(),
+        let decoded = tasks::decoding(path, || decoder.next().transpose())?;
+        let Some(batch) = decoded.filter(|batch| (1..=max_rows).contains(&batch.num_rows())) else {
+            return Err(corrupt(
+                path,
+                "a row group does not have the rows that its metadata claims",
             ));
-            continue;
-        }
-        let DataType::Struct(inner) = field.data_type() else {
-            leaves.extend(under);
-            continue;
         };
-        let (before, any) = (leaves.len(), under[0]);
-        collect_leaves(paths, under, depth + 1, inner, leaves);
-        // Even if the file has none of the wanted fields, it knows where the struct is null.
-        if leaves.len() == before {
-            leaves.push(any);
-        }
+        self.footer.calendar.check(&batch, path)?;
+        Ok(batch)
     }
+
+    /// One wanted column of a batch of `rows` rows, of which the file has the `stored` columns.
+    fn column(&self, field: &Field, stored: Option<&RecordBatch>, rows: usize) -> Result<ArrayRef> {
+        if let Some(value) = self.partition_values.column_by_name(field.name()) {
+            return Ok(repeat(value, rows)?);
+        }
+        if let Some(batch) = stored
+            && let Some(index) = position_of(batch.schema_ref().fields(), field.name())
+        {
+            return conform(batch.column(index), field, Source::Stored);
+        }
+        Ok(new_null_array(field.data_type(), rows))
+    }
+}
+
+/// `field` as a dictionary if the file's column decodes to exactly that, and otherwise as it is.
+fn keep_dictionary(footer: &Footer, field: &FieldRef) -> FieldRef {
+    let as_dictionary = dictionary_field(field);
+    let file_schema = footer.arrow_with_dictionaries().schema();
+    match file_schema.field_with_name(field.name()) {
+        Ok(stored) if stored.data_type() == as_dictionary.data_type() => as_dictionary,
+        _ => field.clone(),
+    }
+}
+
+/// About how large a column chunk is once decoded, at eight bytes a value besides any text.
+fn decoded_bytes(chunk: &ColumnChunkMetaData) -> usize {
+    let text_bytes = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+    let value_bytes = chunk.num_values().saturating_mul(8);
+    let estimate = text_bytes.saturating_add(value_bytes).max(chunk.uncompressed_size());
+    estimate.clamp(0, MAX_CHUNK_BYTES) as usize
+}
+
+/// How many rows' worth of work it is to read `rows` of a row group that has `group_rows`.
+fn touched_rows(rows: &Rows, group_rows: usize) -> usize {
+    let wanted = rows.len();
+    if wanted <= MAX_LOOKUP_ROWS {
+        return wanted;
+    }
+    // Scattered rows cost the pages that hold them, so each range counts as at least a batch.
+    let in_touched_pages = rows.ranges().count() * BATCH_ROWS;
+    wanted.max(in_touched_pages).min(group_rows)
 }

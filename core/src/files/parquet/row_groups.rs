@@ -1,4 +1,8 @@
-//! Cutting a file's rows into row groups.
+//! Cutting a file's rows into row groups, in a form that other readers get right.
+//!
+//! This drives the `parquet` crate's column writers itself, since two things that the crate writes
+//! for float columns must be changed: the bounds of a chunk that holds NaN, and the column order
+//! that the footer declares.
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -7,6 +11,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
 };
+use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::WriterProperties;
@@ -15,93 +20,120 @@ use parquet::file::writer::SerializedFileWriter;
 /// Bounds what a reader decodes at once, however well the rows compress.
 const MAX_ROW_GROUP_BYTES: usize = 64 << 20;
 
-pub struct RowGroups {
+/// A footer gives each leaf's order as a Thrift union of this many bytes.
+const ORDER_BYTES: usize = 3;
+const TYPE_DEFINED_ORDER: [u8; ORDER_BYTES] = [0x1C, 0, 0];
+const IEEE_754_TOTAL_ORDER: [u8; ORDER_BYTES] = [0x2C, 0, 0];
+/// What follows the orders: the footer's stop byte, its length, and the magic.
+const TRAILER_BYTES: usize = 1 + 4 + 4;
+
+/// Writes the row groups of one file into memory. The last one is *open* while it takes rows.
+pub struct RowGroupWriter {
     file: SerializedFileWriter<Vec<u8>>,
     factory: ArrowRowGroupWriterFactory,
-    /// The open row group: its leaves, rows and decoded bytes.
-    leaves: Vec<ArrowColumnWriter>,
-    rows: usize,
-    bytes: usize,
+    /// One writer for each leaf of the open row group. Empty if no row group is open.
+    leaf_writers: Vec<ArrowColumnWriter>,
+    open_rows: usize,
+    /// The size of the open row group's rows before encoding.
+    open_bytes: usize,
 }
 
-impl RowGroups {
+impl RowGroupWriter {
     pub fn new(schema: SchemaRef, properties: WriterProperties) -> Result<Self> {
         let options =
             ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        let (file, factory) = ArrowWriter::try_new_with_options(Vec::new(), schema, options)?
-            .into_serialized_writer()?;
-        Ok(Self { file, factory, leaves: Vec::new(), rows: 0, bytes: 0 })
+        let writer = ArrowWriter::try_new_with_options(Vec::new(), schema, options)?;
+        let (file, factory) = writer.into_serialized_writer()?;
+        Ok(Self { file, factory, leaf_writers: Vec::new(), open_rows: 0, open_bytes: 0 })
     }
 
+    /// Adds rows, and closes each row group that reaches `max_rows` or grows too large.
     pub fn write(&mut self, batch: &RecordBatch, max_rows: usize) -> Result<()> {
         let mut start = 0;
         while start < batch.num_rows() {
-            let part = batch.slice(start, (max_rows - self.rows).min(batch.num_rows() - start));
-            if self.rows == 0 {
-                self.leaves =
-                    self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
-            }
-            let mut writers = self.leaves.iter_mut();
-            for (field, column) in part.schema_ref().fields().iter().zip(part.columns()) {
-                compute_leaves(field, column)?
-                    .iter()
-                    .zip(&mut writers)
-                    .try_for_each(|(leaf, writer)| writer.write(leaf))?;
-            }
-            (start, self.rows, self.bytes) = (
-                start + part.num_rows(),
-                self.rows + part.num_rows(),
-                self.bytes + batch_bytes(&part),
-            );
-            if self.rows == max_rows || self.bytes >= MAX_ROW_GROUP_BYTES {
-                self.flush()?;
+            let room = max_rows - self.open_rows;
+            let rows = room.min(batch.num_rows() - start);
+            self.write_to_open_group(&batch.slice(start, rows))?;
+            start += rows;
+
+            if self.open_rows == max_rows || self.open_bytes >= MAX_ROW_GROUP_BYTES {
+                self.close_group()?;
             }
         }
         Ok(())
     }
 
-    fn flush(&mut self) -> Result<()> {
-        let mut group = self.file.next_row_group()?;
-        for leaf in self.leaves.drain(..) {
-            let mut chunk = leaf.close()?;
-            let closed = chunk.close_mut();
-            // Bounds leave NaN out, and other readers trust them without looking at the NaN count.
-            if closed
-                .metadata
-                .statistics()
-                .and_then(|statistics| statistics.nan_count_opt())
-                .is_some_and(|nans| nans > 0)
-            {
-                (closed.metadata, closed.column_index) =
-                    (closed.metadata.clone().into_builder().clear_statistics().build()?, None);
-            }
-            chunk.append_to_row_group(&mut group)?;
-        }
-        (self.rows, self.bytes) = (0, 0);
-        group.close().map(drop)
-    }
-
+    /// The size before encoding of the rows in the open row group.
     pub fn pending_bytes(&self) -> usize {
-        self.bytes
+        self.open_bytes
     }
 
+    /// About how large the file would be if it ended now.
     pub fn encoded_bytes(&self) -> usize {
-        self.file.bytes_written()
-            + self.leaves.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum::<usize>()
+        let open_chunks =
+            self.leaf_writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes);
+        self.file.bytes_written() + open_chunks.sum::<usize>()
     }
 
+    /// Ends the file, and returns its bytes and its metadata.
     pub fn finish(mut self) -> Result<(Vec<u8>, ParquetMetaData)> {
-        if self.rows > 0 {
-            self.flush()?;
+        if self.open_rows > 0 {
+            self.close_group()?;
         }
         let metadata = self.file.finish()?;
+
         let mut bytes = std::mem::take(self.file.inner_mut());
-        declare_type_defined_order(
-            &mut bytes,
-            metadata.file_metadata().schema_descr().num_columns(),
-        );
+        let leaves = metadata.file_metadata().schema_descr().num_columns();
+        declare_type_defined_order(&mut bytes, leaves);
         Ok((bytes, metadata))
     }
+
+    /// Opens a row group first if none is open.
+    fn write_to_open_group(&mut self, batch: &RecordBatch) -> Result<()> {
+        if self.open_rows == 0 {
+            let group = self.file.flushed_row_groups().len();
+            self.leaf_writers = self.factory.create_column_writers(group)?;
+        }
+
+        // A nested column has several leaves, and takes as many of the writers.
+        let mut writers = self.leaf_writers.iter_mut();
+        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            let leaves = compute_leaves(field, column)?;
+            for (leaf, writer) in leaves.iter().zip(&mut writers) {
+                writer.write(leaf)?;
+            }
+        }
+
+        self.open_rows += batch.num_rows();
+        self.open_bytes += batch_bytes(batch);
+        Ok(())
+    }
+
+    fn close_group(&mut self) -> Result<()> {
+        let mut group = self.file.next_row_group()?;
+        for writer in self.leaf_writers.drain(..) {
+            let mut chunk = writer.close()?;
+            clear_statistics_if_nan(chunk.close_mut())?;
+            chunk.append_to_row_group(&mut group)?;
+        }
+
+        self.open_rows = 0;
+        self.open_bytes = 0;
+        group.close()?;
+        Ok(())
+    }
+}
+
+/// Removes the statistics of a chunk that holds NaN, and those of its pages.
+///
+/// Bounds leave NaN out, and other readers trust them without looking at the count of NaN.
+fn clear_statistics_if_nan(chunk: &mut ColumnCloseResult) -> Result<()> {
+    let nans = chunk.metadata.statistics().and_then(|statistics| statistics.nan_count_opt());
+    if nans.is_some_and(|nans| nans > 0) {
+        chunk.metadata = chunk.metadata.clone().into_builder().clear_statistics().build()?;
+        chunk.column_index = None;
+    }
+    Ok(())
 }
 
 /// Makes a finished file's footer declare the classic order for float columns.
@@ -109,17 +141,41 @@ impl RowGroups {
 /// The `parquet` crate always declares `IEEE_754_TOTAL_ORDER`, for which older readers refuse the
 /// file. The two orders agree on our bounds, since a chunk that holds NaN has none.
 ///
-/// The orders are the footer's last field: for each column, a Thrift union of three bytes. A footer
-/// that ends in any other way is left as it is.
-fn declare_type_defined_order(file: &mut [u8], columns: usize) {
-    const TYPE_DEFINED_ORDER: [u8; 3] = [0x1C, 0, 0];
-    const IEEE_754_TOTAL_ORDER: [u8; 3] = [0x2C, 0, 0];
-    /// The footer's stop byte, its length, and the magic.
-    const TRAILER_BYTES: usize = 1 + 4 + 4;
-
+/// The orders are the footer's last field. A footer that ends in any other way is left as it is.
+fn declare_type_defined_order(file: &mut [u8], leaves: usize) {
     let end = file.len() - TRAILER_BYTES;
-    let (orders, _) = file[end - 3 * columns..end].as_chunks_mut();
-    if orders.iter().all(|order| [TYPE_DEFINED_ORDER, IEEE_754_TOTAL_ORDER].contains(order)) {
+    let start = end - ORDER_BYTES * leaves;
+    let (orders, _) = file[start..end].as_chunks_mut::<ORDER_BYTES>();
+
+    let known_orders = [TYPE_DEFINED_ORDER, IEEE_754_TOTAL_ORDER];
+    if orders.iter().all(|order| known_orders.contains(order)) {
         orders.fill(TYPE_DEFINED_ORDER);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file_ending_in(orders: [[u8; ORDER_BYTES]; 2]) -> Vec<u8> {
+        let mut file = b"PAR1".to_vec();
+        file.extend_from_slice(orders.as_flattened());
+        file.resize(file.len() + TRAILER_BYTES, 0);
+        file
+    }
+
+    #[test]
+    fn orders_are_rewritten_only_if_all_are_known() {
+        let unknown = [0x3C, 0, 0];
+        let cases = [
+            ([TYPE_DEFINED_ORDER, IEEE_754_TOTAL_ORDER], [TYPE_DEFINED_ORDER; 2]),
+            ([TYPE_DEFINED_ORDER; 2], [TYPE_DEFINED_ORDER; 2]),
+            ([unknown, IEEE_754_TOTAL_ORDER], [unknown, IEEE_754_TOTAL_ORDER]),
+        ];
+        for (before, after) in cases {
+            let mut file = file_ending_in(before);
+            declare_type_defined_order(&mut file, 2);
+            assert_eq!(file, file_ending_in(after));
+        }
     }
 }
