@@ -1,4 +1,7 @@
-//! `freshlake changes`.
+//! `freshlake changes`: printing a table's change feed.
+//!
+//! With `--cursor`, each page is printed and flushed before its cursor is saved. A crash between the
+//! two makes the next run print that page again, so a change may be repeated but is never lost.
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -12,6 +15,7 @@ use crate::Stats;
 use crate::args::{TableArg, misuse, pair};
 use crate::output::{Format, OutputFlag};
 
+/// How long to wait before asking again, when the feed has no new page.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
@@ -50,14 +54,18 @@ pub struct ChangesArgs {
 }
 
 impl ChangesArgs {
-    fn options(&self) -> Result<FeedOptions> {
-        if self.from.zip(self.to).is_some_and(|(from, to)| from > to) {
+    fn feed_options(&self) -> Result<FeedOptions> {
+        if let Some(from) = self.from
+            && let Some(to) = self.to
+            && from > to
+        {
             return Err(misuse("--from is after --to"));
         }
-        let mut options = self.partition.iter().fold(
-            FeedOptions::new().start_at(self.from.unwrap_or(0)),
-            |options, (column, value)| options.partition(column, value),
-        );
+
+        let mut options = FeedOptions::new().start_at(self.from.unwrap_or(0));
+        for (column, value) in &self.partition {
+            options = options.partition(column, value);
+        }
         if let Some(to) = self.to {
             options = options.end_at(to);
         }
@@ -73,64 +81,101 @@ impl ChangesArgs {
         if !self.ops.is_empty() {
             options = options.kinds(self.ops.clone());
         }
-        let Some(path) = &self.cursor else { return Ok(options) };
-        match std::fs::read(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(options),
-            saved => saved
-                .map_err(anyhow::Error::from)
-                .and_then(|saved| Ok(options.resume(String::from_utf8_lossy(&saved).parse()?)))
-                .with_context(|| path.display().to_string()),
+
+        // A saved cursor takes the place of --from.
+        if let Some(path) = &self.cursor {
+            let saved = load_cursor(path).with_context(|| path.display().to_string())?;
+            if let Some(cursor) = saved {
+                options = options.resume(cursor);
+            }
         }
+        Ok(options)
+    }
+
+    /// The last version to print, or `None` to follow the table without end.
+    fn last_version(&self, latest: u64) -> Result<Option<u64>> {
+        if self.follow {
+            return Ok(self.to);
+        }
+        // Commits that arrive while this run prints are left for the next run.
+        let to = self.to.unwrap_or(latest);
+        if to > latest {
+            bail!("version {to} is not available: the latest is {latest}");
+        }
+        Ok(Some(to))
     }
 }
 
 pub async fn run(args: ChangesArgs) -> Result<Stats> {
-    let (options, table) = (args.options()?, args.table.open().await?);
-    // Without --follow, commits that arrive meanwhile are for the next run.
+    let mut options = args.feed_options()?;
+    let table = args.table.open().await?;
     let latest = table.snapshot().await?.version().get();
-    if let Some(to) = args.to.filter(|&to| to > latest && !args.follow) {
-        bail!("version {to} is not available: the latest is {latest}");
+    let last_version = args.last_version(latest)?;
+    if let Some(last) = last_version {
+        options = options.end_at(last);
     }
-    let last = args.to.or((!args.follow).then_some(latest));
-    let mut feed = table.changes(last.into_iter().fold(options, FeedOptions::end_at)).await?;
-    let (mut schema, mut saved) = (feed.schema().clone(), None);
-    let mut printer = args.output.printer(schema.clone())?;
+
+    let mut feed = table.changes(options).await?;
+    let first_schema = feed.schema().clone();
+    let mut printer = args.output.printer(first_schema.clone())?;
+    let stops_after_one_page = args.max_changes.is_some() && !args.follow;
+    let mut saved_cursor: Option<Cursor> = None;
     loop {
         let page = feed.next_page().await?;
-        if std::mem::replace(&mut schema, feed.schema().clone()) != schema
-            && args.output.format() == Format::Arrow
-        {
+        if *feed.schema() != first_schema && args.output.format() == Format::Arrow {
             bail!(
                 "the table has gained columns, which an Arrow stream cannot; run this again from its cursor"
             );
         }
-        page.iter().try_for_each(|page| printer.write(&page.changes))?;
+
+        if let Some(page) = &page {
+            printer.write(&page.changes)?;
+        }
         if args.follow || args.cursor.is_some() {
             printer.flush()?;
         }
-        if let Some(path) = args.cursor.as_ref().filter(|_| saved.as_ref() != Some(feed.cursor())) {
-            save(path, saved.insert(feed.cursor().clone()))
-                .with_context(|| format!("cannot save the cursor to {}", path.display()))?;
-        }
-        if last.is_some_and(|last| feed.cursor().next_version().get() > last)
-            || (args.max_changes.is_some() && !args.follow)
+
+        let cursor = feed.cursor();
+        if let Some(path) = &args.cursor
+            && saved_cursor.as_ref() != Some(cursor)
         {
+            save_cursor(path, cursor)
+                .with_context(|| format!("cannot save the cursor to {}", path.display()))?;
+            saved_cursor = Some(cursor.clone());
+        }
+
+        let is_past_end = last_version.is_some_and(|last| cursor.next_version().get() > last);
+        if is_past_end || stops_after_one_page {
             break;
         }
         if page.is_none() {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
+
     printer.finish()?;
     Ok(serde_json::to_value(feed.stats())?)
 }
 
-/// A crash leaves the old cursor or the new one.
-fn save(path: &Path, cursor: &Cursor) -> Result<()> {
-    let mut draft =
-        tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
-    writeln!(draft, "{cursor}")?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
+/// Returns `None` if the file does not exist, as on the first run.
+fn load_cursor(path: &Path) -> Result<Option<Cursor>> {
+    let bytes = match std::fs::read(path) {
+        Ok(bytes) => bytes,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(error.into()),
+    };
+    let cursor: Cursor = String::from_utf8_lossy(&bytes).parse()?;
+    Ok(Some(cursor))
+}
+
+/// Renames a synced temporary file into place, so that a crash leaves the old cursor or the new one.
+fn save_cursor(path: &Path, cursor: &Cursor) -> Result<()> {
+    let absolute = std::path::absolute(path)?;
+    let folder = absolute.parent().unwrap_or(path);
+
+    let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(temporary, "{cursor}")?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(path)?;
     Ok(())
 }

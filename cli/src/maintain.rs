@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use freshlake::internal::expr::parse_assignments;
 use freshlake::{CompactOptions, EditReport, Expr, VacuumOptions};
 use indicatif::HumanBytes;
 use serde_json::json;
@@ -32,26 +31,26 @@ pub struct UpdateArgs {
 }
 
 pub async fn delete(args: DeleteArgs) -> Result<Stats> {
-    Ok(edited(args.table.open().await?.delete(Expr::parse(&args.filter)?).await?, "deleted"))
+    let table = args.table.open().await?;
+    let filter = Expr::parse(&args.filter)?;
+
+    let report = table.delete(filter).await?;
+    Ok(report_edit(report, "deleted"))
 }
 
-pub async fn update(UpdateArgs { rows, set }: UpdateArgs) -> Result<Stats> {
-    Ok(edited(
-        rows.table
-            .open()
-            .await?
-            .update(parse_assignments(&set.join(", "))?, Expr::parse(&rows.filter)?)
-            .await?,
-        "updated",
-    ))
+pub async fn update(args: UpdateArgs) -> Result<Stats> {
+    let table = args.rows.table.open().await?;
+    let assignments = Expr::parse_assignments(&args.set.join(", "))?;
+    let filter = Expr::parse(&args.rows.filter)?;
+
+    let report = table.update(assignments, filter).await?;
+    Ok(report_edit(report, "updated"))
 }
 
-fn edited(report: EditReport, verb: &str) -> Stats {
-    output::note(format_args!(
-        "{} {verb}; version {}",
-        counted(report.rows, "row"),
-        report.version
-    ));
+/// Prints what a delete or an update did, and returns its counters.
+fn report_edit(report: EditReport, verb: &str) -> Stats {
+    let rows = counted(report.rows, "row");
+    output::note(format_args!("{rows} {verb}; version {}", report.version));
     json!({"rows": report.rows, "version": report.version.get(), "replans": report.replans})
 }
 
@@ -65,9 +64,14 @@ pub struct CompactArgs {
 }
 
 pub async fn compact(args: CompactArgs) -> Result<Stats> {
-    let options =
-        if args.all { CompactOptions::new().rewrite_all() } else { CompactOptions::new() };
-    let report = args.table.open().await?.compact(options).await?;
+    let mut options = CompactOptions::new();
+    if args.all {
+        options = options.rewrite_all();
+    }
+
+    let table = args.table.open().await?;
+    let report = table.compact(options).await?;
+
     output::note(format_args!(
         "{} rewritten as {} ({}); version {}",
         counted(report.files_removed, "file"),
@@ -75,9 +79,13 @@ pub async fn compact(args: CompactArgs) -> Result<Stats> {
         HumanBytes(report.bytes_written),
         report.version
     ));
-    Ok(
-        json!({"files_removed": report.files_removed, "files_added": report.files_added, "bytes_written": report.bytes_written, "version": report.version.get(), "replans": report.replans}),
-    )
+    Ok(json!({
+        "files_removed": report.files_removed,
+        "files_added": report.files_added,
+        "bytes_written": report.bytes_written,
+        "version": report.version.get(),
+        "replans": report.replans,
+    }))
 }
 
 #[derive(Args)]
@@ -106,42 +114,42 @@ pub async fn vacuum(args: VacuumArgs) -> Result<Stats> {
     if args.dry_run {
         options = options.dry_run();
     }
-    let report = match args.table.open().await?.vacuum(options).await {
+
+    let table = args.table.open().await?;
+    let report = match table.vacuum(options).await {
+        Ok(report) => report,
+        // The library refuses a short retention, but cannot name the flag that allows one.
         Err(freshlake::Error::InvalidArgument { reason, .. }) => {
             return Err(misuse(format!("{reason}, with --force")));
         }
-        report => report?,
+        Err(error) => return Err(error.into()),
     };
+
     let counts = [
-        (report.data_files, "data file"),
-        (report.deletion_vector_files, "deletion vector file"),
-        (report.sidecars, "sidecar"),
-        (report.log_files, "log file"),
+        counted(report.data_files, "data file"),
+        counted(report.deletion_vector_files, "deletion vector file"),
+        counted(report.sidecars, "sidecar"),
+        counted(report.log_files, "log file"),
     ];
     let verb = if args.dry_run { "would remove" } else { "removed" };
-    output::note(format_args!(
-        "{verb} {} ({})",
-        counts.map(|(count, noun)| counted(count, noun)).join(", "),
-        HumanBytes(report.bytes)
-    ));
+    output::note(format_args!("{verb} {} ({})", counts.join(", "), HumanBytes(report.bytes)));
     Ok(serde_json::to_value(report)?)
 }
 
 pub async fn verify(table: TableArg) -> Result<Stats> {
-    let report = table.open().await?.verify().await?;
-    report.problems.iter().for_each(output::note);
-    if !report.problems.is_empty() {
-        bail!(
-            "version {} has {}",
-            report.version,
-            counted(report.problems.len() as u64, "problem")
-        );
+    let table = table.open().await?;
+    let report = table.verify().await?;
+
+    for problem in &report.problems {
+        output::note(problem);
     }
-    output::note(format_args!(
-        "version {} is sound: {}, {}",
-        report.version,
-        counted(report.files, "file"),
-        counted(report.rows, "row")
-    ));
+    if !report.problems.is_empty() {
+        let problems = counted(report.problems.len() as u64, "problem");
+        bail!("version {} has {problems}", report.version);
+    }
+
+    let files = counted(report.files, "file");
+    let rows = counted(report.rows, "row");
+    output::note(format_args!("version {} is sound: {files}, {rows}", report.version));
     Ok(json!({"version": report.version.get(), "files": report.files, "rows": report.rows}))
 }

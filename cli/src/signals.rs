@@ -1,27 +1,46 @@
 //! Ctrl-C and requests to terminate.
 
+#[cfg(unix)]
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// Tells a command that it is asked to stop, so that it can finish its work first.
 pub struct Signals {
+    /// `None` if the handlers could not be installed.
     #[cfg(unix)]
-    streams: Option<[tokio::signal::unix::Signal; 2]>,
+    handlers: Option<Handlers>,
+}
+
+#[cfg(unix)]
+struct Handlers {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+#[cfg(unix)]
+impl Handlers {
+    fn install() -> std::io::Result<Self> {
+        let interrupt = signal(SignalKind::interrupt())?;
+        let terminate = signal(SignalKind::terminate())?;
+        Ok(Self { interrupt, terminate })
+    }
 }
 
 #[cfg(unix)]
 impl Signals {
-    /// From now on the signals no longer end the process.
+    /// From this call on, the signals no longer end the process.
     pub fn listen() -> Self {
-        use tokio::signal::unix::{SignalKind, signal};
-        Self {
-            streams: signal(SignalKind::interrupt())
-                .and_then(|interrupt| Ok([interrupt, signal(SignalKind::terminate())?]))
-                .ok(),
-        }
+        Self { handlers: Handlers::install().ok() }
     }
 
+    /// Waits for the next signal. Without handlers, it never returns.
     pub async fn next(&mut self) {
-        let Some([interrupt, terminate]) = &mut self.streams else {
+        let Some(Handlers { interrupt, terminate }) = &mut self.handlers else {
             return std::future::pending().await;
         };
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
     }
 }
 
@@ -31,6 +50,7 @@ impl Signals {
         Self {}
     }
 
+    /// Waits for the next Ctrl-C. If no handler can be installed, it never returns.
     pub async fn next(&mut self) {
         if tokio::signal::ctrl_c().await.is_err() {
             std::future::pending().await

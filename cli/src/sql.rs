@@ -1,4 +1,6 @@
-//! `freshlake sql`.
+//! `freshlake sql`: running a DataFusion query over tables.
+//!
+//! A build without the `sql` feature still has the command, so that it can say how to get it.
 
 use anyhow::Result;
 use clap::Args;
@@ -20,31 +22,32 @@ pub struct SqlArgs {
 
 #[cfg(feature = "sql")]
 pub async fn run(args: SqlArgs) -> Result<Stats> {
+    use std::sync::Arc;
+
     use freshlake_sql::FreshlakeProvider;
     use freshlake_sql::datafusion::prelude::{SQLOptions, SessionContext};
     use futures::TryStreamExt;
 
     let session = SessionContext::new();
     for (name, location) in &args.tables {
-        session.register_table(
-            name.as_str(),
-            std::sync::Arc::new(FreshlakeProvider::from_table(
-                freshlake::Table::open(location).await?,
-            )),
-        )?;
+        let table = freshlake::Table::open(location).await?;
+        let provider = FreshlakeProvider::from_table(table);
+        session.register_table(name.as_str(), Arc::new(provider))?;
     }
-    // DDL would change only this process's catalog, and report success.
-    let mut batches = session
-        .sql_with_options(&args.query, SQLOptions::new().with_allow_ddl(false))
-        .await?
-        .execute_stream()
-        .await?;
-    let (mut printer, mut rows) = (args.output.printer(batches.schema())?, 0);
+
+    // DDL is refused because it would change only this process's catalog, and yet report success.
+    let options = SQLOptions::new().with_allow_ddl(false);
+    let query = session.sql_with_options(&args.query, options).await?;
+    let mut batches = query.execute_stream().await?;
+
+    let mut printer = args.output.printer(batches.schema())?;
+    let mut rows = 0;
     while let Some(batch) = batches.try_next().await? {
         rows += batch.num_rows();
         printer.write(&batch)?;
     }
-    printer.finish().map(|()| serde_json::json!({"rows": rows}))
+    printer.finish()?;
+    Ok(serde_json::json!({"rows": rows}))
 }
 
 #[cfg(not(feature = "sql"))]

@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use freshlake::store::{LogStoreFactory, MemoryStoreFactory, StoreFactory};
 
+use crate::args::misuse;
+
+/// The store that holds the uncommitted rows. A durable one has its folder.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Store {
     Memory,
@@ -17,8 +20,12 @@ impl FromStr for Store {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.split_once(':').filter(|(_, folder)| !folder.is_empty()) {
-            None if text == "memory" => Ok(Self::Memory),
+        if text == "memory" {
+            return Ok(Self::Memory);
+        }
+
+        let kind_and_folder = text.split_once(':').filter(|(_, folder)| !folder.is_empty());
+        match kind_and_folder {
             Some(("log", folder)) => Ok(Self::Log(folder.into())),
             Some(("rocks", folder)) if cfg!(feature = "rocks") => Ok(Self::Rocks(folder.into())),
             Some(("rocks", _)) => Err(
@@ -43,18 +50,43 @@ impl Store {
         })
     }
 
-    /// Other Delta tools' vacuum would take a store inside the table's folder for stray files.
+    /// Refuses a store inside the table's folder, where another Delta tool's vacuum would remove
+    /// its files as strays.
     pub fn check_outside(&self, table: &str) -> anyhow::Result<()> {
-        match self {
-            Self::Log(folder) | Self::Rocks(folder)
-                if std::path::absolute(folder)?.starts_with(std::path::absolute(table)?) =>
-            {
-                Err(crate::args::misuse(format!(
-                    "the store {} is inside the table's folder; put it beside the table",
-                    folder.display()
-                )))
-            }
-            _ => Ok(()),
+        let folder = match self {
+            Self::Memory => return Ok(()),
+            Self::Log(folder) | Self::Rocks(folder) => folder,
+        };
+
+        let store_path = std::path::absolute(folder)?;
+        let table_path = std::path::absolute(table)?;
+        if store_path.starts_with(table_path) {
+            return Err(misuse(format!(
+                "the store {} is inside the table's folder; put it beside the table",
+                folder.display()
+            )));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flag_names_a_kind_of_store_and_its_folder() {
+        let cases = [
+            ("memory", Some(Store::Memory)),
+            ("log:orders.log", Some(Store::Log("orders.log".into()))),
+            ("log:a:b", Some(Store::Log("a:b".into()))),
+            ("log:", None),
+            ("log", None),
+            ("memory:folder", None),
+            ("", None),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(text.parse::<Store>().ok(), expected, "{text}");
         }
     }
 }

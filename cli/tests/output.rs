@@ -3,29 +3,60 @@
 use std::path::Path;
 use std::process::Command;
 
+/// Runs one command line, and returns it with what it prints and its exit code.
+///
+/// The line is split at spaces, so `~` stands for a space inside an argument.
+fn run(folder: &Path, line: &str) -> String {
+    let arguments = line.split(' ').map(|word| word.replace('~', " "));
+    let output = Command::new(env!("CARGO_BIN_EXE_freshlake"))
+        .args(arguments)
+        .current_dir(folder)
+        .env("COLUMNS", "100")
+        .output()
+        .unwrap();
+
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    let exit_code = output.status.code().unwrap();
+    format!("$ freshlake {line}\n{stdout}{stderr}[{exit_code}]\n\n")
+}
+
 /// Runs commands in a folder that has `orders.csv`, and returns them with what they print.
 fn transcript(folder: &Path, commands: &[&str]) -> String {
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("../samples/orders.csv");
     std::fs::copy(sample, folder.join("orders.csv")).unwrap();
-    let run = |line: &&str| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_freshlake"));
-        // `~` stands for a space inside an argument.
-        command.args(line.split(' ').map(|word| word.replace('~', " ")));
-        let done = command.current_dir(folder).env("COLUMNS", "100").output().unwrap();
-        let [stdout, stderr] =
-            [done.stdout, done.stderr].map(|text| String::from_utf8(text).unwrap());
-        format!("$ freshlake {line}\n{stdout}{stderr}[{}]\n\n", done.status.code().unwrap())
-    };
-    let text: String = commands.iter().map(run).collect();
-    text.replace(&folder.canonicalize().unwrap().display().to_string(), "FOLDER")
+
+    let mut text = String::new();
+    for line in commands {
+        text.push_str(&run(folder, line));
+    }
+    text.replace(&real_path(folder), "FOLDER")
+}
+
+/// The folder's path as the command prints it, which differs in every run.
+fn real_path(folder: &Path) -> String {
+    folder.canonicalize().unwrap().display().to_string()
 }
 
 #[test]
 fn flags() {
-    let names =
-        "create ingest scan get delete update changes compact vacuum verify sql tail info history";
-    let commands: Vec<_> = names.split(' ').map(|name| format!("{name} -h")).collect();
-    let commands: Vec<_> = ["-h"].into_iter().chain(commands.iter().map(String::as_str)).collect();
+    let commands = [
+        "-h",
+        "create -h",
+        "ingest -h",
+        "scan -h",
+        "get -h",
+        "delete -h",
+        "update -h",
+        "changes -h",
+        "compact -h",
+        "vacuum -h",
+        "verify -h",
+        "sql -h",
+        "tail -h",
+        "info -h",
+        "history -h",
+    ];
     insta::assert_snapshot!(transcript(tempfile::tempdir().unwrap().path(), &commands));
 }
 
@@ -52,6 +83,8 @@ fn output() {
         "scan absent",
         "vacuum t --retain 1s",
     ];
+
+    // Ids, speeds, sizes and times differ from run to run.
     let filters = vec![
         (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "ID"),
         (r"[\d.]+ s, [\d,]+ rows?/s", "SPEED"),
@@ -68,9 +101,10 @@ fn output() {
 fn ingest_positions() {
     let folder = tempfile::tempdir().unwrap();
     transcript(folder.path(), &["ingest t orders.csv --key id --op-column op --store log:l"]);
-    let entry =
-        std::fs::read_to_string(folder.path().join("t/_delta_log/00000000000000000002.json"));
-    let entry = entry.unwrap().replace(folder.path().canonicalize().unwrap().to_str().unwrap(), "");
+
+    let entry_path = folder.path().join("t/_delta_log/00000000000000000002.json");
+    let entry = std::fs::read_to_string(entry_path).unwrap();
+    let entry = entry.replace(&real_path(folder.path()), "");
     let positions: Vec<_> = entry.lines().filter(|line| line.contains("/ingest/")).collect();
     insta::assert_snapshot!(positions.join("\n"));
 }

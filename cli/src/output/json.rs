@@ -1,4 +1,7 @@
-//! Rows as JSON, including what Arrow's own writer drops or refuses.
+//! Rows as JSON.
+//!
+//! Arrow's writer encodes most types. The encoders here cover what it drops or refuses: variants,
+//! floats that are not finite, and maps whose keys are not strings.
 
 use std::sync::{Arc, LazyLock};
 
@@ -11,18 +14,22 @@ use freshlake::arrow::error::ArrowError;
 use freshlake::arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder,
 };
+use freshlake::types::{children, is_variant, variant_to_json};
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
 static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
-    EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Extras))
+    let factory = Arc::new(CustomEncoders);
+    EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(factory)
 });
 
-/// One object a line.
+/// Encodes each row as an object on a line of its own.
 pub fn lines(batch: &RecordBatch) -> Result<Vec<u8>> {
     let rows = StructArray::from(batch.clone());
     let field = Arc::new(Field::new("", rows.data_type().clone(), false));
-    let (mut encoder, mut out) = (make_encoder(&field, &rows, &OPTIONS)?, Vec::new());
+    let mut encoder = make_encoder(&field, &rows, &OPTIONS)?;
+
+    let mut out = Vec::new();
     for row in 0..rows.len() {
         encoder.encode(row, &mut out);
         out.push(b'\n');
@@ -30,116 +37,146 @@ pub fn lines(batch: &RecordBatch) -> Result<Vec<u8>> {
     Ok(out)
 }
 
+/// Encodes each value of a column by itself. A null is `None`.
 pub fn values(field: &FieldRef, column: &ArrayRef) -> Result<Vec<Option<String>>> {
     let mut encoder = make_encoder(field, column, &OPTIONS)?;
-    Ok((0..column.len()).map(|row| text(&mut encoder, row)).collect())
+    Ok((0..column.len()).map(|row| encode_to_string(&mut encoder, row)).collect())
 }
 
-fn text(encoder: &mut NullableEncoder<'_>, row: usize) -> Option<String> {
-    let mut out = Vec::new();
-    (!encoder.is_null(row))
-        .then(|| encoder.encode(row, &mut out))
-        .map(|()| String::from_utf8_lossy(&out).into_owned())
-}
-
-#[derive(Debug)]
-struct Extras;
-
-struct With<F>(F);
-
-impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for With<F> {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        self.0(row, out)
+fn encode_to_string(encoder: &mut NullableEncoder<'_>, row: usize) -> Option<String> {
+    if encoder.is_null(row) {
+        return None;
     }
+    let mut out = Vec::new();
+    encoder.encode(row, &mut out);
+    Some(String::from_utf8_lossy(&out).into_owned())
 }
 
-impl EncoderFactory for Extras {
+/// Arrow asks this for an encoder of each array, and uses its own if the answer is `None`.
+#[derive(Debug)]
+struct CustomEncoders;
+
+impl EncoderFactory for CustomEncoders {
     fn make_default_encoder<'a>(
         &self,
         field: &'a FieldRef,
         array: &'a dyn Array,
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>> {
-        let encoder = match array.data_type() {
-            _ if freshlake::internal::schema::is_variant(field) => {
-                let texts = freshlake::internal::variant::json::print_all(array)?;
-                Some(Box::new(With(move |row, out: &mut Vec<u8>| {
-                    out.extend(texts.value(row).bytes())
-                })) as Box<dyn Encoder>)
-            }
-            DataType::Float32 | DataType::Float64 => non_finite(array)?,
-            DataType::List(element) => Some(any_list(element, array.as_list(), options)?),
-            DataType::Map(entry, _) => Some(any_map(entry, array.as_map(), options)?),
+        let encoder: Option<Box<dyn Encoder + 'a>> = match array.data_type() {
+            _ if is_variant(field) => Some(variant_encoder(array)?),
+            DataType::Float32 | DataType::Float64 => non_finite_encoder(array)?,
+            DataType::List(element) => Some(list_encoder(element, array.as_list(), options)?),
+            DataType::Map(entry, _) => Some(map_encoder(entry, array.as_map(), options)?),
             _ => None,
         };
         Ok(encoder.map(|encoder| NullableEncoder::new(encoder, array.nulls().cloned())))
     }
 }
 
-/// JSON has no NaN or infinity, and null would hide them, so they become strings.
-fn non_finite(array: &dyn Array) -> Result<Option<Box<dyn Encoder>>> {
+/// An encoder made of a closure, which appends the value of a row.
+struct FnEncoder<F> {
+    append: F,
+}
+
+impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for FnEncoder<F> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        (self.append)(row, out)
+    }
+}
+
+/// Writes a variant as the JSON value that it holds.
+fn variant_encoder(array: &dyn Array) -> Result<Box<dyn Encoder>> {
+    let texts = variant_to_json(array)?;
+    let append = move |row: usize, out: &mut Vec<u8>| out.extend(texts.value(row).bytes());
+    Ok(Box::new(FnEncoder { append }))
+}
+
+/// JSON has no NaN or infinity, and null would hide them, so they become strings. Returns `None`
+/// if the array has none.
+fn non_finite_encoder(array: &dyn Array) -> Result<Option<Box<dyn Encoder>>> {
     let numbers = cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
     if numbers.values().iter().all(|number| number.is_finite()) {
         return Ok(None);
     }
+
     let texts = cast(array, &DataType::Utf8)?;
-    Ok(Some(Box::new(With(move |row, out: &mut Vec<u8>| {
-        out.extend(
-            match numbers.value(row) {
-                f64::INFINITY => "\"Infinity\"",
-                f64::NEG_INFINITY => "\"-Infinity\"",
-                number if number.is_nan() => "\"NaN\"",
-                _ => texts.as_string::<i32>().value(row),
-            }
-            .bytes(),
-        );
-    }))))
+    let append = move |row: usize, out: &mut Vec<u8>| {
+        let text = match numbers.value(row) {
+            f64::INFINITY => "\"Infinity\"",
+            f64::NEG_INFINITY => "\"-Infinity\"",
+            number if number.is_nan() => "\"NaN\"",
+            _ => texts.as_string::<i32>().value(row),
+        };
+        out.extend(text.bytes());
+    };
+    Ok(Some(Box::new(FnEncoder { append })))
 }
 
 /// Arrow's own encoder of lists drops the element's field, which is what marks a variant.
-fn any_list<'a>(
-    element: &'a FieldRef,
+fn list_encoder<'a>(
+    element_field: &'a FieldRef,
     list: &'a ListArray,
     options: &'a EncoderOptions,
 ) -> Result<Box<dyn Encoder + 'a>> {
-    let mut elements = make_encoder(element, list.values(), options)?;
-    Ok(Box::new(With(move |row, out: &mut Vec<u8>| {
-        let first = list.value_offsets()[row] as usize;
+    let mut elements = make_encoder(element_field, list.values(), options)?;
+
+    let append = move |row: usize, out: &mut Vec<u8>| {
+        let start = list.value_offsets()[row] as usize;
+        let end = list.value_offsets()[row + 1] as usize;
+
         out.push(b'[');
-        for element in first..list.value_offsets()[row + 1] as usize {
-            if element > first {
+        for element in start..end {
+            if element > start {
                 out.push(b',');
             }
-            if elements.is_null(element) {
-                out.extend(b"null");
-            } else {
-                elements.encode(element, out);
-            }
+            encode_or_null(&mut elements, element, out);
         }
         out.push(b']');
-    })))
+    };
+    Ok(Box::new(FnEncoder { append }))
 }
 
-/// An object, with keys of any type as strings.
-fn any_map<'a>(
-    entry: &'a FieldRef,
+/// Writes a map as an object. Keys of any type become strings.
+fn map_encoder<'a>(
+    entry_field: &'a FieldRef,
     map: &'a MapArray,
     options: &'a EncoderOptions,
 ) -> Result<Box<dyn Encoder + 'a>> {
-    let [key, value] = freshlake::internal::schema::children(entry.data_type()) else {
+    let [key_field, value_field] = children(entry_field.data_type()) else {
         return Err(ArrowError::SchemaError("a map needs keys and values".into()));
     };
-    let (mut keys, mut values) =
-        (make_encoder(key, map.keys(), options)?, make_encoder(value, map.values(), options)?);
-    Ok(Box::new(With(move |row, out: &mut Vec<u8>| {
-        let member = |entry: i32| {
-            let key = text(&mut keys, entry as usize).unwrap_or_default();
-            let key =
-                if key.starts_with('"') { key } else { serde_json::Value::from(key).to_string() };
-            format!("{key}:{}", text(&mut values, entry as usize).as_deref().unwrap_or("null"))
-        };
-        let members: Vec<_> =
-            (map.value_offsets()[row]..map.value_offsets()[row + 1]).map(member).collect();
-        out.extend(format!("{{{}}}", members.join(",")).bytes());
-    })))
+    let mut keys = make_encoder(key_field, map.keys(), options)?;
+    let mut values = make_encoder(value_field, map.values(), options)?;
+
+    let append = move |row: usize, out: &mut Vec<u8>| {
+        let start = map.value_offsets()[row] as usize;
+        let end = map.value_offsets()[row + 1] as usize;
+
+        out.push(b'{');
+        for entry in start..end {
+            if entry > start {
+                out.push(b',');
+            }
+            let key = encode_to_string(&mut keys, entry).unwrap_or_default();
+            out.extend(quoted(key).bytes());
+            out.push(b':');
+            encode_or_null(&mut values, entry, out);
+        }
+        out.push(b'}');
+    };
+    Ok(Box::new(FnEncoder { append }))
+}
+
+fn encode_or_null(encoder: &mut NullableEncoder<'_>, row: usize, out: &mut Vec<u8>) {
+    if encoder.is_null(row) {
+        out.extend(b"null");
+    } else {
+        encoder.encode(row, out);
+    }
+}
+
+/// Makes a JSON string of a value's JSON text, unless the value is a string already.
+fn quoted(json: String) -> String {
+    if json.starts_with('"') { json } else { serde_json::Value::from(json).to_string() }
 }
