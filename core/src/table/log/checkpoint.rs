@@ -1,11 +1,16 @@
 //! Checkpoints: a table's actions at one version, in Parquet.
+//!
+//! A checkpoint has a struct column for each kind of action, and a row for each action. Rows are
+//! converted through JSON in both directions, so that commits and checkpoints share one parser.
 
 use std::iter::zip;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringBuilder, StructArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, StringArray, StringBuilder, StructArray,
+};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::{EncoderOptions, LineDelimited, make_encoder};
 use arrow::json::{ReaderBuilder, WriterBuilder};
@@ -14,6 +19,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
+use serde_json::json;
 
 use super::action::Actions;
 use super::listing::{LAST_CHECKPOINT, checkpoint_path};
@@ -29,6 +35,7 @@ use crate::table::state::{Anchor, State};
 /// Where a checkpoint has a file's statistics under `delta.checkpoint.writeStatsAsStruct`.
 const PARSED_STATS: &str = "stats_parsed";
 
+/// The columns that we write, and that we read of any checkpoint.
 fn schema() -> Schema {
     const DV: &str = "deletionVector struct<storageType string, pathOrInlineDv string, offset int, sizeInBytes int, cardinality long>";
     let columns = format!(
@@ -45,61 +52,75 @@ fn schema() -> Schema {
     ddl::parse_schema(&columns).expect("the checkpoint schema is valid")
 }
 
+/// Reads the checkpoint that is made of these files. Its `remove` actions are skipped unless
+/// `with_tombstones` is set. The anchor is the last of the files.
 pub async fn read(
     storage: &Storage,
     parts: &[String],
-    tombstones: bool,
+    with_tombstones: bool,
 ) -> Result<(Actions, Anchor)> {
-    let (mut actions, mut anchor) = (Actions::default(), None);
+    let mut actions = Actions::default();
+    let mut anchor = None;
     for path in parts {
-        let (bytes, stamp) = storage
-            .try_get(path)
-            .await?
-            .ok_or_else(|| Error::MissingFile { path: path.clone() })?;
+        let Some((bytes, stamp)) = storage.try_get(path).await? else {
+            return Err(Error::MissingFile { path: path.clone() });
+        };
         anchor = Some(Anchor { path: path.clone(), stamp });
+
         let path = path.clone();
         actions = tasks::cpu(bytes.len(), move || {
-            tasks::decoding(&path, || decode(bytes, tombstones, actions))
+            tasks::decoding(&path, || decode(bytes, with_tombstones, actions))
         })
         .await?;
     }
-    anchor
-        .filter(|_| actions.metadata.is_some() && actions.protocol.is_some())
-        .map(|anchor| (actions, anchor))
-        .ok_or_else(|| corrupt(parts.join(", "), "it lacks the table's metadata"))
+
+    let has_definition = actions.metadata.is_some() && actions.protocol.is_some();
+    match anchor {
+        Some(anchor) if has_definition => Ok((actions, anchor)),
+        _ => Err(corrupt(parts.join(", "), "it lacks the table's metadata")),
+    }
 }
 
+/// Adds the actions in one file of a checkpoint to `actions`.
 fn decode(
     bytes: Bytes,
-    tombstones: bool,
+    with_tombstones: bool,
     mut actions: Actions,
 ) -> Result<Actions, Box<dyn std::error::Error>> {
-    let metadata = with_int96_in_micros(ArrowReaderMetadata::load(&bytes, Default::default())?)?;
+    let metadata = ArrowReaderMetadata::load(&bytes, Default::default())?;
+    let metadata = with_int96_in_micros(metadata)?;
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata);
+
     let known = schema();
-    let is_wanted = |path: &[String]| match path {
-        [action, part, ..] if action == "add" && part == PARSED_STATS => true,
-        [action, part, ..] if tombstones || action != "remove" => {
-            known.fields().find(action).is_some_and(|(_, field)| {
-                children(field.data_type()).iter().any(|child| child.name() == part)
-            })
+    let mut wanted_leaves = Vec::new();
+    for (index, leaf) in builder.parquet_schema().columns().iter().enumerate() {
+        if is_wanted(leaf.path().parts(), &known, with_tombstones) {
+            wanted_leaves.push(index);
         }
-        _ => false,
-    };
-    let leaves = builder
-        .parquet_schema()
-        .columns()
-        .iter()
-        .enumerate()
-        .filter(|(_, leaf)| is_wanted(leaf.path().parts()));
-    let mask = ProjectionMask::leaves(builder.parquet_schema(), leaves.map(|(index, _)| index));
+    }
+    let mask = ProjectionMask::leaves(builder.parquet_schema(), wanted_leaves);
+
     for batch in builder.with_projection(mask).build()? {
-        let mut json =
+        let batch = with_stats_as_json(batch?)?;
+        let mut writer =
             WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
-        json.write(&with_stats_as_json(batch?)?)?;
-        actions.read_json(&json.into_inner())?;
+        writer.write(&batch)?;
+        actions.read_json(&writer.into_inner())?;
     }
     Ok(actions)
+}
+
+/// Whether to read the Parquet leaf column at `path`, such as `add.deletionVector.offset`.
+fn is_wanted(path: &[String], known: &Schema, with_tombstones: bool) -> bool {
+    let [action, field_name, ..] = path else { return false };
+    if action == "add" && field_name == PARSED_STATS {
+        return true;
+    }
+    if action == "remove" && !with_tombstones {
+        return false;
+    }
+    let Some((_, column)) = known.fields().find(action) else { return false };
+    children(column.data_type()).iter().any(|field| field.name() == field_name)
 }
 
 /// Gives each `add` that has its statistics only as a struct the same statistics as JSON text.
@@ -108,16 +129,44 @@ fn with_stats_as_json(batch: RecordBatch) -> Result<RecordBatch, ArrowError> {
         return Ok(batch);
     };
     let Some((_, parsed_field)) = adds.fields().find(PARSED_STATS) else { return Ok(batch) };
-    let given =
-        adds.column_by_name("stats").map(|stats| cast(stats, &DataType::Utf8)).transpose()?;
-    let given = given.as_ref().map(|stats| stats.as_string::<i32>());
+    let stats = stats_as_json(adds, parsed_field)?;
+
+    // One column of text takes the place of both forms.
+    let mut fields: Vec<FieldRef> = Vec::new();
+    let mut columns: Vec<ArrayRef> = Vec::new();
+    for (field, column) in zip(adds.fields(), adds.columns()) {
+        if !["stats", PARSED_STATS].contains(&field.name().as_str()) {
+            fields.push(field.clone());
+            columns.push(column.clone());
+        }
+    }
+    fields.push(Arc::new(Field::new("stats", DataType::Utf8, true)));
+    columns.push(Arc::new(stats));
+    let adds = StructArray::try_new(fields.into(), columns, adds.nulls().cloned())?;
+    let adds: ArrayRef = Arc::new(adds);
+
+    let actions = zip(batch.schema_ref().fields(), batch.columns()).map(|(field, column)| {
+        let column = if field.name() == "add" { &adds } else { column };
+        (field.name(), column.clone())
+    });
+    RecordBatch::try_from_iter(actions)
+}
+
+/// The statistics of each `add` as JSON: its own text if it has one, or else its struct, encoded.
+fn stats_as_json(adds: &StructArray, parsed_field: &FieldRef) -> Result<StringArray, ArrowError> {
+    let texts = adds.column_by_name("stats").map(|stats| cast(stats, &DataType::Utf8));
+    let texts = texts.transpose()?;
+    let texts = texts.as_ref().map(|stats| stats.as_string::<i32>());
 
     let options = EncoderOptions::default();
     let mut parsed = make_encoder(parsed_field, &adds[PARSED_STATS], &options)?;
+
     let mut stats = StringBuilder::new();
     for row in 0..adds.len() {
-        if let Some(given) = given.filter(|given| given.is_valid(row)) {
-            stats.append_value(given.value(row));
+        if let Some(texts) = texts
+            && texts.is_valid(row)
+        {
+            stats.append_value(texts.value(row));
         } else if parsed.is_null(row) {
             stats.append_null();
         } else {
@@ -126,41 +175,30 @@ fn with_stats_as_json(batch: RecordBatch) -> Result<RecordBatch, ArrowError> {
             stats.append_value(String::from_utf8_lossy(&json));
         }
     }
-
-    let (mut fields, mut parts): (Vec<_>, Vec<_>) = zip(adds.fields(), adds.columns())
-        .filter(|(field, _)| !["stats", PARSED_STATS].contains(&field.name().as_str()))
-        .map(|(field, part)| (field.clone(), part.clone()))
-        .unzip();
-    fields.push(Arc::new(Field::new("stats", DataType::Utf8, true)));
-    parts.push(Arc::new(stats.finish()));
-    let adds: ArrayRef =
-        Arc::new(StructArray::try_new(fields.into(), parts, adds.nulls().cloned())?);
-    let actions = zip(batch.schema_ref().fields(), batch.columns()).map(|(field, column)| {
-        (field.name(), if field.name() == "add" { adds.clone() } else { column.clone() })
-    });
-    RecordBatch::try_from_iter(actions)
+    Ok(stats.finish())
 }
 
-/// Writes the checkpoint of the version that `of` is at.
-#[tracing::instrument(name = "checkpoint", skip_all, fields(version = of.version().get()))]
-pub async fn write(storage: &Storage, of: &State, now_ms: i64) -> Result<()> {
-    let version = of.version();
+/// Writes the checkpoint of the version that `state` is at, and points `_last_checkpoint` to it.
+#[tracing::instrument(name = "checkpoint", skip_all, fields(version = state.version().get()))]
+pub async fn write(storage: &Storage, state: &State, now_ms: i64) -> Result<()> {
+    // A `State` has no tombstones, which a checkpoint must keep, so the log is replayed for them.
+    let version = state.version();
     let full: FullState = replay(storage, Some(version)).await?;
-    if full.state.config().id() != of.config().id() {
+    if full.state.config().id() != state.config().id() {
         return Err(Error::TableReplaced { location: storage.name().into() });
     }
-    let (bytes, size) = tasks::cpu(512 * (of.file_count() + full.tombstones.len()), move || {
+
+    let work_bytes = 512 * (state.file_count() + full.tombstones.len());
+    let (bytes, action_count) = tasks::cpu(work_bytes, move || {
         let actions = full.into_actions(now_ms);
-        Ok((encode(&actions).map_err(ArrowError::from)?, actions.count()))
+        let bytes = encode(&actions).map_err(ArrowError::from)?;
+        Ok((bytes, actions.count()))
     })
     .await?;
     storage.put(&checkpoint_path(version), bytes.into()).await?;
-    storage
-        .put(
-            LAST_CHECKPOINT,
-            serde_json::json!({"version": version.get(), "size": size}).to_string().into(),
-        )
-        .await
+
+    let hint = json!({"version": version.get(), "size": action_count}).to_string();
+    storage.put(LAST_CHECKPOINT, hint.into()).await
 }
 
 fn encode(actions: &Actions) -> parquet::errors::Result<Vec<u8>> {
@@ -171,4 +209,30 @@ fn encode(actions: &Actions) -> parquet::errors::Result<Vec<u8>> {
         writer.write(&batch?)?;
     }
     writer.into_inner()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_only_the_known_fields() {
+        // A leaf, whether it is read without tombstones, and whether it is read with them.
+        let cases = [
+            ("add.path", true, true),
+            ("add.deletionVector.offset", true, true),
+            ("add.stats_parsed.minValues.id", true, true),
+            ("add.baseRowId", false, false),
+            ("remove.path", false, true),
+            ("remove.stats_parsed.numRecords", false, false),
+            ("sidecar.path", false, false),
+            ("add", false, false),
+        ];
+        let known = schema();
+        for (leaf, without_tombstones, with_tombstones) in cases {
+            let path: Vec<String> = leaf.split('.').map(String::from).collect();
+            assert_eq!(is_wanted(&path, &known, false), without_tombstones, "{leaf}");
+            assert_eq!(is_wanted(&path, &known, true), with_tombstones, "{leaf}");
+        }
+    }
 }

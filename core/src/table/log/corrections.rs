@@ -2,6 +2,11 @@
 //!
 //! Another engine can set `freshlake.buckets` to `many`, or turn on a feature that we lack, and undo
 //! that later. Only the versions in between are unreadable; the table must not be locked for good.
+//!
+//! A *definition* here is the protocol and the metadata together. Every commit goes through
+//! [`Corrections::push`] before it is applied to a state. From the commit that makes the definition
+//! unreadable, commits are held back. When a later one makes it readable again, they are all
+//! released, changed so that the state moves straight to the corrected definition.
 
 use super::action::{Actions, Metadata, Protocol};
 use super::commit::Commit;
@@ -10,6 +15,7 @@ use crate::table::TableConfig;
 
 /// Holds back the commits from an unreadable definition on, until one has a readable definition.
 pub struct Corrections {
+    /// The protocol and the metadata as of the last commit pushed.
     protocol: Option<Protocol>,
     metadata: Option<Metadata>,
     is_readable: bool,
@@ -39,12 +45,14 @@ impl Corrections {
         if protocol.is_some() || metadata.is_some() {
             self.protocol = protocol.clone().or(self.protocol.take());
             self.metadata = metadata.clone().or(self.metadata.take());
-            self.is_readable = self.parse().is_ok();
+            self.is_readable = self.check_definition().is_ok();
         }
+
         self.held.push(commit);
         if !self.is_readable {
             return Vec::new();
         }
+
         if let [first, later @ ..] = &mut self.held[..]
             && !later.is_empty()
         {
@@ -60,16 +68,17 @@ impl Corrections {
 
     /// Fails if the last commit leaves the definition unreadable.
     pub fn finish(self) -> Result<()> {
-        if self.is_readable { Ok(()) } else { self.parse() }
+        if self.is_readable { Ok(()) } else { self.check_definition() }
     }
 
-    /// A definition that is not whole is for the state to refuse, which can name its file.
-    fn parse(&self) -> Result<()> {
-        match (&self.protocol, &self.metadata) {
-            (Some(protocol), Some(metadata)) => {
-                TableConfig::parse(protocol.clone(), metadata.clone()).map(drop)
-            }
-            _ => Ok(()),
+    /// Fails if the definition does not parse. One that lacks its protocol or its metadata passes
+    /// here: the state refuses it later, with an error that names the file.
+    fn check_definition(&self) -> Result<()> {
+        if let Some(protocol) = &self.protocol
+            && let Some(metadata) = &self.metadata
+        {
+            TableConfig::parse(protocol.clone(), metadata.clone())?;
         }
+        Ok(())
     }
 }

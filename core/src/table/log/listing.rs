@@ -10,24 +10,62 @@ use crate::base::{Result, Version};
 pub const LOG_FOLDER: &str = "_delta_log";
 pub const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
 
+/// Versions are padded with zeros to this length, so that names sort as versions do.
+const VERSION_DIGITS: usize = 20;
+
+/// What the paths of all of a version's log files begin with.
 fn prefix(version: Version) -> String {
-    format!("{LOG_FOLDER}/{:020}", version.get())
+    format!("{LOG_FOLDER}/{:0width$}", version.get(), width = VERSION_DIGITS)
 }
 
 pub fn commit_path(version: Version) -> String {
     prefix(version) + ".json"
 }
 
+/// The path of a checkpoint in one part, which is the only kind that we write.
 pub fn checkpoint_path(version: Version) -> String {
     prefix(version) + ".checkpoint.parquet"
 }
 
 /// The version in a log file's name, and the rest of the name.
 pub fn split_name(path: &str) -> Option<(Version, &str)> {
-    let (digits, rest) = path.strip_prefix(LOG_FOLDER)?.strip_prefix('/')?.split_at_checked(20)?;
-    Some((Version::new(digits.parse().ok()?), rest))
+    let name = path.strip_prefix(LOG_FOLDER)?.strip_prefix('/')?;
+    let (digits, suffix) = name.split_at_checked(VERSION_DIGITS)?;
+    let version = Version::new(digits.parse().ok()?);
+    Some((version, suffix))
 }
 
+/// What a file of the log holds.
+#[derive(Debug, PartialEq)]
+enum FileKind {
+    Commit,
+    /// One file of a checkpoint that has `part_count` of them.
+    CheckpointPart {
+        part_count: usize,
+    },
+    /// A checkpoint of the `v2Checkpoint` feature, which we cannot read.
+    V2Checkpoint,
+    Other,
+}
+
+impl FileKind {
+    /// `suffix` is what follows the version in the file's name.
+    fn of(suffix: &str) -> Self {
+        let words: Vec<&str> = suffix.split('.').collect();
+        match words[..] {
+            ["", "json"] => Self::Commit,
+            ["", "checkpoint", "parquet"] => Self::CheckpointPart { part_count: 1 },
+            // A count that does not parse becomes 0, so that its checkpoint is never complete.
+            ["", "checkpoint", _, count, "parquet"] => {
+                Self::CheckpointPart { part_count: count.parse().unwrap_or(0) }
+            }
+            ["", "checkpoint", _, "json" | "parquet"] => Self::V2Checkpoint,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The commits and checkpoints that one listing of the log's folder found.
 #[derive(Debug, Default)]
 pub struct Listing {
     pub commits: BTreeMap<Version, Listed>,
@@ -37,40 +75,84 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// The log's files from `from` on, or all of them.
+    /// Lists the log's files from version `from` on, or all of them.
     pub async fn read(storage: &Storage, from: Option<Version>) -> Result<Self> {
         let mut files = storage.list(LOG_FOLDER, from.map(prefix).as_deref())?;
-        let (mut listing, mut parts) =
-            (Self::default(), BTreeMap::<(Version, usize), Vec<String>>::new());
+        let mut listing = Self::default();
+        // Writers may have checkpointed one version in different numbers of parts.
+        let mut parts = BTreeMap::<(Version, usize), Vec<String>>::new();
         while let Some(file) = files.try_next().await? {
-            let Some((version, rest)) = split_name(&file.path) else { continue };
-            match rest.split('.').collect::<Vec<_>>()[..] {
-                ["", "json"] => drop(listing.commits.insert(version, file)),
-                ["", "checkpoint", "parquet"] => {
-                    parts.entry((version, 1)).or_default().push(file.path)
+            let Some((version, suffix)) = split_name(&file.path) else { continue };
+            match FileKind::of(suffix) {
+                FileKind::Commit => {
+                    listing.commits.insert(version, file);
                 }
-                ["", "checkpoint", _, count, "parquet"] => {
-                    parts.entry((version, count.parse().unwrap_or(0))).or_default().push(file.path)
+                FileKind::CheckpointPart { part_count } => {
+                    parts.entry((version, part_count)).or_default().push(file.path);
                 }
-                ["", "checkpoint", _, "json" | "parquet"] => listing.has_v2_checkpoint = true,
-                _ => {}
+                FileKind::V2Checkpoint => listing.has_v2_checkpoint = true,
+                FileKind::Other => {}
             }
         }
-        let complete = parts.into_iter().filter(|((_, count), paths)| paths.len() == *count);
-        listing.checkpoints = complete.map(|((version, _), paths)| (version, paths)).collect();
+
+        for ((version, part_count), paths) in parts {
+            if paths.len() == part_count {
+                listing.checkpoints.insert(version, paths);
+            }
+        }
         Ok(listing)
     }
 
+    /// The greatest version that has a commit or a complete checkpoint.
     pub fn latest(&self) -> Option<Version> {
-        self.commits.keys().next_back().max(self.checkpoints.keys().next_back()).copied()
+        let last_commit = self.commits.keys().next_back();
+        let last_checkpoint = self.checkpoints.keys().next_back();
+        last_commit.max(last_checkpoint).copied()
     }
 }
 
-/// The version that `_last_checkpoint` names. It is only a hint, so a damaged one is none.
+/// The version that `_last_checkpoint` names. The file is only a hint, so a damaged one is treated
+/// as missing.
 pub async fn last_checkpoint(storage: &Storage) -> Result<Option<Version>> {
     let Some((bytes, _)) = storage.try_get(LAST_CHECKPOINT).await? else { return Ok(None) };
-    Ok(serde_json::from_slice::<serde_json::Value>(&bytes)
-        .ok()
-        .and_then(|hint| hint["version"].as_u64())
-        .map(Version::new))
+    let Ok(hint) = serde_json::from_slice::<serde_json::Value>(&bytes) else { return Ok(None) };
+    Ok(hint["version"].as_u64().map(Version::new))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_holds_its_version_in_twenty_digits() {
+        let version = Version::new(12);
+        assert_eq!(commit_path(version), "_delta_log/00000000000000000012.json");
+
+        let cases = [
+            ("_delta_log/00000000000000000012.json", Some((version, ".json"))),
+            ("_delta_log/12.json", None),
+            ("_delta_log/_last_checkpoint", None),
+            ("elsewhere/00000000000000000012.json", None),
+        ];
+        for (path, parts) in cases {
+            assert_eq!(split_name(path), parts, "{path}");
+        }
+    }
+
+    #[test]
+    fn the_suffix_gives_the_kind_of_file() {
+        let part_of = |part_count| FileKind::CheckpointPart { part_count };
+        let cases = [
+            (".json", FileKind::Commit),
+            (".checkpoint.parquet", part_of(1)),
+            (".checkpoint.0000000001.0000000003.parquet", part_of(3)),
+            (".checkpoint.1.many.parquet", part_of(0)),
+            (".checkpoint.80a083e8-7026-4e79-81be-64bd76c43a11.json", FileKind::V2Checkpoint),
+            (".00000000000000000014.compacted.json", FileKind::Other),
+            (".crc", FileKind::Other),
+        ];
+        for (suffix, kind) in cases {
+            assert_eq!(FileKind::of(suffix), kind, "{suffix}");
+        }
+    }
 }

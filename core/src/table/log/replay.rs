@@ -1,4 +1,10 @@
 //! Building a table's state from a checkpoint and the commits after it.
+//!
+//! 1. List the log, from the version that `_last_checkpoint` names if that is of use.
+//! 2. Start from the newest checkpoint at or below the target version that can be read. A damaged
+//!    one is passed over for an older one, and in the end for the commit of version 0.
+//! 3. Apply each later commit, up to the target. They are fetched by name and not taken from the
+//!    listing, so a missing one is an error and is never skipped.
 
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -7,16 +13,19 @@ use super::checkpoint;
 use super::commit::Commit;
 use super::corrections::Corrections;
 use super::listing::{Listing, commit_path, last_checkpoint};
-use crate::base::error::corrupt;
+use crate::base::error::{corrupt, unsupported, version_unavailable};
 use crate::base::storage::Storage;
 use crate::base::tasks::{self, Stream};
 use crate::base::{Error, Result, Version};
 use crate::table::state::{Anchor, State};
 
+/// About how many bytes of work it is to apply one action, for `tasks::cpu`.
+const WORK_BYTES_PER_ACTION: usize = 256;
+
 /// What a replay builds. It is given a checkpoint or version 0, then each later commit.
 pub trait Replay: Sized + Send + 'static {
-    /// Whether it needs the removes of a checkpoint.
-    const TOMBSTONES: bool;
+    /// Whether it needs the `remove` actions of a checkpoint.
+    const NEEDS_TOMBSTONES: bool;
 
     fn start(version: Version, actions: Actions, anchor: Anchor) -> Result<Self>;
 
@@ -26,7 +35,7 @@ pub trait Replay: Sized + Send + 'static {
 }
 
 impl Replay for State {
-    const TOMBSTONES: bool = false;
+    const NEEDS_TOMBSTONES: bool = false;
 
     fn start(version: Version, actions: Actions, anchor: Anchor) -> Result<Self> {
         State::new(version, actions, anchor)
@@ -41,21 +50,26 @@ impl Replay for State {
     }
 }
 
-/// Replays to `version`, or to the latest.
+/// Replays the log to `version`, or to the latest.
 pub async fn replay<R: Replay>(storage: &Storage, version: Option<Version>) -> Result<R> {
-    let hint = last_checkpoint(storage)
-        .await?
-        .filter(|hint| version.is_none_or(|version| *hint <= version));
-    if hint.is_some()
-        && let Ok(replayed) =
-            replay_listed(storage, &Listing::read(storage, hint).await?, version).await
+    // The hint shortens the listing. It may be stale or wrong, so a replay that fails with it is
+    // made again without it.
+    if let Some(hint) = last_checkpoint(storage).await?
+        && version.is_none_or(|version| hint <= version)
     {
-        return Ok(replayed);
+        let listing = Listing::read(storage, Some(hint)).await?;
+        if let Ok(replayed) = replay_listed(storage, &listing, version).await {
+            return Ok(replayed);
+        }
     }
-    // A listing that runs beside commits or a clean-up can miss a file, so a gap gets a second look.
-    match replay_listed(storage, &Listing::read(storage, None).await?, version).await {
+
+    let listing = Listing::read(storage, None).await?;
+    match replay_listed(storage, &listing, version).await {
+        // A listing that runs beside commits or a clean-up can miss a file, so list once more before
+        // reporting damage.
         Err(Error::Corrupt { .. } | Error::MissingFile { .. }) => {
-            replay_listed(storage, &Listing::read(storage, None).await?, version).await
+            let listing = Listing::read(storage, None).await?;
+            replay_listed(storage, &listing, version).await
         }
         other => other,
     }
@@ -66,19 +80,21 @@ async fn replay_listed<R: Replay>(
     listing: &Listing,
     version: Option<Version>,
 ) -> Result<R> {
-    let latest =
-        listing.latest().ok_or_else(|| Error::NotATable { location: storage.name().into() })?;
+    let Some(latest) = listing.latest() else {
+        return Err(Error::NotATable { location: storage.name().into() });
+    };
     let target = version.unwrap_or(latest);
     if target > latest {
-        return Err(Error::VersionUnavailable {
-            version: target,
-            reason: format!("the latest is {latest}"),
-        });
+        return Err(version_unavailable(target, format!("the latest is {latest}")));
     }
-    let (first, anchor) =
-        first_commit(storage, listing, target, version.is_some(), R::TOMBSTONES).await?;
+
+    let Some((first, anchor)) = first_commit(storage, listing, target, R::NEEDS_TOMBSTONES).await?
+    else {
+        return Err(missing_start(listing, version));
+    };
     let later = read_commits(storage, first.version.next(), target);
     let mut commits = stream::iter([Ok(first)]).chain(later);
+
     let mut corrections = Corrections::from_start();
     let mut replayed: Option<R> = None;
     while let Some(commit) = commits.try_next().await? {
@@ -94,74 +110,86 @@ async fn replay_listed<R: Replay>(
 }
 
 async fn start<R: Replay>(commit: Commit, anchor: Anchor) -> Result<R> {
-    tasks::cpu(work_bytes(&commit.actions), move || {
-        R::start(commit.version, commit.actions, anchor)
-    })
-    .await
+    let work_bytes = WORK_BYTES_PER_ACTION * commit.actions.count();
+    tasks::cpu(work_bytes, move || R::start(commit.version, commit.actions, anchor)).await
 }
 
+/// Applies the next commit, on a blocking thread if that is much work.
 pub async fn apply<R: Replay>(mut replayed: R, commit: Commit) -> Result<R> {
-    // New metadata is applied to every file again.
-    let bytes = if commit.actions.metadata.is_some() { 256 * replayed.file_count() } else { 0 };
-    tasks::cpu(bytes + work_bytes(&commit.actions), move || {
-        replayed.apply(commit).map(|()| replayed)
+    let mut action_count = commit.actions.count();
+    if commit.actions.metadata.is_some() {
+        // New metadata is applied to every file again.
+        action_count += replayed.file_count();
+    }
+    tasks::cpu(WORK_BYTES_PER_ACTION * action_count, move || {
+        replayed.apply(commit)?;
+        Ok(replayed)
     })
     .await
 }
 
-fn work_bytes(actions: &Actions) -> usize {
-    actions.count() * 256
-}
-
-/// The newest checkpoint that can be read, as if it were one commit, or else version 0.
+/// Where a replay to `target` starts: the newest checkpoint that can be read, as if it were one
+/// commit, or else version 0.
+///
+/// If there is neither, it fails with the error of the newest damaged checkpoint, or returns `None`
+/// if no checkpoint was damaged.
 async fn first_commit(
     storage: &Storage,
     listing: &Listing,
     target: Version,
-    is_time_travel: bool,
     with_tombstones: bool,
-) -> Result<(Commit, Anchor)> {
-    let mut damage = None;
+) -> Result<Option<(Commit, Anchor)>> {
+    let mut newest_damage = None;
     for (&version, parts) in listing.checkpoints.range(..=target).rev() {
         match checkpoint::read(storage, parts, with_tombstones).await {
             Ok((actions, anchor)) => {
-                return Ok((Commit { version, actions, stamp: anchor.stamp.clone() }, anchor));
+                let commit = Commit { version, actions, stamp: anchor.stamp.clone() };
+                return Ok(Some((commit, anchor)));
             }
             Err(error @ (Error::Corrupt { .. } | Error::MissingFile { .. })) => {
-                damage = damage.or(Some(error))
+                newest_damage = newest_damage.or(Some(error));
             }
             Err(error) => return Err(error),
         }
     }
+
     let first = Version::new(0);
     if listing.commits.contains_key(&first)
         && let Some(commit) = Commit::read(storage, first).await?
     {
         let anchor = Anchor { path: commit_path(first), stamp: commit.stamp.clone() };
-        return Ok((commit, anchor));
+        return Ok(Some((commit, anchor)));
     }
-    Err(damage.unwrap_or_else(|| match (listing.has_v2_checkpoint, is_time_travel) {
-        (true, _) => Error::Unsupported {
-            action: "read",
-            feature: "v2Checkpoint".into(),
-            reason: "Freshlake does not implement it",
-        },
-        (_, true) => Error::VersionUnavailable {
-            version: target,
-            reason: "its part of the log is cleaned up".into(),
-        },
-        _ => corrupt(commit_path(first), "it is missing, and no checkpoint stands in for it"),
-    }))
+
+    match newest_damage {
+        Some(error) => Err(error),
+        None => Ok(None),
+    }
 }
 
-/// The commits from `first` to `last`, which must all exist.
+/// Explains why a log has no file that a replay to the `requested` version could start from.
+fn missing_start(listing: &Listing, requested: Option<Version>) -> Error {
+    if listing.has_v2_checkpoint {
+        return unsupported("read", "v2Checkpoint", "Freshlake does not implement it");
+    }
+    match requested {
+        Some(version) => version_unavailable(version, "its part of the log is cleaned up"),
+        None => {
+            let path = commit_path(Version::new(0));
+            corrupt(path, "it is missing, and no checkpoint stands in for it")
+        }
+    }
+}
+
+/// The commits from `first` to `last`, both included, which must all exist.
 pub fn read_commits(storage: &Storage, first: Version, last: Version) -> Stream<Commit> {
     let storage = storage.clone();
     let read = move |number| {
-        let (storage, version) = (storage.clone(), Version::new(number));
+        let storage = storage.clone();
+        let version = Version::new(number);
         async move {
-            Commit::read(&storage, version)
-                .await?
+            let commit = Commit::read(&storage, version).await?;
+            commit
                 .ok_or_else(|| corrupt(commit_path(version), "it is missing, so the log has a gap"))
         }
     };
