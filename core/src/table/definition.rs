@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
 use freshlake_store_api::{KIND_COLUMN, OFFSET_COLUMN};
 
+use super::config::FORMAT_VERSION;
+use super::log::action::{Metadata, Protocol};
+use super::properties::{self as property, Properties};
+use super::{TableConfig, features};
 use crate::base::env::Env;
 use crate::base::error::invalid_definition;
 use crate::base::limits::{self, MAX_COLUMNS};
 use crate::base::{Error, Result};
 use crate::schema::{canonical_fields, delta};
-use crate::table::log::action::{Metadata, Protocol};
-use crate::table::{TableConfig, features, properties as property};
 
 /// How a table treats rows with the same key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,10 +43,9 @@ impl FromStr for Mode {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let mode = [Self::Append, Self::PrimaryKey, Self::Deduplicate]
-            .into_iter()
-            .find(|mode| mode.to_string() == text);
-        mode.ok_or_else(|| {
+        let modes = [Self::Append, Self::PrimaryKey, Self::Deduplicate];
+        let found = modes.into_iter().find(|mode| mode.to_string() == text);
+        found.ok_or_else(|| {
             invalid_definition(text, "the modes are append, primary-key and deduplicate")
         })
     }
@@ -61,6 +62,10 @@ pub enum Routing {
 }
 
 /// The schema and settings of a table to create.
+///
+/// The methods check nothing. Creating the table checks the definition as a whole, and fails with
+/// [`InvalidDefinition`](crate::Error::InvalidDefinition), which names the column or the property
+/// at fault.
 #[derive(Clone, Debug)]
 pub struct TableDefinition {
     schema: SchemaRef,
@@ -77,47 +82,48 @@ impl TableDefinition {
         Self { schema: schema.into(), partition_by: Vec::new(), properties: BTreeMap::new() }
     }
 
-    /// The key's columns, which become non-null. The mode is then primary-key unless it is set.
+    /// Sets the key's columns, in key order. They become non-null, and must be scalars other than
+    /// floats. The mode is then primary-key unless [`mode`](Self::mode) sets another.
     #[must_use]
     pub fn key(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.property(
-            property::KEY,
-            property::join_names(columns.into_iter().map(Into::into).collect()),
-        )
+        let names = columns.into_iter().map(Into::into).collect();
+        self.property(property::KEY, property::join_names(names))
     }
 
-    /// The mode.
+    /// Sets how rows with the same key are treated. An append table must have no
+    /// [`key`](Self::key), and the other modes need one.
     #[must_use]
     pub fn mode(self, mode: Mode) -> Self {
         self.property(property::MODE, mode.to_string())
     }
 
-    /// The partition columns. In a keyed table they must be part of the key.
+    /// Sets the partition columns, whose values name the folders that data files go in. In a keyed
+    /// table they must be part of the key.
     #[must_use]
-    pub fn partition_by(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { partition_by: columns.into_iter().map(Into::into).collect(), ..self }
+    pub fn partition_by(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.partition_by = columns.into_iter().map(Into::into).collect();
+        self
     }
 
-    /// The buckets in each partition, fixed for good. Buckets are encoded in parallel. The default
-    /// is 4 for a keyed table without partitions, and otherwise 1.
+    /// Sets how many buckets each partition has, for the life of the table. Buckets are encoded in
+    /// parallel. The default is 4 for a keyed table without partitions, and otherwise 1.
     #[must_use]
     pub fn buckets(self, buckets: u32) -> Self {
         self.property(property::BUCKETS, buckets.to_string())
     }
 
-    /// Who chooses a row's bucket: by default, Freshlake.
+    /// Sets who chooses a row's bucket. The default is [`Routing::Hash`].
     #[must_use]
     pub fn routing(self, routing: Routing) -> Self {
-        self.property(
-            property::ROUTING,
-            match routing {
-                Routing::Hash => "hash",
-                Routing::Caller => "caller",
-            },
-        )
+        let name = match routing {
+            Routing::Hash => "hash",
+            Routing::Caller => "caller",
+        };
+        self.property(property::ROUTING, name)
     }
 
-    /// A table property. An unknown `freshlake.*` or `delta.*` one is refused at creation.
+    /// Sets a table property, replacing any earlier value. An unknown `freshlake.*` or `delta.*`
+    /// name is refused at creation. Any other name is stored and ignored.
     #[must_use]
     pub fn property(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.properties.insert(key.into(), value.into());
@@ -125,37 +131,26 @@ impl TableDefinition {
     }
 }
 
-/// The actions that create the table, checked by reading them back.
+/// The actions that create the table. They are checked by parsing them as a reader would.
 pub fn first_actions(definition: &TableDefinition, env: &dyn Env) -> Result<(Protocol, Metadata)> {
-    let mut properties = definition.properties.clone();
-    properties.keys().try_for_each(|key| property::check_known(key))?;
-    let key = property::names(&properties, property::KEY)?;
-    let format_version = crate::table::config::FORMAT_VERSION.to_string();
-    let defaults = [
-        (property::FORMAT_VERSION, format_version.as_str()),
-        (property::MODE, if key.is_empty() { "append" } else { "primary-key" }),
-        (
-            property::BUCKETS,
-            if key.is_empty() || !definition.partition_by.is_empty() { "1" } else { "4" },
-        ),
-        (property::DELETION_VECTORS, "true"),
-    ];
-    for (name, value) in defaults {
-        properties.entry(name.into()).or_insert_with(|| value.into());
+    for name in definition.properties.keys() {
+        property::check_known(name)?;
     }
+    let key = property::names(&definition.properties, property::KEY)?;
+    let properties = properties_with_defaults(definition, &key);
 
-    if properties.contains_key(property::SHREDDING) {
-        properties.insert("delta.enableVariantShredding".into(), "true".into());
+    let mut fields = Vec::new();
+    for column in &new_columns(definition.schema.fields())? {
+        let is_nullable = column.is_nullable() && !key.contains(column.name());
+        fields.push(column.as_ref().clone().with_nullable(is_nullable));
     }
-    let required = |field: &FieldRef| {
-        field.as_ref().clone().with_nullable(field.is_nullable() && !key.contains(field.name()))
-    };
-    let mut fields: Vec<Field> =
-        new_columns(definition.schema.fields())?.iter().map(required).collect();
-    if properties[property::MODE].parse::<Mode>()? == Mode::Deduplicate {
-        fields.push(Field::new(OFFSET_COLUMN, DataType::Int64, true));
+    let mode: Mode = properties[property::MODE].parse()?;
+    match mode {
+        Mode::Deduplicate => fields.push(Field::new(OFFSET_COLUMN, DataType::Int64, true)),
+        Mode::Append | Mode::PrimaryKey => {}
     }
     let fields = Fields::from(fields);
+
     let protocol = features::protocol_for(&fields, &properties)?;
     let metadata = Metadata {
         id: env.new_id().to_string(),
@@ -169,16 +164,39 @@ pub fn first_actions(definition: &TableDefinition, env: &dyn Env) -> Result<(Pro
     Ok((protocol, metadata))
 }
 
-/// Columns as a table will hold them.
+/// The caller's properties, and those that creation always writes.
+fn properties_with_defaults(definition: &TableDefinition, key: &[String]) -> Properties {
+    let is_keyed = !key.is_empty();
+    let mode = if is_keyed { Mode::PrimaryKey } else { Mode::Append };
+    let buckets: u32 = if is_keyed && definition.partition_by.is_empty() { 4 } else { 1 };
+    let defaults = [
+        (property::FORMAT_VERSION, FORMAT_VERSION.to_string()),
+        (property::MODE, mode.to_string()),
+        (property::BUCKETS, buckets.to_string()),
+        (property::DELETION_VECTORS, "true".to_owned()),
+    ];
+
+    let mut properties = definition.properties.clone();
+    for (name, value) in defaults {
+        properties.entry(name.into()).or_insert(value);
+    }
+    if properties.contains_key(property::SHREDDING) {
+        properties.insert("delta.enableVariantShredding".into(), "true".into());
+    }
+    properties
+}
+
+/// Checks columns that are new to a table, and returns them with the types that it will hold.
 pub fn new_columns(fields: &Fields) -> Result<Fields> {
     limits::check("the number of columns", fields.len(), MAX_COLUMNS)?;
-    let is_reserved = |field: &&FieldRef| {
-        [KIND_COLUMN, OFFSET_COLUMN].iter().any(|name| name.eq_ignore_ascii_case(field.name()))
-    };
-    match fields.iter().find(is_reserved) {
-        Some(field) => {
-            Err(invalid_definition(field.name(), "this column name is reserved; rename the column"))
+    for field in fields {
+        let name = field.name();
+        if name.eq_ignore_ascii_case(KIND_COLUMN) || name.eq_ignore_ascii_case(OFFSET_COLUMN) {
+            return Err(invalid_definition(
+                name,
+                "this column name is reserved; rename the column",
+            ));
         }
-        None => canonical_fields(fields),
     }
+    canonical_fields(fields)
 }

@@ -1,20 +1,26 @@
-//! Delta table features: which we write, and which we can read or write beside.
+//! Delta table features: which of them our tables list, and which let us read or write a table.
+//!
+//! A table's protocol says what a program must support. Reader version 3 and writer version 7 list
+//! their features by name. Each lower, *legacy* version implies a fixed set of them.
+//!
+//! [`check_readable`] guards every read. [`check_writable`] guards commits, and
+//! [`check_streamable`] and [`check_deletable`] each add rules to it.
 
 use arrow::datatypes::{DataType, Field, Fields};
 
-use crate::base::error::invalid_definition;
-use crate::base::{Error, Result};
+use super::TableConfig;
+use super::log::action::Protocol;
+use super::properties::{self as property, Properties};
+use crate::base::Result;
+use crate::base::error::{invalid_definition, unsupported};
 use crate::schema::{any_field, is_variant};
-use crate::table::TableConfig;
-use crate::table::log::action::Protocol;
-use crate::table::properties::{self as property, Properties};
 
 const DELETION_VECTORS: &str = "deletionVectors";
 /// Spark enforces `not null` only under this feature.
 const INVARIANTS: &str = "invariants";
-const LACKED: &str = "Freshlake does not implement it";
+const NOT_IMPLEMENTED: &str = "Freshlake does not implement it";
 
-/// Features that bind readers as well as writers.
+/// The features that we support among those that bind readers as well as writers.
 const READABLE: &[&str] = &[
     DELETION_VECTORS,
     "timestampNtz",
@@ -25,6 +31,7 @@ const READABLE: &[&str] = &[
     "variantShredding-preview",
     "columnMapping",
 ];
+
 /// Writer features that we honour, or that ask nothing of us until a column or property uses them.
 const WRITABLE: &[&str] = &[
     "appendOnly",
@@ -35,41 +42,67 @@ const WRITABLE: &[&str] = &[
     "changeDataFeed",
     "domainMetadata",
 ];
+
+/// The rules on a column that we do not enforce: how its metadata key starts, and the feature.
 const COLUMN_RULES: [(&str, &str); 3] = [
     ("delta.invariants", "invariants"),
     ("delta.generationExpression", "generatedColumns"),
     ("delta.identity.", "identityColumns"),
 ];
 
-/// The least protocol for a table: each feature listed shuts out some readers.
+/// The features that legacy writer versions up to 4 imply, each with the first version to do so.
+const LEGACY_WRITER_FEATURES: [(i32, &str); 5] = [
+    (2, "appendOnly"),
+    (2, "invariants"),
+    (3, "checkConstraints"),
+    (4, "changeDataFeed"),
+    (4, "generatedColumns"),
+];
+
+/// The least protocol for a table. Each feature shuts out some readers, so none is listed unused.
 pub fn protocol_for(fields: &Fields, properties: &Properties) -> Result<Protocol> {
-    let uses = |test: fn(&Field) -> bool| fields.iter().any(|field| any_field(field, &test));
-    let needs = [
-        (DELETION_VECTORS, property::flag(properties, property::DELETION_VECTORS)?),
-        ("timestampNtz", uses(|field| matches!(field.data_type(), DataType::Timestamp(_, None)))),
-        ("variantType", uses(is_variant)),
-        ("variantShredding", properties.contains_key(property::SHREDDING)),
-    ];
-    let features: Vec<String> =
-        needs.iter().filter(|(_, needed)| *needed).map(|(name, _)| name.to_string()).collect();
-    if features.is_empty() {
-        return Ok(Protocol {
-            min_reader_version: 1,
-            min_writer_version: 2,
-            ..Protocol::default()
-        });
+    let mut reader_features: Vec<String> = Vec::new();
+    if property::flag(properties, property::DELETION_VECTORS)? {
+        reader_features.push(DELETION_VECTORS.into());
     }
-    let append_only =
-        property::flag(properties, property::APPEND_ONLY)?.then(|| "appendOnly".into());
-    let invariants = fields.iter().any(|field| has_not_null(field)).then(|| INVARIANTS.into());
-    let writer_features =
-        Some(features.iter().cloned().chain(append_only).chain(invariants).collect());
-    Ok(Protocol {
+    if fields.iter().any(|field| any_field(field, &is_timestamp_ntz)) {
+        reader_features.push("timestampNtz".into());
+    }
+    if fields.iter().any(|field| any_field(field, &is_variant)) {
+        reader_features.push("variantType".into());
+    }
+    if properties.contains_key(property::SHREDDING) {
+        reader_features.push("variantShredding".into());
+    }
+    if reader_features.is_empty() {
+        return Ok(legacy_protocol(1, 2));
+    }
+
+    let mut writer_features = reader_features.clone();
+    if property::flag(properties, property::APPEND_ONLY)? {
+        writer_features.push("appendOnly".into());
+    }
+    if fields.iter().any(|field| has_not_null(field)) {
+        writer_features.push(INVARIANTS.into());
+    }
+    Ok(protocol_listing(reader_features, writer_features))
+}
+
+fn legacy_protocol(min_reader_version: i32, min_writer_version: i32) -> Protocol {
+    Protocol { min_reader_version, min_writer_version, ..Protocol::default() }
+}
+
+fn protocol_listing(reader_features: Vec<String>, writer_features: Vec<String>) -> Protocol {
+    Protocol {
         min_reader_version: 3,
         min_writer_version: 7,
-        reader_features: Some(features),
-        writer_features,
-    })
+        reader_features: Some(reader_features),
+        writer_features: Some(writer_features),
+    }
+}
+
+fn is_timestamp_ntz(field: &Field) -> bool {
+    matches!(field.data_type(), DataType::Timestamp(_, None))
 }
 
 /// Whether a column, or a struct's field at any depth inside it, is declared `not null`.
@@ -85,7 +118,9 @@ fn has_not_null(field: &Field) -> bool {
 
 /// `current`, with the features that some added columns need.
 pub fn upgraded(current: &Protocol, columns: &Fields) -> Result<Protocol> {
-    let mut protocol = with_reader_features(current, &protocol_for(columns, &Properties::new())?)?;
+    let needed = protocol_for(columns, &Properties::new())?;
+    let mut protocol = with_reader_features(current, &needed)?;
+
     if let Some(features) = &mut protocol.writer_features
         && columns.iter().any(|column| has_not_null(column))
         && !features.iter().any(|feature| feature == INVARIANTS)
@@ -97,110 +132,100 @@ pub fn upgraded(current: &Protocol, columns: &Fields) -> Result<Protocol> {
 
 /// `current`, with the reader features of `needed` added.
 fn with_reader_features(current: &Protocol, needed: &Protocol) -> Result<Protocol> {
-    let added: Vec<String> = needed
-        .reader_features
-        .iter()
-        .flatten()
-        .filter(|feature| !current.reader_features.iter().flatten().any(|had| had == *feature))
-        .cloned()
-        .collect();
-    let (implied, read) = match (current.min_writer_version, current.min_reader_version) {
-        _ if added.is_empty() => return Ok(current.clone()),
-        (7, 1 | 3) => (
-            current.writer_features.clone().unwrap_or_default(),
-            current.reader_features.clone().unwrap_or_default(),
-        ),
-        (..=4, 1) => {
-            let since = [
-                (2, "appendOnly"),
-                (2, "invariants"),
-                (3, "checkConstraints"),
-                (4, "changeDataFeed"),
-                (4, "generatedColumns"),
-            ];
-            (
-                since
-                    .iter()
-                    .filter(|(version, _)| *version <= current.min_writer_version)
-                    .map(|(_, name)| name.to_string())
-                    .collect(),
-                Vec::new(),
-            )
+    let mut added = Vec::new();
+    for feature in listed(&needed.reader_features) {
+        if !listed(&current.reader_features).contains(feature) {
+            added.push(feature.clone());
         }
-        _ => return Err(unsupported("change the protocol of", "columnMapping", LACKED)),
-    };
-    Ok(Protocol {
-        min_reader_version: 3,
-        min_writer_version: 7,
-        reader_features: Some([read, added.clone()].concat()),
-        writer_features: Some([implied, added].concat()),
-    })
+    }
+    if added.is_empty() {
+        return Ok(current.clone());
+    }
+
+    let mut reader_features: Vec<String> = Vec::new();
+    let mut writer_features: Vec<String> = Vec::new();
+    match (current.min_reader_version, current.min_writer_version) {
+        (1 | 3, 7) => {
+            reader_features.extend_from_slice(listed(&current.reader_features));
+            writer_features.extend_from_slice(listed(&current.writer_features));
+        }
+        // Once features are listed, those that the legacy version implied must be listed too.
+        (1, ..=4) => {
+            for (since, feature) in LEGACY_WRITER_FEATURES {
+                if since <= current.min_writer_version {
+                    writer_features.push(feature.into());
+                }
+            }
+        }
+        // Reader version 2, and writer versions 5 and 6, imply column mapping.
+        _ => return Err(unsupported("change the protocol of", "columnMapping", NOT_IMPLEMENTED)),
+    }
+
+    reader_features.extend_from_slice(&added);
+    writer_features.extend(added);
+    Ok(protocol_listing(reader_features, writer_features))
 }
 
+/// The features of one of a protocol's lists. A legacy protocol lists none.
+fn listed(features: &Option<Vec<String>>) -> &[String] {
+    features.as_deref().unwrap_or_default()
+}
+
+/// Fails unless we can read the table.
 pub fn check_readable(protocol: &Protocol, properties: &Properties) -> Result<()> {
+    let refuse = |feature: &str| Err(unsupported("read", feature, NOT_IMPLEMENTED));
+
     if !(1..=3).contains(&protocol.min_reader_version) {
-        return Err(unsupported(
-            "read",
-            format!("reader version {}", protocol.min_reader_version),
-            LACKED,
-        ));
+        return refuse(&format!("reader version {}", protocol.min_reader_version));
     }
     if properties.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none") {
-        return Err(unsupported("read", "columnMapping", LACKED));
+        return refuse("columnMapping");
     }
-    match protocol
-        .reader_features
-        .iter()
-        .flatten()
-        .find(|feature| !READABLE.contains(&feature.as_str()))
-    {
-        Some(feature) => Err(unsupported("read", feature, LACKED)),
-        None => Ok(()),
+    for feature in listed(&protocol.reader_features) {
+        if !READABLE.contains(&feature.as_str()) {
+            return refuse(feature);
+        }
     }
+    Ok(())
 }
 
-/// Whether we may commit to the table at all.
+/// Fails unless we may commit to the table at all.
 pub fn check_writable(config: &TableConfig) -> Result<()> {
-    let (layout, lacks) =
-        (&config.internal, |feature: &str| Err(unsupported("write", feature, LACKED)));
+    let layout = &config.internal;
+    let refuse = |feature: &str| Err(unsupported("write", feature, NOT_IMPLEMENTED));
+
     if !(1..=7).contains(&layout.protocol.min_writer_version) {
-        return lacks(&format!("writer version {}", layout.protocol.min_writer_version));
+        return refuse(&format!("writer version {}", layout.protocol.min_writer_version));
     }
-    let is_known =
-        |feature: &&String| READABLE.iter().chain(WRITABLE).any(|known| known == feature);
-    if let Some(feature) =
-        layout.protocol.writer_features.iter().flatten().find(|feature| !is_known(feature))
-    {
-        return lacks(feature);
+    for feature in listed(&layout.protocol.writer_features) {
+        let feature = feature.as_str();
+        if !READABLE.contains(&feature) && !WRITABLE.contains(&feature) {
+            return refuse(feature);
+        }
     }
-    if let Some(constraint) =
-        config.properties().keys().find(|key| key.starts_with("delta.constraints."))
-    {
-        return lacks(constraint);
+
+    let properties = config.properties();
+    if let Some(constraint) = properties.keys().find(|key| key.starts_with("delta.constraints.")) {
+        return refuse(constraint);
     }
-    if let Some(unknown) = config.properties().keys().find(|key| property::is_unknown_own(key)) {
-        return Err(unsupported(
-            "write",
-            unknown,
-            "this release has no such setting; unset it, or upgrade Freshlake",
-        ));
+    if let Some(unknown) = properties.keys().find(|key| property::is_unknown_own(key)) {
+        let reason = "this release has no such setting; unset it, or upgrade Freshlake";
+        return Err(unsupported("write", unknown, reason));
     }
     if let Some(bad) = &layout.bad_setting {
-        return Err(invalid_definition(
-            bad.name,
-            format!("{}; correct this table property", bad.reason),
-        ));
+        let reason = format!("{}; correct this table property", bad.reason);
+        return Err(invalid_definition(bad.name, reason));
     }
-    match COLUMN_RULES
-        .iter()
-        .find(|(prefix, _)| layout.column_metadata_keys.iter().any(|key| key.starts_with(prefix)))
-    {
-        Some((_, feature)) => lacks(feature),
-        None => Ok(()),
+
+    for (prefix, feature) in COLUMN_RULES {
+        if layout.column_metadata_keys.iter().any(|key| key.starts_with(prefix)) {
+            return refuse(feature);
+        }
     }
+    Ok(())
 }
 
-/// Whether we may commit streamed rows, whose watermarks and positions must last.
+/// Fails unless we may commit streamed rows, whose watermarks and positions must never expire.
 pub fn check_streamable(config: &TableConfig) -> Result<()> {
     if config.properties().contains_key(property::TRANSACTION_RETENTION) {
         return Err(unsupported(
@@ -212,32 +237,75 @@ pub fn check_streamable(config: &TableConfig) -> Result<()> {
     check_writable(config)
 }
 
-/// Whether we may delete or replace the table's rows.
+/// Fails unless we may delete or replace the table's rows.
 pub fn check_deletable(config: &TableConfig) -> Result<()> {
     const ACTION: &str = "delete or replace rows of";
     check_writable(config)?;
-    let is_listed = config
-        .internal
-        .protocol
-        .writer_features
-        .iter()
-        .flatten()
-        .any(|feature| feature == DELETION_VECTORS);
-    if property::flag(config.properties(), property::APPEND_ONLY)? {
-        Err(unsupported(ACTION, property::APPEND_ONLY, "it is set to true"))
-    } else if !is_listed || !property::flag(config.properties(), property::DELETION_VECTORS)? {
-        Err(unsupported(
-            ACTION,
-            property::DELETION_VECTORS,
-            "Freshlake deletes by deletion vectors, which the table has not enabled",
-        ))
-    } else if property::flag(config.properties(), "delta.enableChangeDataFeed")? {
-        Err(unsupported(ACTION, "changeDataFeed", "Freshlake does not write change data files"))
-    } else {
-        Ok(())
+
+    let properties = config.properties();
+    if property::flag(properties, property::APPEND_ONLY)? {
+        return Err(unsupported(ACTION, property::APPEND_ONLY, "it is set to true"));
     }
+
+    let writer_features = listed(&config.internal.protocol.writer_features);
+    let is_listed = writer_features.iter().any(|feature| feature == DELETION_VECTORS);
+    if !is_listed || !property::flag(properties, property::DELETION_VECTORS)? {
+        let reason = "Freshlake deletes by deletion vectors, which the table has not enabled";
+        return Err(unsupported(ACTION, property::DELETION_VECTORS, reason));
+    }
+
+    if property::flag(properties, "delta.enableChangeDataFeed")? {
+        let reason = "Freshlake does not write change data files";
+        return Err(unsupported(ACTION, "changeDataFeed", reason));
+    }
+    Ok(())
 }
 
-fn unsupported(action: &'static str, feature: impl Into<String>, reason: &'static str) -> Error {
-    Error::Unsupported { action, feature: feature.into(), reason }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schema::ddl::parse_schema;
+
+    fn listing(reader_features: &str, writer_features: &str) -> Protocol {
+        let words = |text: &str| -> Vec<String> { text.split(' ').map(String::from).collect() };
+        protocol_listing(words(reader_features), words(writer_features))
+    }
+
+    #[test]
+    fn a_new_table_lists_only_what_it_uses() {
+        let cases = [
+            ("id long", legacy_protocol(1, 2)),
+            ("id long not null", legacy_protocol(1, 2)),
+            ("at array<timestamp_ntz>", listing("timestampNtz", "timestampNtz")),
+            ("v variant", listing("variantType", "variantType")),
+            ("v variant not null", listing("variantType", "variantType invariants")),
+        ];
+        for (columns, expected) in cases {
+            let schema = parse_schema(columns).unwrap();
+            let protocol = protocol_for(schema.fields(), &Properties::new()).unwrap();
+            assert_eq!(protocol, expected, "{columns}");
+        }
+    }
+
+    #[test]
+    fn an_upgrade_keeps_the_features_that_the_table_had() {
+        let with_variants = listing("variantType", "variantType");
+        let cases = [
+            (legacy_protocol(1, 1), Some(with_variants.clone())),
+            (
+                legacy_protocol(1, 2),
+                Some(listing("variantType", "appendOnly invariants variantType")),
+            ),
+            (
+                listing("timestampNtz", "timestampNtz"),
+                Some(listing("timestampNtz variantType", "timestampNtz variantType")),
+            ),
+            (with_variants.clone(), Some(with_variants)),
+            (legacy_protocol(2, 5), None),
+        ];
+        let added = parse_schema("v variant").unwrap();
+        for (current, expected) in cases {
+            assert_eq!(upgraded(&current, added.fields()).ok(), expected, "{current:?}");
+        }
+    }
 }

@@ -1,4 +1,7 @@
 //! A table as its Delta log describes it: settings, features, routing, and the state at a version.
+//!
+//! A [`Lake`] is an open table. It replays the [`log`] into a [`state::State`], which holds one
+//! version's [`TableConfig`] and data files. Callers see a state as a [`snapshot::Snapshot`].
 
 pub mod config;
 pub mod data_file;
@@ -7,6 +10,7 @@ pub mod features;
 pub mod file_stats;
 pub mod history;
 pub mod lake;
+mod layout;
 pub mod log;
 pub mod partition;
 pub mod properties;

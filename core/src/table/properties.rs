@@ -24,10 +24,10 @@ pub const APPEND_ONLY: &str = "delta.appendOnly";
 pub const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 pub const LOG_RETENTION: &str = "delta.logRetentionDuration";
 pub const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
-
 pub const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
 pub const TRANSACTION_RETENTION: &str = "delta.setTransactionRetentionDuration";
 
+/// The settings that a new table may have. An error message lists them in this order.
 const KNOWN: &[&str] = &[
     FORMAT_VERSION,
     MODE,
@@ -49,13 +49,11 @@ const KNOWN: &[&str] = &[
 
 /// Refuses a misspelt setting, and a Delta one that we would not honour.
 pub fn check_known(key: &str) -> Result<()> {
-    let is_setting =
-        ["freshlake.", "delta."].iter().any(|prefix| key.to_lowercase().starts_with(prefix));
+    let lowercase = key.to_lowercase();
+    let is_setting = lowercase.starts_with("freshlake.") || lowercase.starts_with("delta.");
     if is_setting && !KNOWN.contains(&key) {
-        return Err(invalid_definition(
-            key,
-            format!("Freshlake has no such setting; it has {}", KNOWN.join(", ")),
-        ));
+        let reason = format!("Freshlake has no such setting; it has {}", KNOWN.join(", "));
+        return Err(invalid_definition(key, reason));
     }
     Ok(())
 }
@@ -74,8 +72,8 @@ pub struct BadSetting {
 
 /// Reads the properties that only tune how a table is written and cleaned up.
 ///
-/// A read needs none of them, so one that does not parse takes its default here, and is noted for
-/// writers to refuse.
+/// A read needs none of them, so one that does not parse takes its default here, and is recorded
+/// so that writers can refuse the table.
 pub struct Tuning<'a> {
     properties: &'a Properties,
     pub first_bad: Option<BadSetting>,
@@ -96,31 +94,31 @@ impl<'a> Tuning<'a> {
         if !self.properties.contains_key(name) {
             return default;
         }
-        parse(self.properties, name).unwrap_or_else(|error| {
-            let reason = match error {
-                Error::InvalidDefinition { reason, .. } => reason,
-                other => other.to_string(),
-            };
-            self.first_bad.get_or_insert(BadSetting { name, reason });
-            default
-        })
+        let reason = match parse(self.properties, name) {
+            Ok(value) => return value,
+            Err(Error::InvalidDefinition { reason, .. }) => reason,
+            Err(other) => other.to_string(),
+        };
+        if self.first_bad.is_none() {
+            self.first_bad = Some(BadSetting { name, reason });
+        }
+        default
     }
 }
 
+/// `true` or `false`, in any case. An absent property is false.
 pub fn flag(properties: &Properties, key: &str) -> Result<bool> {
-    let parse = |text: &String| {
-        text.to_lowercase().parse().map_err(|_| invalid_definition(key, "it must be true or false"))
-    };
-    properties.get(key).map_or(Ok(false), parse)
+    let Some(text) = properties.get(key) else { return Ok(false) };
+    text.to_lowercase().parse().map_err(|_| invalid_definition(key, "it must be true or false"))
 }
 
-/// A whole number of at least 1, which is also the default.
+/// A whole number of at least 1. An absent property is 1.
 pub fn count<T: FromStr + PartialOrd + From<u8>>(properties: &Properties, key: &str) -> Result<T> {
     let Some(text) = properties.get(key) else { return Ok(T::from(1)) };
-    let count = text.trim().parse().ok().filter(|count| *count >= T::from(1));
-    count.ok_or_else(|| {
-        invalid_definition(key, format!("`{text}` is not a whole number of at least 1"))
-    })
+    match text.trim().parse::<T>() {
+        Ok(count) if count >= T::from(1) => Ok(count),
+        _ => Err(invalid_definition(key, format!("`{text}` is not a whole number of at least 1"))),
+    }
 }
 
 /// Names with commas between them, or a JSON array for names that have commas themselves.
@@ -134,6 +132,7 @@ pub fn names(properties: &Properties, key: &str) -> Result<Vec<String>> {
     }
 }
 
+/// The text that [`names`] reads back as these names.
 pub fn join_names(names: Vec<String>) -> String {
     let is_plain =
         |name: &String| !name.is_empty() && name.trim() == name && !name.contains([',', '[']);
@@ -147,15 +146,75 @@ pub fn join_names(names: Vec<String>) -> String {
 /// A Delta interval, such as `interval 7 days`.
 pub fn interval(properties: &Properties, key: &str) -> Result<Duration> {
     let text = properties.get(key).map_or("", String::as_str);
-    humantime::parse_duration(
-        text.to_lowercase()
-            .trim()
-            .trim_start_matches("interval")
-            .replace("millisecond", "msec")
-            .replace("msecs", "msec")
-            .trim(),
-    )
-    .map_err(|_| {
+
+    // `humantime` reads Delta's syntax, apart from the keyword and the name for milliseconds.
+    let duration = text
+        .to_lowercase()
+        .trim()
+        .trim_start_matches("interval")
+        .replace("millisecond", "msec")
+        .replace("msecs", "msec");
+    humantime::parse_duration(duration.trim()).map_err(|_| {
         invalid_definition(key, format!("`{text}` is not an interval such as `interval 7 days`"))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Parses a property that has this text. `None` means that it is refused.
+    fn read<T>(parse: fn(&Properties, &str) -> Result<T>, text: &str) -> Option<T> {
+        let properties = Properties::from([("name".to_owned(), text.to_owned())]);
+        parse(&properties, "name").ok()
+    }
+
+    #[test]
+    fn reads_flags_and_counts() {
+        for (text, expected) in [("true", Some(true)), ("FALSE", Some(false)), ("yes", None)] {
+            assert_eq!(read(flag, text), expected, "{text}");
+        }
+        for (text, expected) in [("1", Some(1)), (" 12 ", Some(12)), ("0", None), ("many", None)] {
+            assert_eq!(read(count::<u32>, text), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn reads_intervals() {
+        let cases = [
+            ("interval 7 days", Some(Duration::from_secs(7 * 24 * 3600))),
+            ("INTERVAL 1 HOUR", Some(Duration::from_secs(3600))),
+            ("2 seconds", Some(Duration::from_secs(2))),
+            ("interval 5 milliseconds", Some(Duration::from_millis(5))),
+            ("soon", None),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(read(interval, text), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn names_survive_their_text() {
+        let cases: [(&[&str], &str); 4] =
+            [(&[], ""), (&["a", "b c"], "a,b c"), (&["a,b"], r#"["a,b"]"#), (&[" a"], r#"[" a"]"#)];
+        for (list, text) in cases {
+            let list: Vec<String> = list.iter().copied().map(String::from).collect();
+            assert_eq!(join_names(list.clone()), text);
+            assert_eq!(read(names, text), Some(list));
+        }
+    }
+
+    #[test]
+    fn refuses_only_unknown_settings() {
+        let cases = [
+            ("freshlake.buckets", true),
+            ("owner", true),
+            ("freshlake.bucket", false),
+            ("Freshlake.buckets", false),
+            ("delta.enableChangeDataFeed", false),
+        ];
+        for (key, is_accepted) in cases {
+            assert_eq!(check_known(key).is_ok(), is_accepted, "{key}");
+        }
+    }
 }

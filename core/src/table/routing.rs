@@ -8,42 +8,53 @@ use freshlake_store_api::Bucket;
 use freshlake_store_api::internal::Key;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::{TableConfig, partition};
 use crate::base::Result;
-use crate::table::{TableConfig, partition};
 
+/// The bucket of a key under hash routing. `docs/modes.md` specifies this function.
 #[inline]
 pub fn bucket_of_key(key: Key<'_>, buckets: u32) -> u32 {
     let head = xxh3_64(&key.head.to_be_bytes());
     let hash = if key.rest.is_empty() { head } else { xxh3_64_with_seed(key.rest, head) };
+    // This scales the hash's upper half to `0..buckets` without a division.
     (((hash >> 32) * u64::from(buckets)) >> 32) as u32
 }
 
-/// The rows of each partition that a batch has, by folder, in order of first appearance.
+/// The folder and the rows of each partition that a batch has, in order of first appearance.
 pub fn by_partition(rows: &RecordBatch, config: &TableConfig) -> Result<Vec<(String, Vec<u32>)>> {
     let fields = &config.internal.partition_fields;
     if fields.is_empty() {
-        return Ok(vec![(String::new(), (0..rows.num_rows() as u32).collect())]);
+        let all_rows = (0..rows.num_rows() as u32).collect();
+        return Ok(vec![(String::new(), all_rows)]);
     }
-    let columns = fields
-        .iter()
-        .map(|field| Ok(rows.column(rows.schema_ref().index_of(field.name())?).clone()))
-        .collect::<Result<Vec<ArrayRef>>>()?;
-    let values = RowConverter::new(
-        columns.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
-    )?
-    .convert_columns(&columns)?;
-    let (mut partitions, mut known) = (Vec::new(), HashMap::new());
+
+    let mut columns: Vec<ArrayRef> = Vec::new();
+    for field in fields {
+        let position = rows.schema_ref().index_of(field.name())?;
+        columns.push(rows.column(position).clone());
+    }
+
+    // Arrow's row format gives each row's values as bytes that can be hashed. A folder, which costs
+    // far more to make, is then needed only for the first row of each partition.
+    let sort_fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
+    let converter = RowConverter::new(sort_fields.collect())?;
+    let values = converter.convert_columns(&columns)?;
+
+    let mut partitions: Vec<(String, Vec<u32>)> = Vec::new();
+    let mut index_of_value = HashMap::new();
     for (row, value) in values.iter().enumerate() {
-        let index = *known.entry(value).or_insert(partitions.len());
+        let index = *index_of_value.entry(value).or_insert(partitions.len());
         if index == partitions.len() {
-            partitions.push((partition::folder_of_row(fields, &columns, row)?, Vec::new()));
+            let folder = partition::folder_of_row(fields, &columns, row)?;
+            partitions.push((folder, Vec::new()));
         }
-        partitions[index].1.push(row as u32);
+        let (_, partition_rows) = &mut partitions[index];
+        partition_rows.push(row as u32);
     }
     Ok(partitions)
 }
 
-/// The rows of each bucket that has any.
+/// The rows of each bucket that has any, in bucket order. Rows keep their order within a bucket.
 pub fn by_bucket(
     rows: Vec<u32>,
     buckets: u32,
@@ -51,9 +62,32 @@ pub fn by_bucket(
 ) -> Vec<(Bucket, Vec<u32>)> {
     let mut groups = vec![Vec::new(); buckets as usize];
     if buckets == 1 {
-        groups[0] = rows
+        groups[0] = rows;
     } else {
-        rows.into_iter().for_each(|row| groups[bucket_of(row as usize) as usize].push(row))
+        for row in rows {
+            let bucket = bucket_of(row as usize);
+            groups[bucket as usize].push(row);
+        }
     }
-    (0..).map(Bucket::new).zip(groups).filter(|(_, rows)| !rows.is_empty()).collect()
+
+    let numbered = (0..).map(Bucket::new).zip(groups);
+    numbered.filter(|(_, rows)| !rows.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn groups_rows_and_leaves_out_empty_buckets() {
+        let group = |bucket: u32, rows: &[u32]| (Bucket::new(bucket), rows.to_vec());
+        let cases = [
+            (1, vec![group(0, &[6, 1, 2])]),
+            (2, vec![group(0, &[6, 2]), group(1, &[1])]),
+            (4, vec![group(1, &[1]), group(2, &[6, 2])]),
+        ];
+        for (buckets, groups) in cases {
+            assert_eq!(by_bucket(vec![6, 1, 2], buckets, |row| row as u32 % buckets), groups);
+        }
+    }
 }

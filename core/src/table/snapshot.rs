@@ -1,14 +1,17 @@
 //! What callers see of one version.
 
+use std::fmt;
 use std::sync::Arc;
 
 use freshlake_store_api::{Offset, ShardId, TailId};
 
+use super::TableConfig;
+use super::state::{Mark, SOURCE_PREFIX, State, WATERMARK_PREFIX, as_offset};
 use crate::base::Version;
-use crate::table::TableConfig;
-use crate::table::state::{Mark, SOURCE_PREFIX, State, WATERMARK_PREFIX, as_offset};
 
 /// What a table holds at one version. It never changes, and clones are cheap.
+///
+/// Its methods answer from memory, with no I/O. To read rows, use a [`ReadView`](crate::ReadView).
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Snapshot {
@@ -20,28 +23,28 @@ pub struct Snapshot {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FileInfo {
-    /// Its path under the table.
+    /// Its path, relative to the table's location unless the log gives an absolute one.
     pub path: String,
-    /// Its size.
+    /// Its size in bytes.
     pub bytes: u64,
-    /// Its rows, deleted ones included, if the log says.
+    /// How many rows it holds, deleted ones included, if the log says.
     pub rows: Option<u64>,
-    /// The rows that its deletion vector marks.
+    /// How many of its rows its deletion vector marks as deleted.
     pub deleted_rows: u64,
 }
 
 impl Snapshot {
-    /// The version.
+    /// The version of the table that this snapshot shows.
     pub fn version(&self) -> Version {
         self.internal.version()
     }
 
-    /// The schema and settings.
+    /// The schema and settings as of this version.
     pub fn config(&self) -> &Arc<TableConfig> {
         self.internal.config()
     }
 
-    /// One past a shard's last committed offset; zero if it has none.
+    /// One past a shard's last committed offset, or zero if nothing was committed to it.
     pub fn watermark(&self, shard: &ShardId) -> Offset {
         self.internal.watermark(shard)
     }
@@ -54,12 +57,13 @@ impl Snapshot {
 
     /// The watermark of every shard that has a commit.
     pub fn watermarks(&self) -> impl Iterator<Item = (ShardId, Offset)> {
-        self.internal
-            .marks(WATERMARK_PREFIX)
-            .filter_map(|(shard, offset)| Some((ShardId::parse(shard)?, as_offset(offset))))
+        let marks = self.internal.marks(WATERMARK_PREFIX);
+        marks.filter_map(|(shard, offset)| Some((ShardId::parse(shard)?, as_offset(offset))))
     }
 
-    /// The last committed position of a source: the place to resume from.
+    /// The position to resume a source from: the last one that was given to
+    /// [`WriteBatch::source_position`](crate::WriteBatch::source_position) and committed. It is
+    /// `None` if none was.
     pub fn source_position(&self, name: &str) -> Option<i64> {
         self.internal.mark(Mark::Source(name))
     }
@@ -69,7 +73,7 @@ impl Snapshot {
         self.internal.marks(SOURCE_PREFIX)
     }
 
-    /// The data files.
+    /// The data files that make up this version.
     pub fn files(&self) -> impl Iterator<Item = FileInfo> {
         self.internal.files().map(|file| FileInfo {
             path: file.path.to_string(),
@@ -80,10 +84,12 @@ impl Snapshot {
     }
 }
 
-impl std::fmt::Debug for Snapshot {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (version, files) = (self.version(), self.internal.file_count());
-        f.debug_struct("Snapshot").field("version", &version).field("files", &files).finish()
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot")
+            .field("version", &self.version())
+            .field("files", &self.internal.file_count())
+            .finish()
     }
 }
 

@@ -5,23 +5,26 @@ use std::sync::Arc;
 use freshlake_store_api::{Bucket, Offset, ShardId, TailId};
 use imbl::OrdMap;
 
+use super::TableConfig;
+use super::data_file::{DataFile, KEYING_TAG, Keying, decode_path};
+use super::log::action::{Actions, Metadata, Protocol, Txn};
+use super::log::commit::Commit;
+use super::log::listing::commit_path;
 use crate::base::error::corrupt;
 use crate::base::storage::Stamp;
 use crate::base::{Result, Version};
-use crate::table::TableConfig;
-use crate::table::data_file::{DataFile, KEYING_TAG, Keying, decode_path};
-use crate::table::log::action::{Actions, Txn};
-use crate::table::log::commit::Commit;
-use crate::table::log::listing::commit_path;
 
-/// What the table keeps for its writers, each as a Delta `txn` action, which checkpoints keep.
+/// Names a number that the table keeps for its writers. Each is stored as a Delta `txn` action, so
+/// it is committed atomically with the rows, and any engine's checkpoint keeps it.
 #[derive(Clone, Copy)]
 pub enum Mark<'a> {
+    /// One past a shard's last committed offset.
     Watermark(&'a ShardId),
     /// The tail that last moved a shard's watermark.
     Tail(&'a ShardId),
-    /// A writer's last committed prepared value.
+    /// The number of a writer's last committed prepared value.
     Writer(&'a str),
+    /// The position that a source resumes from.
     Source(&'a str),
 }
 
@@ -29,6 +32,7 @@ pub(crate) const WATERMARK_PREFIX: &str = "freshlake/watermark/";
 pub(crate) const SOURCE_PREFIX: &str = "freshlake/source/";
 
 impl Mark<'_> {
+    /// The `appId` of its `txn` action.
     pub fn app_id(self) -> String {
         match self {
             Self::Watermark(shard) => format!("{WATERMARK_PREFIX}{shard}"),
@@ -47,28 +51,47 @@ pub struct Anchor {
     pub stamp: Stamp,
 }
 
-/// A partition, a bucket and a path. A file with no bucket belongs to every one.
-type Place = (Arc<str>, Option<Bucket>, Arc<str>);
+/// A sort key that puts the files of one shard next to each other. It compares its fields in order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    partition: Arc<str>,
+    /// `None` for a file that may hold rows of every bucket.
+    bucket: Option<Bucket>,
+    path: Arc<str>,
+}
 
-/// The maps are persistent, so a new version costs only what its commit changed.
+impl Place {
+    fn of(file: &DataFile) -> Self {
+        Self { partition: file.partition.clone(), bucket: file.bucket, path: file.path.clone() }
+    }
+}
+
+/// The configuration, data files and `txn` actions of one version.
+///
+/// The maps are persistent: a clone shares their nodes, so a new version costs only what its commit
+/// changed.
 #[derive(Clone, Debug)]
 pub struct State {
     version: Version,
     anchor: Anchor,
     config: Arc<TableConfig>,
+    /// The data files. `by_path` always holds the same ones.
     by_place: OrdMap<Place, Arc<DataFile>>,
     by_path: OrdMap<Arc<str>, Arc<DataFile>>,
+    /// The last `txn` action of each `appId`.
     txns: OrdMap<String, Txn>,
     greatest_watermark: Offset,
 }
 
 impl State {
+    /// The state that a checkpoint, or the first commit, describes.
     pub fn new(version: Version, mut actions: Actions, anchor: Anchor) -> Result<Self> {
         let (Some(protocol), Some(metadata)) = (actions.protocol.take(), actions.metadata.take())
         else {
             return Err(corrupt(&anchor.path, "it lacks the table's protocol or metadata"));
         };
         let config = Arc::new(TableConfig::parse(protocol, metadata)?);
+
         let mut state = Self {
             version,
             anchor,
@@ -78,9 +101,11 @@ impl State {
             txns: OrdMap::new(),
             greatest_watermark: Offset::ZERO,
         };
-        state.apply(actions).map(|()| state)
+        state.apply(actions)?;
+        Ok(state)
     }
 
+    /// Moves on to the version of the next commit.
     pub fn advance(&mut self, commit: Commit) -> Result<()> {
         self.version = commit.version;
         self.anchor = Anchor { path: commit_path(commit.version), stamp: commit.stamp };
@@ -88,33 +113,23 @@ impl State {
     }
 
     fn apply(&mut self, actions: Actions) -> Result<()> {
-        // A file is its path and its deletion vector, so removes go first whatever their order.
+        // Delta identifies a file by its path and its deletion vector together. A commit that changes
+        // the vector removes and adds the same path, so the removes must be applied first.
         for remove in &actions.removes {
             let path = decode_path(&remove.path);
             if self.file(&path).is_some_and(|file| file.has_dv(remove.deletion_vector.as_ref())) {
-                self.forget(&path);
+                self.remove(&path);
             }
         }
+
         if actions.protocol.is_some() || actions.metadata.is_some() {
-            let old = self.config.clone();
-            let protocol = actions.protocol.unwrap_or_else(|| old.internal.protocol.clone());
-            self.config = Arc::new(TableConfig::parse(
-                protocol,
-                actions.metadata.unwrap_or_else(|| old.internal.metadata.clone()),
-            )?);
-            let old_keying = Keying::of(&old);
-            for file in self.by_path.clone().values() {
-                let mut add = file.add.clone();
-                // A file that does not say which keying it was written for has the one that ends here.
-                if old_keying != Keying::of(&self.config) {
-                    add.tags.entry(KEYING_TAG.into()).or_insert_with(|| old_keying.to_tag());
-                }
-                self.insert(DataFile::new(add, &self.config)?);
-            }
+            self.reconfigure(actions.protocol, actions.metadata)?;
         }
+
         for add in actions.adds {
             self.insert(DataFile::new(add, &self.config)?);
         }
+
         for txn in actions.txns {
             if txn.app_id.starts_with(WATERMARK_PREFIX) {
                 self.greatest_watermark = self.greatest_watermark.max(as_offset(txn.version));
@@ -124,16 +139,42 @@ impl State {
         Ok(())
     }
 
+    /// Takes a new protocol or metadata. What a file's tags and partition values mean depends on the
+    /// configuration, so every file is interpreted again.
+    fn reconfigure(
+        &mut self,
+        protocol: Option<Protocol>,
+        metadata: Option<Metadata>,
+    ) -> Result<()> {
+        let protocol = protocol.unwrap_or_else(|| self.config.internal.protocol.clone());
+        let metadata = metadata.unwrap_or_else(|| self.config.internal.metadata.clone());
+        let old_keying = Keying::of(&self.config);
+        self.config = Arc::new(TableConfig::parse(protocol, metadata)?);
+        let has_new_keying = Keying::of(&self.config) != old_keying;
+
+        let files = self.by_path.clone();
+        for file in files.values() {
+            let mut add = file.add.clone();
+            // A file without the tag would pass for one of the new keying, so it is given the old.
+            if has_new_keying {
+                add.tags.entry(KEYING_TAG.into()).or_insert_with(|| old_keying.to_tag());
+            }
+            self.insert(DataFile::new(add, &self.config)?);
+        }
+        Ok(())
+    }
+
+    /// Adds a file, in place of any that has its path.
     pub fn insert(&mut self, file: DataFile) {
-        self.forget(&file.path);
+        self.remove(&file.path);
         let file = Arc::new(file);
-        self.by_place.insert(place(&file), file.clone());
+        self.by_place.insert(Place::of(&file), file.clone());
         self.by_path.insert(file.path.clone(), file);
     }
 
-    fn forget(&mut self, path: &str) {
+    fn remove(&mut self, path: &str) {
         if let Some(file) = self.by_path.remove(path) {
-            self.by_place.remove(&place(&file));
+            self.by_place.remove(&Place::of(&file));
         }
     }
 
@@ -149,7 +190,7 @@ impl State {
         &self.config
     }
 
-    /// By partition, then bucket, then path.
+    /// The data files, ordered by partition, then bucket, then path.
     pub fn files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
         self.by_place.values()
     }
@@ -162,15 +203,21 @@ impl State {
         self.by_path.get(path)
     }
 
-    /// The files that may hold a shard's rows.
+    /// The files that may hold a shard's rows: its partition's files that have no bucket, and then
+    /// those of its bucket.
     pub fn files_of(&self, shard: &ShardId) -> Vec<Arc<DataFile>> {
         let partition: Arc<str> = shard.partition().into();
-        let in_bucket = |bucket| {
-            let from = self.by_place.range((partition.clone(), bucket, Arc::from(""))..);
-            from.take_while(move |(place, _)| *place.0 == *shard.partition() && place.1 == bucket)
-                .map(|(_, file)| file.clone())
-        };
-        in_bucket(None).chain(in_bucket(Some(shard.bucket()))).collect()
+        let mut files = Vec::new();
+        for bucket in [None, Some(shard.bucket())] {
+            let first = Place { partition: partition.clone(), bucket, path: Arc::from("") };
+            for (place, file) in self.by_place.range(first..) {
+                if place.partition != partition || place.bucket != bucket {
+                    break;
+                }
+                files.push(file.clone());
+            }
+        }
+        files
     }
 
     /// The files that may hold rows of any of these shards, each once.
@@ -195,6 +242,7 @@ impl State {
         self.mark(Mark::Watermark(shard)).map_or(Offset::ZERO, as_offset)
     }
 
+    /// The greatest watermark of any shard.
     pub fn greatest_watermark(&self) -> Offset {
         self.greatest_watermark
     }
@@ -208,17 +256,14 @@ impl State {
         self.mark(Mark::Writer(writer)).map_or(0, |number| number.max(0) as u64)
     }
 
+    /// The marks whose `appId` starts with `prefix`: the rest of that id, and the number.
     pub(crate) fn marks(&self, prefix: &'static str) -> impl Iterator<Item = (&str, i64)> {
-        self.txns
-            .range(prefix.to_owned()..)
-            .map_while(move |(id, txn)| Some((id.strip_prefix(prefix)?, txn.version)))
+        let from_prefix = self.txns.range(prefix.to_owned()..);
+        from_prefix.map_while(move |(id, txn)| Some((id.strip_prefix(prefix)?, txn.version)))
     }
 }
 
-fn place(file: &DataFile) -> Place {
-    (file.partition.clone(), file.bucket, file.path.clone())
-}
-
+/// The offset that a watermark's `txn` holds. A number that is no valid offset counts as zero.
 pub(crate) fn as_offset(value: i64) -> Offset {
     Offset::new(value).unwrap_or_default()
 }

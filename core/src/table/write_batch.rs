@@ -4,13 +4,15 @@ use arrow::array::RecordBatch;
 use freshlake_store_api::internal::batch_bytes;
 use freshlake_store_api::{Bucket, RowKind};
 
+use super::TableConfig;
 use crate::base::RowProblem;
-use crate::table::TableConfig;
 
 /// Rows to write, and what goes with them. A plain `RecordBatch` converts into one of inserts.
 ///
 /// Columns are matched by name. One that the batch lacks is null in every row, so a delete needs
 /// only its key, and an upsert always replaces the whole row.
+///
+/// The methods check nothing. The writer checks the whole batch before it takes any row.
 #[derive(Clone, Debug)]
 pub struct WriteBatch {
     parts: BatchParts,
@@ -23,6 +25,7 @@ pub struct BatchParts {
     pub kinds: Option<Vec<RowKind>>,
     pub offsets: Option<Vec<i64>>,
     pub buckets: Option<Vec<Bucket>>,
+    /// The names of sources, each with the position that it resumes from.
     pub positions: Vec<(String, i64)>,
     pub skips_replayed: bool,
 }
@@ -32,14 +35,15 @@ impl BatchParts {
         batch.parts
     }
 
-    /// About what the rows take in a store, where each also has a kind and an offset.
+    /// About how many bytes the rows take in a store, where each also has a kind and an offset.
     pub fn bytes(&self) -> usize {
-        batch_bytes(&self.rows) + (size_of::<i8>() + size_of::<i64>()) * self.rows.num_rows()
+        let system_bytes_per_row = size_of::<i8>() + size_of::<i64>();
+        batch_bytes(&self.rows) + system_bytes_per_row * self.rows.num_rows()
     }
 }
 
 impl WriteBatch {
-    /// Inserts, which in a keyed table replace the rows with the same keys.
+    /// A batch that inserts these rows. In a keyed table they replace the rows with the same keys.
     pub fn new(rows: RecordBatch) -> Self {
         let parts = BatchParts {
             rows,
@@ -52,44 +56,45 @@ impl WriteBatch {
         Self { parts }
     }
 
-    /// Deletes of these keys.
+    /// A batch that deletes the rows with these keys, from a keyed table. `keys` needs only the key's
+    /// columns, and a key that no row has changes nothing.
     pub fn deletes(keys: RecordBatch) -> Self {
         let rows = keys.num_rows();
         Self::new(keys).kinds(vec![RowKind::Delete; rows])
     }
 
-    /// What each row does.
+    /// Sets what each row does, with one kind for each row. Without this, every row is an insert.
     #[must_use]
     pub fn kinds(mut self, kinds: impl IntoIterator<Item = RowKind>) -> Self {
         self.parts.kinds = Some(kinds.into_iter().collect());
         self
     }
 
-    /// Each row's offset, such as its Kafka offset. They must rise within each shard, and may have
-    /// gaps. Without them the writer assigns offsets.
+    /// Sets each row's offset, such as its Kafka offset. They must rise within each shard, and may
+    /// have gaps. Without them the writer assigns offsets.
     #[must_use]
     pub fn offsets(mut self, offsets: impl IntoIterator<Item = i64>) -> Self {
         self.parts.offsets = Some(offsets.into_iter().collect());
         self
     }
 
-    /// Each row's bucket, in a table with [caller routing](crate::Routing::Caller).
+    /// Sets each row's bucket, in a table with [caller routing](crate::Routing::Caller).
     #[must_use]
     pub fn buckets(mut self, buckets: impl IntoIterator<Item = Bucket>) -> Self {
         self.parts.buckets = Some(buckets.into_iter().collect());
         self
     }
 
-    /// The bucket of all rows, in a table with [caller routing](crate::Routing::Caller).
+    /// Sets one bucket for all rows, in a table with [caller routing](crate::Routing::Caller).
     #[must_use]
     pub fn bucket(self, bucket: Bucket) -> Self {
         let rows = self.parts.rows.num_rows();
         self.buckets(vec![bucket; rows])
     }
 
-    /// Where a source resumes after these rows. It is committed atomically with them, and read
-    /// back by [`Snapshot::source_position`](crate::Snapshot::source_position). A batch may carry
-    /// several, and may have no rows.
+    /// Records where a source resumes after these rows. The position is committed atomically with
+    /// them, and read back by [`Snapshot::source_position`](crate::Snapshot::source_position). A
+    /// batch may carry several positions, and may have no rows.
     #[must_use]
     pub fn source_position(mut self, source: impl Into<String>, position: i64) -> Self {
         self.parts.positions.push((source.into(), position));
@@ -122,6 +127,8 @@ impl From<RecordBatch> for WriteBatch {
 }
 
 /// Each null in a key, and each in a `not null` column of an upsert, column by column.
+///
+/// It is lazy, so a caller that needs only the first does not pay for the rest.
 pub fn refused_nulls<'a>(
     rows: &'a RecordBatch,
     config: &'a TableConfig,
@@ -134,10 +141,13 @@ pub fn refused_nulls<'a>(
         let array = rows.column_by_name(field.name())?;
         (array.null_count() > 0).then_some((field.name(), array))
     });
+
     with_nulls.flat_map(move |(name, array)| {
         let is_key = is_key(name);
         let null_rows = (0..array.len()).filter(|&row| array.is_null(row));
-        null_rows.filter(move |&row| is_key || is_upsert(row)).map(move |row| {
+        // A delete needs only its key, so its other columns may be null.
+        let refused_rows = null_rows.filter(move |&row| is_key || is_upsert(row));
+        refused_rows.map(move |row| {
             let column = name.clone();
             let problem =
                 if is_key { RowProblem::NullKey { column } } else { RowProblem::Null { column } };
@@ -150,12 +160,13 @@ pub fn refused_nulls<'a>(
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WriteReceipt {
-    /// The rows taken. They are queryable now.
+    /// How many rows the writer took. Its views show them at once, before they are committed.
     pub rows: u64,
-    /// The rows dropped as replayed.
+    /// How many rows were dropped under [`WriteBatch::skip_replayed`].
     pub skipped: u64,
 }
 
+/// Makes a [`WriteReceipt`], which other crates cannot do with a struct literal.
 pub fn receipt(rows: u64, skipped: u64) -> WriteReceipt {
     WriteReceipt { rows, skipped }
 }
