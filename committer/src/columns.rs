@@ -15,74 +15,83 @@ use serde_json::Value;
 
 use crate::publish::{Races, publish};
 
+/// Adds the columns that the table lacks, and returns a version that has them all.
 pub async fn add_columns(lake: &Lake, columns: &Fields) -> Result<Version> {
-    let (columns, mut races) = (new_columns(columns)?, Races::default());
+    let columns = new_columns(columns)?;
+    let mut races = Races::default();
     loop {
         let base = lake.refresh().await?;
-        let Some(actions) = plan(base.config(), &columns)? else { return Ok(base.version()) };
-        if let Some(state) =
-            publish(lake, &base, actions, Operation::AddColumns, Tags::new()).await?
-        {
+        features::check_writable(base.config())?;
+        let missing = missing_columns(base.config(), &columns)?;
+        if missing.is_empty() {
+            return Ok(base.version());
+        }
+
+        let actions = actions_adding(base.config(), &missing)?;
+        let published = publish(lake, &base, actions, Operation::AddColumns, Tags::new()).await?;
+        if let Some(state) = published {
             return Ok(state.version());
         }
         races.lost(lake, &base).await?;
     }
 }
 
-fn plan(config: &TableConfig, columns: &Fields) -> Result<Option<Actions>> {
-    features::check_writable(config)?;
-    let added: Fields = columns
-        .iter()
-        .filter_map(|column| {
-            is_new(config, column).map(|is_new| is_new.then(|| column.clone())).transpose()
-        })
-        .collect::<Result<_>>()?;
-    if added.is_empty() {
-        return Ok(None);
+/// The columns that the table lacks. Fails if any would change the schema in another way.
+fn missing_columns(config: &TableConfig, columns: &Fields) -> Result<Fields> {
+    let mut missing: Vec<FieldRef> = Vec::new();
+    for column in columns.iter() {
+        // Delta matches names without regard to case.
+        let name = column.name().to_lowercase();
+        let existing =
+            config.schema().fields().iter().find(|field| field.name().to_lowercase() == name);
+
+        match existing {
+            Some(existing) => check_unchanged(existing, column)?,
+            None if column.is_nullable() => missing.push(column.clone()),
+            None => {
+                return Err(invalid_definition(
+                    column.name(),
+                    "an added column must be nullable, since earlier rows have no value for it",
+                ));
+            }
+        }
     }
-    limits::check(
-        "the number of columns",
-        config.schema().fields().len() + added.len(),
-        MAX_COLUMNS,
-    )?;
-    // The JSON is extended in place, to keep what other writers have noted on their columns.
-    let layout = &config.internal;
-    let mut schema: Value = serde_json::from_str(&layout.metadata.schema_string)
-        .map_err(|error| corrupt("the schema in the log", error))?;
-    if let Some(fields) = schema["fields"].as_array_mut() {
-        fields.extend(added.iter().map(|field| field_to_json(field)));
-    }
-    let protocol = features::upgraded(&layout.protocol, &added)?;
-    Ok(Some(Actions {
-        protocol: (protocol != layout.protocol).then_some(protocol),
-        metadata: Some(Metadata { schema_string: schema.to_string(), ..layout.metadata.clone() }),
-        ..Actions::default()
-    }))
+    Ok(missing.into())
 }
 
-fn is_new(config: &TableConfig, column: &FieldRef) -> Result<bool> {
-    let refuse = |reason: String| Err(invalid_definition(column.name(), reason));
-    match config
-        .schema()
-        .fields()
-        .iter()
-        .find(|has| has.name().to_lowercase() == column.name().to_lowercase())
-    {
-        None if column.is_nullable() => Ok(true),
-        None => refuse(
-            "an added column must be nullable, since earlier rows have no value for it".into(),
-        ),
-        Some(has) if has.name() != column.name() => {
-            refuse(format!("the table has it as `{}`, and a column cannot be renamed", has.name()))
-        }
-        Some(has) if has.data_type() != column.data_type() => refuse(format!(
+/// Fails unless the table's column can stand for the one that is asked for.
+fn check_unchanged(existing: &FieldRef, column: &FieldRef) -> Result<()> {
+    let reason = if existing.name() != column.name() {
+        format!("the table has it as `{}`, and a column cannot be renamed", existing.name())
+    } else if existing.data_type() != column.data_type() {
+        format!(
             "it is a {} in the table, and a column's type cannot change to {}",
-            type_name(has),
+            type_name(existing),
             type_name(column)
-        )),
-        Some(has) if has.is_nullable() && !column.is_nullable() => {
-            refuse("it is nullable in the table, and cannot become not null".into())
-        }
-        Some(_) => Ok(false),
+        )
+    } else if existing.is_nullable() && !column.is_nullable() {
+        "it is nullable in the table, and cannot become not null".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(invalid_definition(column.name(), reason))
+}
+
+/// The table's new metadata, and a new protocol if the columns need features that it lacks.
+fn actions_adding(config: &TableConfig, columns: &Fields) -> Result<Actions> {
+    let column_count = config.schema().fields().len() + columns.len();
+    limits::check("the number of columns", column_count, MAX_COLUMNS)?;
+
+    // The JSON is extended in place, to keep what other writers have noted on their columns.
+    let current = &config.internal;
+    let mut schema: Value = serde_json::from_str(&current.metadata.schema_string)
+        .map_err(|error| corrupt("the schema in the log", error))?;
+    if let Some(fields) = schema["fields"].as_array_mut() {
+        fields.extend(columns.iter().map(|field| field_to_json(field)));
     }
+    let metadata = Metadata { schema_string: schema.to_string(), ..current.metadata.clone() };
+
+    let protocol = features::upgraded(&current.protocol, columns)?;
+    let changed_protocol = (protocol != current.protocol).then_some(protocol);
+    Ok(Actions { protocol: changed_protocol, metadata: Some(metadata), ..Actions::default() })
 }

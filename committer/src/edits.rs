@@ -1,4 +1,8 @@
 //! What one commit does to files: it adds some, drops some, and deletes rows of any.
+//!
+//! Delta has no action that changes a file. To delete rows, a commit removes the file with its old
+//! deletion vector and adds it again with a new one. A file that has no live row left is not added.
+//! All of a commit's new deletion vectors go into one file, which is written before the log entry.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,65 +22,45 @@ use roaring::RoaringBitmap;
 use crate::publish::publish;
 
 #[derive(Default)]
-pub struct Edits(BTreeMap<Arc<str>, Edit>);
+pub struct Edits {
+    by_path: BTreeMap<Arc<str>, FileEdit>,
+}
 
-struct Edit {
+struct FileEdit {
     file: Arc<DataFile>,
-    fate: Fate,
-    deleted: RoaringBitmap,
+    kind: EditKind,
+    /// The positions of the rows to delete. Some may be deleted already.
+    to_delete: RoaringBitmap,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
-    Added,
-    Kept,
-    Dropped,
+enum EditKind {
+    /// The file is new to the table.
+    Add,
+    /// The file is in the table, and stays unless all its rows are deleted.
+    Keep,
+    /// The file leaves the table.
+    Drop,
 }
 
 impl Edits {
-    pub fn add(&mut self, file: Arc<DataFile>) {
-        self.0.insert(
-            file.path.clone(),
-            Edit { file, fate: Fate::Added, deleted: RoaringBitmap::new() },
-        );
-    }
-
+    /// Edits that start by adding these files.
     pub fn adding(files: &[Add], base: &State) -> Result<Self> {
         let mut edits = Self::default();
         for add in files {
-            edits.add(Arc::new(DataFile::new(add.clone(), base.config())?));
+            let file = DataFile::new(add.clone(), base.config())?;
+            edits.add(Arc::new(file));
         }
         Ok(edits)
     }
 
-    /// Takes a file out of the table, as it stands there.
+    pub fn add(&mut self, file: Arc<DataFile>) {
+        self.by_path.insert(file.path.clone(), FileEdit::new(file, EditKind::Add));
+    }
+
+    /// Takes a file out of the table. It must have the deletion vector that it has in the table.
     pub fn drop_file(&mut self, file: &Arc<DataFile>) {
-        self.0.insert(
-            file.path.clone(),
-            Edit { file: file.clone(), fate: Fate::Dropped, deleted: RoaringBitmap::new() },
-        );
-    }
-
-    pub fn delete_added(&mut self, path: &str, positions: &RoaringBitmap) {
-        self.0.get_mut(path).into_iter().for_each(|edit| edit.deleted |= positions);
-    }
-
-    /// A vacuum may have taken the new files of an operation that waited long.
-    pub async fn check_added(&self, lake: &Lake) -> Result<()> {
-        let added: Vec<_> = self
-            .0
-            .values()
-            .filter(|edit| edit.fate == Fate::Added)
-            .map(|edit| &edit.file)
-            .collect();
-        tasks::try_all(
-            added
-                .into_iter()
-                .map(|file| check_present(lake, file.path.to_string(), Some(file.add.size)))
-                .collect(),
-        )
-        .await
-        .map(drop)
+        self.by_path.insert(file.path.clone(), FileEdit::new(file.clone(), EditKind::Drop));
     }
 
     /// Deletes rows of a file of the table, or of one added here. Some may be deleted already.
@@ -84,17 +68,31 @@ impl Edits {
         if positions.is_empty() {
             return;
         }
-        self.0
-            .entry(file.path.clone())
-            .or_insert_with(|| Edit {
-                file: file.clone(),
-                fate: Fate::Kept,
-                deleted: RoaringBitmap::new(),
-            })
-            .deleted |= positions;
+        let entry = self.by_path.entry(file.path.clone());
+        let edit = entry.or_insert_with(|| FileEdit::new(file.clone(), EditKind::Keep));
+        edit.to_delete |= positions;
     }
 
-    /// Publishes the edits with `actions`, as [`publish`] does.
+    /// Deletes rows of a file that was added here.
+    pub fn delete_added(&mut self, path: &str, positions: &RoaringBitmap) {
+        if let Some(edit) = self.by_path.get_mut(path) {
+            edit.to_delete |= positions;
+        }
+    }
+
+    /// Fails if an added file is gone. A vacuum may take the files of an operation that waits long.
+    pub async fn check_added(&self, lake: &Lake) -> Result<()> {
+        let mut checks = Vec::new();
+        for FileEdit { file, kind, .. } in self.by_path.values() {
+            if *kind == EditKind::Add {
+                checks.push(check_present(lake, file.path.to_string(), Some(file.add.size)));
+            }
+        }
+        tasks::try_all(checks).await?;
+        Ok(())
+    }
+
+    /// Publishes the edits together with `actions`, as [`publish`] does.
     pub async fn publish(
         self,
         lake: &Lake,
@@ -103,82 +101,120 @@ impl Edits {
         operation: Operation,
         tags: Tags,
     ) -> Result<Option<Arc<State>>> {
-        let loaded =
-            tasks::try_all(self.0.into_values().map(|edit| edit.load(lake)).collect()).await?;
-        let work_bytes = loaded
-            .iter()
-            .map(|(edit, before, _)| before.serialized_size() + edit.deleted.serialized_size())
-            .sum();
-        let mut builder = Builder {
+        let loads: Vec<_> = self.by_path.into_values().map(|edit| edit.load(lake)).collect();
+        let loaded = tasks::try_all(loads).await?;
+
+        let data_change = operation != Operation::Compact;
+        let mut builder = ActionsBuilder {
             actions,
             vectors: DvFile::new(lake.env().new_id()),
             now_ms: lake.env().now_ms(),
-            data_change: operation != Operation::Compact,
+            data_change,
         };
-        let Builder { actions, vectors, data_change, .. } = tasks::cpu(work_bytes, move || {
-            loaded.into_iter().for_each(|(edit, before, rows)| builder.push(edit, &before, rows));
+        let work_bytes: usize = loaded.iter().map(LoadedEdit::bitmap_bytes).sum();
+        let build = move || {
+            for edit in loaded {
+                builder.push(edit);
+            }
             Ok(builder)
-        })
-        .await?;
-        if data_change && !actions.removes.is_empty() {
-            features::check_deletable(base.config())?
+        };
+        let ActionsBuilder { actions, vectors, .. } = tasks::cpu(work_bytes, build).await?;
+
+        let deletes_rows = data_change && !actions.removes.is_empty();
+        if deletes_rows {
+            features::check_deletable(base.config())?;
         } else {
-            features::check_writable(base.config())?
+            features::check_writable(base.config())?;
         }
-        let vector_file = vectors.write(lake).await?;
+
+        let vectors_path = vectors.write(lake).await?;
         let published = publish(lake, base, actions, operation, tags).await?;
         if published.is_none() {
-            lake.storage().discard(Vec::from_iter(vector_file)).await;
+            // The next attempt will write its own deletion vectors.
+            lake.storage().discard(Vec::from_iter(vectors_path)).await;
         }
         Ok(published)
     }
 }
 
+/// Fails unless storage has the file, and with this size if one is given.
 pub async fn check_present(lake: &Lake, path: String, size: Option<u64>) -> Result<()> {
-    let is_present = lake
-        .storage()
-        .stamp(&path)
-        .await?
-        .is_some_and(|stamp| size.is_none_or(|size| size == stamp.size()));
-    if is_present { Ok(()) } else { Err(missing_file(path)) }
-}
-
-impl Edit {
-    /// With the file's deletion vector so far, and its row count.
-    async fn load(self, lake: &Lake) -> Result<(Self, Arc<RoaringBitmap>, u64)> {
-        let (before, rows) = (
-            deletion_vector::load(lake, self.file.add.deletion_vector.as_ref()).await?,
-            row_count(lake, &self.file).await?,
-        );
-        Ok((self, before, rows))
+    let stamp = lake.storage().stamp(&path).await?;
+    match stamp {
+        Some(stamp) if size.is_none_or(|size| size == stamp.size()) => Ok(()),
+        _ => Err(missing_file(path)),
     }
 }
 
-struct Builder {
+impl FileEdit {
+    fn new(file: Arc<DataFile>, kind: EditKind) -> Self {
+        Self { file, kind, to_delete: RoaringBitmap::new() }
+    }
+
+    async fn load(self, lake: &Lake) -> Result<LoadedEdit> {
+        let deleted_before =
+            deletion_vector::load(lake, self.file.add.deletion_vector.as_ref()).await?;
+        let rows = row_count(lake, &self.file).await?;
+        Ok(LoadedEdit { edit: self, deleted_before, rows })
+    }
+}
+
+/// An edit, with what must be read from storage to turn it into actions.
+struct LoadedEdit {
+    edit: FileEdit,
+    deleted_before: Arc<RoaringBitmap>,
+    /// The file's rows, deleted ones included.
+    rows: u64,
+}
+
+impl LoadedEdit {
+    fn bitmap_bytes(&self) -> usize {
+        self.deleted_before.serialized_size() + self.edit.to_delete.serialized_size()
+    }
+}
+
+/// Turns edits into log actions, and collects the deletion vectors that those name.
+struct ActionsBuilder {
     actions: Actions,
     vectors: DvFile,
     now_ms: i64,
+    /// Delta's flag for an action that changes the table's rows, and does not only move them.
     data_change: bool,
 }
 
-impl Builder {
-    fn push(&mut self, Edit { file, fate, deleted }: Edit, before: &RoaringBitmap, rows: u64) {
-        let after = deleted | before;
-        match fate {
-            Fate::Kept if after.len() == before.len() => return,
-            Fate::Kept => self.actions.removes.push(file.to_remove(self.now_ms, self.data_change)),
-            Fate::Dropped => {
-                return self.actions.removes.push(file.to_remove(self.now_ms, self.data_change));
+impl ActionsBuilder {
+    fn push(&mut self, loaded: LoadedEdit) {
+        let LoadedEdit { edit, deleted_before, rows } = loaded;
+        let FileEdit { file, kind, to_delete } = edit;
+        let deleted = to_delete | &*deleted_before;
+
+        match kind {
+            EditKind::Add => self.add(&file, deleted, rows),
+            // Every row to delete was deleted already.
+            EditKind::Keep if deleted.len() == deleted_before.len() => {}
+            EditKind::Keep => {
+                self.remove(&file);
+                self.add(&file, deleted, rows);
             }
-            Fate::Added => {}
+            EditKind::Drop => self.remove(&file),
         }
-        if after.len() >= rows {
+    }
+
+    fn remove(&mut self, file: &DataFile) {
+        self.actions.removes.push(file.to_remove(self.now_ms, self.data_change));
+    }
+
+    /// Adds the file with `deleted` as its deletion vector, unless that leaves it no row.
+    fn add(&mut self, file: &DataFile, deleted: RoaringBitmap, rows: u64) {
+        if deleted.len() >= rows {
             return;
         }
+
         let mut add = Add { data_change: self.data_change, ..file.add.clone() };
-        if !after.is_empty() {
+        if !deleted.is_empty() {
+            // The rows that had a column's least or greatest value may be among the deleted.
             add.stats = Some(file_stats::widened(add.stats.as_deref(), rows));
-            add.deletion_vector = Some(self.vectors.push(after));
+            add.deletion_vector = Some(self.vectors.push(deleted));
         }
         self.actions.adds.push(add);
     }

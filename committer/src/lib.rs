@@ -8,6 +8,21 @@
 //! // A coordinator reads what its workers sent, and refuses damaged bytes.
 //! assert!(Prepared::from_bytes(b"not a prepared commit").is_err());
 //! ```
+//!
+//! # How the crate is laid out
+//!
+//! Every operation first writes its files, which changes nothing that a reader sees. It then
+//! describes its change as `edits`, and `publish` puts those into the log as one entry. Operations
+//! differ in what they do when another commit has come first:
+//!
+//! | Operation | Modules | When another commit has come first |
+//! |---|---|---|
+//! | Committing a writer's rows | `writer`, `prepared`, `sequence`, `stream` | It searches for its keys again |
+//! | Deleting and updating | `row_edit`, `update` | It is rebased, or has a conflict |
+//! | Compacting | `compact`, `composition` | It is rebased, or has a conflict |
+//! | Adding columns | `columns` | It checks the columns again |
+//!
+//! `rebase` and `winner` hold the steps of rebasing. `vacuum` removes files, and makes no version.
 
 #![allow(missing_docs, reason = "most is internal; `cargo xtask lint` checks the rest")]
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::datatypes::Fields;
 use freshlake_core::internal::envelope::Format;
 use freshlake_core::internal::error::corrupt;
 use freshlake_core::internal::log::action::Add;
@@ -23,10 +24,13 @@ const FORMAT: Format = Format { name: "a prepared commit", magic: *b"FLPC", vers
 #[must_use = "its rows are not in the table until it is committed"]
 pub struct Prepared(Arc<Contents>);
 
+/// What a prepared value holds. Its JSON is the stored format, so no field can be renamed.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Contents {
+    /// The id of the table.
     pub table: String,
+    /// The id of the writer instance.
     pub writer: String,
     pub number: u64,
     /// The id of the tail that the rows came from.
@@ -34,15 +38,18 @@ pub struct Contents {
     pub layout: LayoutMark,
     /// Oldest first. A shard has one for each of its segments.
     pub ranges: Vec<Range>,
+    /// The source positions to record, by the names of their sources.
     pub positions: BTreeMap<String, i64>,
 }
 
+/// The files that one sealed segment of a shard became.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Range {
     pub shard: String,
-    /// The shard's watermark before and after.
+    /// The watermark that the shard must have before the commit.
     pub follows: i64,
+    /// The watermark that it has afterwards.
     pub end: i64,
     pub files: Vec<Add>,
     /// The side file of the keys that it deletes.
@@ -52,7 +59,9 @@ pub struct Range {
 /// Identifies the layout that files were written for, allowing for columns added since.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct LayoutMark {
+    /// How many columns the table had.
     columns: usize,
+    /// Covers those columns, the partition columns, the key, the mode and the number of buckets.
     checksum: u32,
 }
 
@@ -61,9 +70,10 @@ impl LayoutMark {
         Self::of_first(config.schema().fields().len(), config)
     }
 
+    /// The mark that the table would have with only its first `columns` columns.
     fn of_first(columns: usize, config: &TableConfig) -> Self {
-        let fields =
-            delta::to_json(&config.schema().fields().iter().take(columns).cloned().collect());
+        let first_fields: Fields = config.schema().fields().iter().take(columns).cloned().collect();
+        let fields = delta::to_json(&first_fields);
         let layout = serde_json::json!([
             fields,
             config.partition_by(),
@@ -71,12 +81,15 @@ impl LayoutMark {
             config.mode().to_string(),
             config.buckets()
         ]);
-        Self { columns, checksum: crc32fast::hash(layout.to_string().as_bytes()) }
+        let checksum = crc32fast::hash(layout.to_string().as_bytes());
+        Self { columns, checksum }
     }
 
+    /// Whether files written for this layout can join the table. They can if it has at most gained
+    /// nullable columns since.
     pub fn fits(&self, config: &TableConfig) -> bool {
-        *self == Self::of_first(self.columns, config)
-            && config.schema().fields().iter().skip(self.columns).all(|added| added.is_nullable())
+        let mut added = config.schema().fields().iter().skip(self.columns);
+        *self == Self::of_first(self.columns, config) && added.all(|field| field.is_nullable())
     }
 }
 
@@ -88,28 +101,31 @@ impl Prepared {
     pub(crate) fn contents(&self) -> &Arc<Contents> {
         &self.0
     }
-    /// The id of the writer instance that made it.
+
+    /// The id of the writer that made the value. A writer gets a new id each time it is opened.
     pub fn writer(&self) -> &str {
         &self.contents().writer
     }
 
-    /// Its place among that writer's values, from 1.
+    /// The value's place among that writer's values, counted from 1 and without gaps.
     pub fn number(&self) -> u64 {
         self.contents().number
     }
 
-    /// Its bytes, with a format version and a checksum. Every later release reads them.
+    /// Encodes the value, with a format version and a checksum. Every later release reads it.
     pub fn to_bytes(&self) -> Vec<u8> {
-        FORMAT.seal(&serde_json::to_vec(self.contents()).expect("it has only string keys"))
+        let json = serde_json::to_vec(self.contents()).expect("it has only string keys");
+        FORMAT.seal(&json)
     }
 
-    /// Reads what [`to_bytes`](Self::to_bytes) gave.
+    /// Decodes what [`to_bytes`](Self::to_bytes) gave.
     ///
     /// # Errors
-    /// If the bytes are damaged, or a later release wrote them in a newer format.
+    /// - [`Corrupt`](freshlake_core::Error::Corrupt) if the bytes are damaged.
+    /// - [`NewerFormat`](freshlake_core::Error::NewerFormat) if they are in a later release's format.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        serde_json::from_slice(FORMAT.open(bytes, FORMAT.name)?)
-            .map(Self)
-            .map_err(|error| corrupt(FORMAT.name, error))
+        let json = FORMAT.open(bytes, FORMAT.name)?;
+        let contents = serde_json::from_slice(json).map_err(|error| corrupt(FORMAT.name, error))?;
+        Ok(Self(contents))
     }
 }

@@ -1,4 +1,15 @@
 //! Putting one entry into the log, and finding out whether it landed.
+//!
+//! A commit is one put-if-absent of the next version's log entry. It ends in one of three ways:
+//!
+//! - *Won.* The entry in the log has our bytes. No two attempts have the same bytes, since each
+//!   carries a new id.
+//! - *Lost.* The entry has other bytes, or was never sent. The caller may try a later version.
+//! - *Unknown.* Storage did not say. The entry may land yet, so none of its files may be removed.
+//!
+//! A free name does not prove that a version is the next one: the log may have been cleaned up past
+//! it, or the table created again. So the base state's *anchor*, the newest log file that it was
+//! read from, is checked both before and after the put.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,13 +25,19 @@ use freshlake_core::internal::state::State;
 use freshlake_core::internal::storage::{Stamp, Storage};
 use freshlake_core::{Error, ErrorKind, Result, Version};
 
+/// How often an entry is sent before its outcome is given up as unknown.
 const MAX_SENDS: u32 = 4;
+/// The pause before the second send. Each later pause is four times the one before.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// Each lost race means that another commit won, so only a starved writer gets this far.
 const MAX_RACES: u32 = 1000;
+/// The pause after a lost race is shorter than this.
+const MAX_RACE_PAUSE_MS: u32 = 50;
 
-/// Makes `actions` the version after `base`. Returns the new state, or `None` if the log has
-/// moved on and they are surely not in it. After an error they may be, so nothing may be deleted.
+/// Makes `actions` the version after `base`.
+///
+/// Returns the new state, or `None` if the log has moved on and the actions are surely not in it.
+/// After an error they may be in it, so the caller must not remove their files.
 #[tracing::instrument(skip_all, fields(version = base.version().next().get()))]
 pub async fn publish(
     lake: &Lake,
@@ -29,12 +46,14 @@ pub async fn publish(
     operation: Operation,
     tags: Tags,
 ) -> Result<Option<Arc<State>>> {
-    let (storage, version) = (lake.storage(), base.version().next());
+    let storage = lake.storage();
+    let version = base.version().next();
     storage.check_put_if_absent().await?;
-    // A keyed insert has searched the table for its keys, even if it found none.
+
+    // An insert into a keyed table is not blind: it has searched for its keys, even if it found none.
     let is_blind_append = operation == Operation::Stream && !base.config().internal.is_keyed();
     describe(&mut actions, operation, is_blind_append, tags, lake.env());
-    // After a clean-up or a re-creation, the next version's name is free but no longer next.
+
     if !lake.is_anchored(base).await? {
         return Ok(None);
     }
@@ -48,8 +67,10 @@ pub async fn publish(
         }
         Err(error) => return Err(commit_unknown(version, error)),
     }
+
     let state = lake.committed(base, Commit { version, actions, stamp }).await?;
-    if version.get().is_multiple_of(state.config().internal.checkpoint_interval)
+    let checkpoint_interval = state.config().internal.checkpoint_interval;
+    if version.get().is_multiple_of(checkpoint_interval)
         && let Err(error) = checkpoint::write(storage, &state, lake.env().now_ms()).await
     {
         tracing::warn!(%error, "a checkpoint was not written; the commit stands");
@@ -57,21 +78,25 @@ pub async fn publish(
     Ok(Some(state))
 }
 
-/// `None` if another commit has the version.
+/// Puts a version's log entry. Returns `None` if another commit has the version.
 ///
 /// After a failed put the same bytes go to the same version again. Finding no entry would prove
 /// nothing, since the first put may still be on its way; only an entry settles the matter.
 pub async fn put_entry(storage: &Storage, version: Version, entry: Bytes) -> Result<Option<Stamp>> {
-    let (path, mut cause) = (commit_path(version), String::new());
+    let path = commit_path(version);
+    let mut last_failure = String::new();
     for send in 0..MAX_SENDS {
         if send > 0 {
             tokio::time::sleep(FIRST_PAUSE * 4u32.pow(send - 1)).await;
         }
-        cause = match storage.put_if_absent(&path, entry.clone()).await {
+
+        last_failure = match storage.put_if_absent(&path, entry.clone()).await {
             Ok(Some(stamp)) => return Ok(Some(stamp)),
-            // Even a first put can meet its own bytes: HTTP clients resend.
+            // The name is taken. Even on the first send that may be by this very entry, because
+            // HTTP clients resend requests by themselves.
             Ok(None) => match storage.try_get(&path).await {
-                Ok(Some((found, stamp))) => return Ok((found == entry).then_some(stamp)),
+                Ok(Some((found, stamp))) if found == entry => return Ok(Some(stamp)),
+                Ok(Some(_)) => return Ok(None),
                 Ok(None) => "the store refused the entry, but has none".into(),
                 Err(error) => error.to_string(),
             },
@@ -81,28 +106,33 @@ pub async fn put_entry(storage: &Storage, version: Version, entry: Bytes) -> Res
             Err(error) => error.to_string(),
         };
     }
-    Err(commit_unknown(version, cause))
+    Err(commit_unknown(version, last_failure))
 }
 
-/// Counts an operation's lost races for a version.
+/// Counts how often other commits have taken the version that an operation tried for.
 #[derive(Default)]
-pub struct Races(u32);
+pub struct Races {
+    losses: u32,
+}
 
 impl Races {
-    /// Pauses for a random moment, so that rivals fall out of step.
+    /// Notes a lost race for the version after `base`, and fails if there have been too many.
+    ///
+    /// From the second loss on it pauses for a random time, so that rivals fall out of step.
     pub async fn lost(&mut self, lake: &Lake, base: &State) -> Result<()> {
-        self.0 += 1;
-        if self.0 == MAX_RACES {
+        self.losses += 1;
+        if self.losses == MAX_RACES {
             return Err(conflict(
                 base.version().next(),
                 format!("other writers took the next version {MAX_RACES} times in a row"),
             ));
         }
-        if self.0 > 1 {
-            tokio::time::sleep(Duration::from_millis(
-                (lake.env().new_id().as_u128() % u128::from(2 * self.0.min(25))) as u64,
-            ))
-            .await;
+
+        if self.losses > 1 {
+            let limit_ms = MAX_RACE_PAUSE_MS.min(2 * self.losses);
+            let random = lake.env().new_id().as_u128();
+            let pause_ms = (random % u128::from(limit_ms)) as u64;
+            tokio::time::sleep(Duration::from_millis(pause_ms)).await;
         }
         Ok(())
     }

@@ -1,4 +1,16 @@
 //! Committing an operation that was planned on an older version.
+//!
+//! A delete, an update or a compaction reads one version and writes its files, while other commits
+//! go on. Those commits are the *winners*. To commit after them, the operation is *rebased*:
+//!
+//! 1. Read the latest version.
+//! 2. Show the operation each winner that it has not seen, oldest first. It adjusts its plan to
+//!    what that winner did to its files, or fails with a conflict.
+//! 3. Check that the table's layout still fits the operation's new files, and that they exist.
+//! 4. Publish the edits as the next version. If another commit takes that, go back to step 1.
+//!
+//! Each winner is seen exactly once, so the plan always refers to the files as the last winner left
+//! them.
 
 use std::sync::Arc;
 
@@ -14,59 +26,73 @@ use freshlake_core::{Error, Result, Version};
 use crate::edits::Edits;
 use crate::prepared::LayoutMark;
 use crate::publish::Races;
-use crate::winner::{Winner, versions_between};
+use crate::winner::Winner;
 
-/// How often a one-call operation plans again before it gives the conflict to its caller.
+/// How often a delete, an update or a compaction plans again before it reports the conflict.
 pub const MAX_REPLANS: u32 = 10;
 
-pub trait Loser: Send {
-    /// Takes in a commit that came first, or fails with a conflict.
-    fn yield_to(&mut self, lake: &Lake, winner: &Winner)
-    -> impl Future<Output = Result<()>> + Send;
+/// A planned operation that can be moved on top of later commits.
+pub trait Rebase: Send {
+    /// Adjusts the plan to a commit that came first, or fails with a conflict.
+    fn rebase_over(
+        &mut self,
+        lake: &Lake,
+        winner: &Winner,
+    ) -> impl Future<Output = Result<()>> + Send;
 
-    /// The edits on top of the last winner.
+    /// The edits to make on top of `base`, which is the version of the last winner.
     fn edits(&self, base: &State) -> Result<Edits>;
 }
 
-pub struct Attempt<'a> {
+/// What committing a plan needs, whichever operation it is of.
+pub struct Transaction<'a> {
     pub lake: &'a Lake,
+    /// The state that the operation was planned on.
     pub read: &'a Arc<State>,
     pub operation: Operation,
     pub tags: Tags,
+    /// The files that the operation has written.
     pub written: &'a Written,
 }
 
-impl Attempt<'_> {
-    /// Walks the winners in order, then publishes. Unless the outcome is unknown, a failure
-    /// removes the operation's files.
-    pub async fn commit(self, loser: impl Loser) -> Result<Version> {
-        let committed = self.race(loser).await;
-        if matches!(
-            committed,
+impl Transaction<'_> {
+    /// Rebases and publishes the plan, and returns the version that it made.
+    pub async fn commit(self, plan: impl Rebase) -> Result<Version> {
+        let outcome = self.rebase_and_publish(plan).await;
+
+        // After any other error the entry may be in the log, so its files must stay.
+        let is_surely_uncommitted = matches!(
+            outcome,
             Err(Error::Conflict { .. } | Error::Unsupported { .. } | Error::MissingFile { .. })
-        ) {
+        );
+        if is_surely_uncommitted {
             self.written.discard(self.lake).await;
         }
-        committed
+        outcome
     }
 
-    async fn race(&self, mut loser: impl Loser) -> Result<Version> {
-        let (lake, mut seen, mut races) = (self.lake, self.read.version(), Races::default());
+    async fn rebase_and_publish(&self, mut plan: impl Rebase) -> Result<Version> {
+        let lake = self.lake;
+        let mut last_seen = self.read.version();
+        let mut races = Races::default();
         loop {
             let base = lake.refresh().await?;
-            for version in versions_between(seen, base.version()) {
-                loser.yield_to(lake, &Winner::read(lake, version).await?).await?;
+            for version in versions_between(last_seen, base.version()) {
+                let winner = Winner::read(lake, version).await?;
+                plan.rebase_over(lake, &winner).await?;
             }
-            seen = base.version();
+            last_seen = base.version();
+
             if !LayoutMark::of(self.read.config()).fits(base.config()) {
-                return Err(conflict(seen, "the table's columns or settings changed"));
+                return Err(conflict(last_seen, "the table's columns or settings changed"));
             }
-            let edits = loser.edits(&base)?;
+            let edits = plan.edits(&base)?;
             edits.check_added(lake).await?;
-            if let Some(state) = edits
-                .publish(lake, &base, Actions::default(), self.operation, self.tags.clone())
-                .await?
-            {
+
+            let tags = self.tags.clone();
+            let published =
+                edits.publish(lake, &base, Actions::default(), self.operation, tags).await?;
+            if let Some(state) = published {
                 return Ok(state.version());
             }
             races.lost(lake, &base).await?;
@@ -74,7 +100,12 @@ impl Attempt<'_> {
     }
 }
 
-/// A file that no winner has removed.
+/// The file at `path` in `base`. It is a conflict if a winner has removed it.
 pub fn live_file<'a>(base: &'a State, path: &str) -> Result<&'a Arc<DataFile>> {
     base.file(path).ok_or_else(|| conflict(base.version(), format!("{path} has left the table")))
+}
+
+/// The versions after `read`, up to and including `latest`.
+fn versions_between(read: Version, latest: Version) -> impl Iterator<Item = Version> {
+    (read.get() + 1..=latest.get()).map(Version::new)
 }

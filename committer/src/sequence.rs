@@ -127,3 +127,79 @@ impl<'a> Admitted<'a> {
         self.marks.insert(mark.app_id(), value);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use freshlake_core::Error;
+
+    use super::*;
+    use crate::create::empty_table;
+    use crate::prepared::{Contents, LayoutMark};
+
+    /// A value's writer and number, and the offsets that it covers in the only shard.
+    type Value = (&'static str, u64, std::ops::Range<i64>);
+
+    #[derive(Debug, PartialEq)]
+    enum Outcome {
+        Admitted { ranges: usize, watermark: i64 },
+        Missing { number: u64 },
+        Fenced,
+        Corrupt,
+    }
+
+    fn local_value(state: &State, (writer, number, offsets): Value) -> LocalValue {
+        let range = Range {
+            shard: "bucket-0".into(),
+            follows: offsets.start,
+            end: offsets.end,
+            files: Vec::new(),
+            deleted_keys: None,
+        };
+        let contents = Contents {
+            table: state.config().id().as_str().into(),
+            writer: writer.into(),
+            number,
+            tail: 1,
+            layout: LayoutMark::of(state.config()),
+            ranges: vec![range],
+            positions: BTreeMap::new(),
+        };
+        LocalValue::new(contents, vec![HeldKeys::Nothing])
+    }
+
+    fn outcome(state: &State, values: Vec<Value>) -> Outcome {
+        let values: Vec<_> = values.into_iter().map(|value| local_value(state, value)).collect();
+        let shard = ShardId::parse("bucket-0").unwrap();
+        match Admitted::check(state, &values) {
+            Ok(admitted) => Outcome::Admitted {
+                ranges: admitted.ranges.len(),
+                watermark: admitted.count(Mark::Watermark(&shard)),
+            },
+            Err(Error::MissingPrepared { number, .. }) => Outcome::Missing { number },
+            Err(Error::Fenced { .. }) => Outcome::Fenced,
+            Err(Error::Corrupt { .. }) => Outcome::Corrupt,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    #[tokio::test]
+    async fn each_value_is_checked_against_the_marks_that_earlier_ones_leave() {
+        let admitted = |ranges, watermark| Outcome::Admitted { ranges, watermark };
+        let cases = [
+            ("no values", vec![], admitted(0, 0)),
+            ("in order", vec![("a", 1, 0..5), ("a", 2, 5..9)], admitted(2, 9)),
+            ("repeated", vec![("a", 1, 0..5), ("a", 1, 0..5)], admitted(1, 5)),
+            ("a later writer", vec![("a", 1, 0..5), ("b", 1, 5..9)], admitted(2, 9)),
+            ("out of order", vec![("a", 2, 5..9), ("a", 1, 0..5)], Outcome::Missing { number: 1 }),
+            ("one left out", vec![("a", 1, 0..5), ("a", 3, 7..9)], Outcome::Missing { number: 2 }),
+            ("a rival writer", vec![("a", 1, 0..5), ("b", 1, 0..9)], Outcome::Fenced),
+            ("above the watermark", vec![("a", 1, 3..5)], Outcome::Fenced),
+            ("an empty range", vec![("a", 1, 0..0)], Outcome::Corrupt),
+        ];
+
+        let state = empty_table().await.current();
+        for (name, values, expected) in cases {
+            assert_eq!(outcome(&state, values), expected, "{name}");
+        }
+    }
+}

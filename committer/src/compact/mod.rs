@@ -1,27 +1,31 @@
 //! Compaction: rewriting small or much-deleted files without changing the table's rows.
+//!
+//! It works in *rounds*, each of which makes one version:
+//!
+//! 1. [`planning`] sorts the files into those that can be merged, and the [`policy`] picks *groups*
+//!    from them.
+//! 2. [`run`] writes each group's live rows to new files, and a composition of where they went.
+//! 3. [`commit`] swaps the files, and deletes in the new ones what was deleted meanwhile.
+//!
+//! Another engine's file in a keyed table holds rows of every bucket, so it is *routed* instead:
+//! its rows are split by bucket. That reorders them, so there is no composition, and any deletion in
+//! the file meanwhile is a conflict. A round therefore either routes or merges, never both.
 
 mod commit;
+mod planning;
 mod policy;
 mod run;
 
-use std::sync::Arc;
-
-use freshlake_core::internal::data_file::DataFile;
-use freshlake_core::internal::features;
 use freshlake_core::internal::lake::Lake;
-use freshlake_core::internal::state::State;
-use freshlake_core::{Error, Result, Routing, TableConfig, Version};
+use freshlake_core::{Error, Result, Version};
 use freshlake_store_api::ShardId;
 
 pub use self::commit::PendingCompaction;
+pub use self::planning::{CompactionPlan, plan};
+use self::planning::{MAX_GROUPS, Scope};
 pub use self::policy::CompactOptions;
-use self::policy::Size;
 use crate::rebase::MAX_REPLANS;
-use crate::rewrite::is_mergeable;
 use crate::winner::ConflictRules;
-
-/// Bounds one commit, and the work that a conflict wastes.
-const MAX_GROUPS: usize = 128;
 
 /// What a compaction did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,142 +35,72 @@ pub struct CompactionReport {
     pub files_removed: u64,
     /// The files that they became.
     pub files_added: u64,
-    /// The size of those.
+    /// The total size of the files added.
     pub bytes_written: u64,
-    /// The last version that it made; with nothing to do, the one that it read.
+    /// The last version that it made. If there was nothing to do, this is the version that it read.
     pub version: Version,
     /// How often a conflict made it plan again.
     pub replans: u32,
 }
 
-/// The files that one compaction commit will rewrite.
-#[must_use = "it does nothing until it is run"]
-pub struct CompactionPlan {
-    lake: Lake,
-    read: Arc<State>,
-    groups: Vec<Vec<Arc<DataFile>>>,
-}
-
-/// Whether a file's rows must be dealt out to their buckets. That reorders them, so it has no
-/// composition, and gets a commit of its own.
-fn needs_routing(config: &TableConfig, file: &DataFile) -> bool {
-    file.bucket.is_none() && config.internal.is_keyed() && config.routing() == Routing::Hash
-}
-
-/// Plans for the whole of `read`, or for only the files of some shards.
-pub fn plan(
-    lake: &Lake,
-    read: Arc<State>,
-    options: &CompactOptions,
-    shards: Option<&[ShardId]>,
-) -> Result<CompactionPlan> {
-    plan_with(lake, read.clone(), options, Scope { shards, start: &read }, true)
-}
-
-/// The files that one call may rewrite.
-#[derive(Clone, Copy)]
-struct Scope<'a> {
-    /// `None` for the whole table.
-    shards: Option<&'a [ShardId]>,
-    /// The table when the call began. A rewrite of all files takes only these, and so comes to an end.
-    start: &'a State,
-}
-
-fn plan_with(
-    lake: &Lake,
-    read: Arc<State>,
-    options: &CompactOptions,
-    scope: Scope<'_>,
-    routes: bool,
-) -> Result<CompactionPlan> {
-    let config = read.config();
-    features::check_writable(config)?;
-    let mut files: Vec<_> = match scope.shards {
-        None => read.files().cloned().collect(),
-        // A writer leaves the files of an append table's other writers to them.
-        Some(shards) => read
-            .files_of_any(shards)
-            .into_iter()
-            .filter(|file| file.is_ours() || config.internal.is_keyed())
-            .collect(),
-    };
-    let kind = |file: &DataFile| (file.partition.clone(), file.bucket, is_mergeable(config, file));
-    files.sort_by_cached_key(|file| (kind(file), file.path.clone()));
-    files.retain(|file| !options.rewrites_all || scope.start.file(&file.path).is_some());
-    files.retain(|file| routes || !needs_routing(config, file));
-
-    let mut groups: Vec<_> = files
-        .iter()
-        .filter(|file| needs_routing(config, file))
-        .map(|file| vec![file.clone()])
-        .collect();
-    if groups.is_empty() {
-        for alike in files.chunk_by(|a, b| kind(a) == kind(b)) {
-            let sizes: Vec<_> = alike
-                .iter()
-                .map(|file| Size {
-                    bytes: file.add.size,
-                    rows: file.rows().unwrap_or(u64::MAX),
-                    deleted_rows: file.deleted_rows(),
-                })
-                .collect();
-            groups.extend(
-                options
-                    .groups(&sizes, config.internal.target_file_bytes)
-                    .into_iter()
-                    .map(|group| group.into_iter().map(|index| alike[index].clone()).collect()),
-            );
-        }
-    }
-    groups.truncate(MAX_GROUPS);
-    Ok(CompactionPlan { lake: lake.clone(), read, groups })
-}
-
-impl CompactionPlan {
-    /// How many files it will rewrite.
-    pub fn files(&self) -> u64 {
-        self.groups.iter().map(|group| group.len() as u64).sum()
+impl CompactionReport {
+    fn add_round(&mut self, round: Self) {
+        self.files_removed += round.files_removed;
+        self.files_added += round.files_added;
+        self.bytes_written += round.bytes_written;
+        self.version = round.version;
     }
 }
 
-impl std::fmt::Debug for CompactionPlan {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("CompactionPlan").field("files", &self.files()).finish_non_exhaustive()
-    }
-}
-
-/// Plans, runs and commits until nothing is left to do, or until it only keeps up with a stream.
+/// Compacts the whole table, or some of its shards, in as many rounds as that takes.
 pub async fn compact(
     lake: &Lake,
     options: &CompactOptions,
     shards: Option<&[ShardId]>,
 ) -> Result<CompactionReport> {
-    // A writer has just committed, so it knows the latest version.
+    // Only a writer names shards. It has just committed, so it knows the latest version.
     let start = if shards.is_some() { lake.current() } else { lake.refresh().await? };
+    let scope = Scope { shards, start: &start, routes: true };
     let mut total = CompactionReport { version: start.version(), ..CompactionReport::default() };
-    // Each file takes part in at most a few rounds, so this is only reached while more arrive.
-    let (most_rounds, mut rounds) = (4 + 4 * start.file_count() / MAX_GROUPS, 0);
-    let scope = Scope { shards, start: &start };
-    while rounds < most_rounds {
-        // Routing loses to any commit that replaces one of its rows, and must not hold up the rest.
-        let mut plan = plan_with(lake, lake.current(), options, scope, total.replans == 0)?;
-        if plan.files() == 0 && total.replans > 0 {
-            plan = plan_with(lake, lake.current(), options, scope, true)?;
-        }
+
+    // Each file takes part in only a few rounds. This limit is reached only while a stream keeps
+    // adding files, and then it makes the call end.
+    let max_rounds = 4 + 4 * start.file_count() / MAX_GROUPS;
+    let mut rounds = 0;
+    while rounds < max_rounds {
+        let has_conflicted = total.replans > 0;
+        let plan = plan_round(lake, options, scope, has_conflicted)?;
         if plan.files() == 0 {
             break;
         }
-        match plan.run().await?.commit(ConflictRules::new()).await {
-            Err(Error::Conflict { .. }) if total.replans < MAX_REPLANS => total.replans += 1,
-            round => {
-                let round = round?;
+
+        let pending = plan.run().await?;
+        match pending.commit(ConflictRules::new()).await {
+            Ok(round) => {
                 rounds += 1;
-                total.files_removed += round.files_removed;
-                total.files_added += round.files_added;
-                total.bytes_written += round.bytes_written;
-                total.version = round.version;
+                total.add_round(round);
             }
+            Err(Error::Conflict { .. }) if total.replans < MAX_REPLANS => total.replans += 1,
+            Err(error) => return Err(error),
         }
     }
     Ok(total)
+}
+
+/// Routing normally comes first. But it can conflict again and again in a busy table, so after a
+/// conflict it waits until nothing else is left to do.
+fn plan_round(
+    lake: &Lake,
+    options: &CompactOptions,
+    scope: Scope<'_>,
+    has_conflicted: bool,
+) -> Result<CompactionPlan> {
+    if has_conflicted {
+        let without_routing = Scope { routes: false, ..scope };
+        let plan = CompactionPlan::new(lake, lake.current(), options, without_routing)?;
+        if plan.files() > 0 {
+            return Ok(plan);
+        }
+    }
+    CompactionPlan::new(lake, lake.current(), options, scope)
 }

@@ -17,139 +17,184 @@ use freshlake_core::{Result, TableConfig};
 use freshlake_store_api::Bucket;
 use freshlake_store_api::internal::batch_bytes;
 use futures::TryStreamExt;
+use roaring::RoaringBitmap;
 
-use super::{CompactionPlan, PendingCompaction, needs_routing};
-use crate::composition::{self, Composition, Group, Source};
+use super::planning::needs_routing;
+use super::{CompactionPlan, PendingCompaction};
+use crate::composition::{self, Composition, Group, SourceFile};
 use crate::rewrite::{combine, is_mergeable};
 
+/// What a round has written.
+struct Output {
+    files: Vec<Add>,
+    composition: Option<Composition>,
+    /// The commit's tags, which name the composition.
+    tags: Tags,
+}
+
+/// The files that one group became, and where in them its rows went.
+struct MergedGroup {
+    files: Vec<Add>,
+    layout: Group,
+}
+
+/// A file that is open for its live rows.
+struct LiveRows {
+    batches: Stream<RecordBatch>,
+    /// The positions that are left out.
+    skipped: Arc<RoaringBitmap>,
+}
+
 impl CompactionPlan {
-    /// Writes the new files, holding only the one being encoded for each bucket. Other commits may go on.
+    /// Writes the new files. The table is unchanged until the result is committed, and other commits
+    /// may go on meanwhile.
+    ///
+    /// Rows are streamed: of the output, only the file being encoded for each bucket is in memory.
+    ///
+    /// # Errors
+    /// [`Corrupt`](freshlake_core::Error::Corrupt) if a file fails its checksum, and
+    /// [`MissingFile`](freshlake_core::Error::MissingFile) if one is gone. After these or a failure
+    /// of storage, it removes what it has written.
     #[tracing::instrument(name = "compact", skip_all, fields(files = self.files()))]
     pub async fn run(self) -> Result<PendingCompaction> {
         let written = Written::default();
-        let (outputs, composition, tags) =
-            written.unless_failed(&self.lake, self.write(&written).await).await?;
+        let output = if self.is_routing() {
+            self.route_all(&written).await
+        } else {
+            self.merge_all(&written).await
+        };
+        let output = written.unless_failed(&self.lake, output).await?;
+
         Ok(PendingCompaction {
             sources: self.groups.concat(),
             lake: self.lake,
             read: self.read,
-            outputs,
-            composition,
-            tags,
+            outputs: output.files,
+            composition: output.composition,
+            tags: output.tags,
             written,
         })
     }
 
-    async fn write(&self, written: &Written) -> Result<(Vec<Add>, Option<Composition>, Tags)> {
-        if self.groups.iter().flatten().all(|file| needs_routing(self.read.config(), file)) {
-            return Ok((
-                tasks::try_all(
-                    self.groups.iter().flatten().map(|file| self.route(file, written)).collect(),
-                )
-                .await?
-                .concat(),
-                None,
-                Tags::new(),
-            ));
+    /// An empty plan counts as routing, so that it writes no composition.
+    fn is_routing(&self) -> bool {
+        self.groups.iter().flatten().all(|file| needs_routing(self.read.config(), file))
+    }
+
+    async fn merge_all(&self, written: &Written) -> Result<Output> {
+        let jobs: Vec<_> = self.groups.iter().map(|group| self.merge(group, written)).collect();
+        let merged_groups = tasks::try_all(jobs).await?;
+
+        let mut files = Vec::new();
+        let mut composition = Composition::default();
+        for merged in merged_groups {
+            files.extend(merged.files);
+            composition.groups.push(merged.layout);
         }
-        let (outputs, groups): (Vec<_>, Vec<_>) =
-            tasks::try_all(self.groups.iter().map(|group| self.rewrite(group, written)).collect())
-                .await?
-                .into_iter()
-                .unzip();
-        let (composition, path) = (
-            Composition { groups },
-            format!("{}/{}.bin", composition::FOLDER, self.lake.env().new_id().simple()),
-        );
+
+        let path = format!("{}/{}.bin", composition::FOLDER, self.lake.env().new_id().simple());
         written.note(&path);
         self.lake.storage().put(&path, composition.to_bytes().into()).await?;
-        Ok((outputs.concat(), Some(composition), Tags::from([(composition::TAG.into(), path)])))
+
+        let tags = Tags::from([(composition::TAG.into(), path)]);
+        Ok(Output { files, composition: Some(composition), tags })
     }
 
-    async fn live_rows(&self, file: &Arc<DataFile>) -> Result<(Stream<RecordBatch>, Source)> {
-        checksum::check(&self.lake, file).await?;
-        let (config, skipped) = (
-            self.read.config(),
-            deletion_vector::load(&self.lake, file.add.deletion_vector.as_ref()).await?,
-        );
-        let reader = FileReader::open(
-            &self.lake,
-            config,
-            file,
-            &config.internal.full_schema,
-            &Counters::default(),
-        )
-        .await?;
-        let source = Source {
-            path: file.path.clone(),
-            skipped: (*skipped).clone(),
-            taken: Default::default(),
-        };
-        Ok((reader.read_live(skipped), source))
-    }
-
-    async fn rewrite(
-        &self,
-        group: &[Arc<DataFile>],
-        written: &Written,
-    ) -> Result<(Vec<Add>, Group)> {
+    async fn merge(&self, group: &[Arc<DataFile>], written: &Written) -> Result<MergedGroup> {
         let config = self.read.config();
-        let (streams, mut sources): (Vec<_>, Vec<_>) =
-            tasks::try_all(group.iter().map(|file| self.live_rows(file)).collect())
-                .await?
-                .into_iter()
-                .unzip();
-        let mut files =
-            RollingWriter::new(&self.lake, config, Destination::like(&group[0]), written);
-        for (source, mut taken) in sources
-            .iter_mut()
-            .zip(combine(streams, is_mergeable(config, &group[0]), config, &mut files).await?)
-        {
+        let opens: Vec<_> = group.iter().map(|file| self.live_rows(file)).collect();
+        let opened = tasks::try_all(opens).await?;
+
+        let mut streams = Vec::with_capacity(group.len());
+        let mut sources = Vec::with_capacity(group.len());
+        for (file, live) in group.iter().zip(opened) {
+            streams.push(live.batches);
+            sources.push(SourceFile {
+                path: file.path.clone(),
+                skipped: Arc::unwrap_or_clone(live.skipped),
+                taken: RoaringBitmap::new(),
+            });
+        }
+
+        // The files of a group are alike, so the first stands for all.
+        let destination = Destination::like(&group[0]);
+        let merges_by_key = is_mergeable(config, &group[0]);
+        let mut writer = RollingWriter::new(&self.lake, config, destination, written);
+        let taken_by_source = combine(streams, merges_by_key, config, &mut writer).await?;
+        let files = writer.finish().await?;
+
+        for (source, mut taken) in sources.iter_mut().zip(taken_by_source) {
             taken.optimize();
             source.taken = taken;
         }
-        let added = files.finish().await?;
-        let outputs = added
-            .iter()
-            .map(|add| {
-                (
-                    decode_path(&add.path).into(),
-                    add.stats.as_deref().and_then(file_stats::rows).unwrap_or(0) as u32,
-                )
-            })
-            .collect();
-        Ok((added, Group { sources, outputs }))
+        let outputs = files.iter().map(path_and_rows).collect();
+        Ok(MergedGroup { files, layout: Group { sources, outputs } })
     }
 
-    /// Deals the rows of another writer's file out to their buckets.
+    async fn route_all(&self, written: &Written) -> Result<Output> {
+        let jobs: Vec<_> =
+            self.groups.iter().flatten().map(|file| self.route(file, written)).collect();
+        let files = tasks::try_all(jobs).await?.concat();
+        Ok(Output { files, composition: None, tags: Tags::new() })
+    }
+
+    /// Writes the rows of another engine's file to files of their buckets.
     async fn route(&self, file: &Arc<DataFile>, written: &Written) -> Result<Vec<Add>> {
-        let (config, (mut batches, _)) = (self.read.config(), self.live_rows(file).await?);
-        let writer = |bucket| {
-            RollingWriter::new(
-                &self.lake,
-                config,
-                Destination { bucket: Some(Bucket::new(bucket)), ..Destination::like(file) },
-                written,
-            )
-        };
-        let mut buckets: Vec<_> = (0..config.buckets()).map(writer).collect();
+        let config = self.read.config();
+        let mut batches = self.live_rows(file).await?.batches;
+
+        let mut writers = Vec::new();
+        for bucket in 0..config.buckets() {
+            let destination =
+                Destination { bucket: Some(Bucket::new(bucket)), ..Destination::like(file) };
+            writers.push(RollingWriter::new(&self.lake, config, destination, written));
+        }
+
         while let Some(batch) = batches.try_next().await? {
             let config = config.clone();
-            for (bucket, rows) in
-                tasks::cpu(batch_bytes(&batch), move || dealt(&batch, &config)).await?
-            {
-                buckets[bucket.get() as usize].write(rows).await?;
+            let work_bytes = batch_bytes(&batch);
+            let parts = tasks::cpu(work_bytes, move || split_by_bucket(&batch, &config)).await?;
+            for (bucket, rows) in parts {
+                writers[bucket.get() as usize].write(rows).await?;
             }
         }
-        Ok(tasks::try_all(buckets.into_iter().map(RollingWriter::finish).collect()).await?.concat())
+
+        let finishes: Vec<_> = writers.into_iter().map(RollingWriter::finish).collect();
+        Ok(tasks::try_all(finishes).await?.concat())
+    }
+
+    async fn live_rows(&self, file: &Arc<DataFile>) -> Result<LiveRows> {
+        let lake = &self.lake;
+        let config = self.read.config();
+        // Damaged values must not be copied into a new file, whose checksum would vouch for them.
+        checksum::check(lake, file).await?;
+
+        let skipped = deletion_vector::load(lake, file.add.deletion_vector.as_ref()).await?;
+        let schema = &config.internal.full_schema;
+        let reader = FileReader::open(lake, config, file, schema, &Counters::default()).await?;
+        Ok(LiveRows { batches: reader.read_live(skipped.clone()), skipped })
     }
 }
 
-fn dealt(batch: &RecordBatch, config: &TableConfig) -> Result<Vec<(Bucket, RecordBatch)>> {
-    let (keys, buckets) = (config.internal.keys_of(batch)?, config.buckets());
-    let all = (0..batch.num_rows() as u32).collect();
-    by_bucket(all, buckets, |row| bucket_of_key(keys.get(row), buckets))
-        .into_iter()
-        .map(|(bucket, rows)| Ok((bucket, take_record_batch(batch, &UInt32Array::from(rows))?)))
-        .collect()
+/// A new file, as a composition lists it.
+fn path_and_rows(add: &Add) -> (Arc<str>, u32) {
+    let rows = add.stats.as_deref().and_then(file_stats::rows).unwrap_or(0);
+    (decode_path(&add.path).into(), rows as u32)
+}
+
+fn split_by_bucket(
+    batch: &RecordBatch,
+    config: &TableConfig,
+) -> Result<Vec<(Bucket, RecordBatch)>> {
+    let keys = config.internal.keys_of(batch)?;
+    let buckets = config.buckets();
+    let all_rows = (0..batch.num_rows() as u32).collect();
+    let rows_by_bucket = by_bucket(all_rows, buckets, |row| bucket_of_key(keys.get(row), buckets));
+
+    let mut parts = Vec::with_capacity(rows_by_bucket.len());
+    for (bucket, rows) in rows_by_bucket {
+        let part = take_record_batch(batch, &UInt32Array::from(rows))?;
+        parts.push((bucket, part));
+    }
+    Ok(parts)
 }

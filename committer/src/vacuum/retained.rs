@@ -1,0 +1,101 @@
+//! Reading from the log what a vacuum must keep.
+//!
+//! A version is *retained* if it was the latest at any time after the cutoff. The files of those
+//! versions are the ones in the table now, and the ones that were removed after the cutoff.
+
+use std::collections::HashSet;
+
+use freshlake_core::internal::index;
+use freshlake_core::internal::lake::Lake;
+use freshlake_core::internal::log::checkpoint;
+use freshlake_core::internal::log::listing::Listing;
+use freshlake_core::internal::log::replay::{read_commits, replay};
+use freshlake_core::internal::log::tombstones::{FullState, files_of};
+use freshlake_core::internal::storage::Storage;
+use freshlake_core::{Result, Version};
+use futures::TryStreamExt;
+
+/// The data files, deletion vectors and key sidecars of the retained versions.
+pub struct RetainedFiles {
+    names: HashSet<String>,
+}
+
+impl RetainedFiles {
+    /// A checkpoint records removed files, as *tombstones*, only for the table's own retention.
+    /// `outlasts_tombstones` says that this vacuum retains more, so the commits are read as well.
+    pub async fn read(
+        lake: &Lake,
+        listing: &Listing,
+        cutoff_ms: i64,
+        outlasts_tombstones: bool,
+    ) -> Result<Self> {
+        let storage = lake.storage();
+        let full: FullState = replay(storage, None).await?;
+        if full.state.config().id() != lake.current().config().id() {
+            return Err(lake.replaced());
+        }
+
+        let mut paths: HashSet<String> = HashSet::new();
+        for file in full.state.files() {
+            // The action is made only to learn the paths of the file and its deletion vector.
+            paths.extend(files_of(&file.to_remove(0, false))?);
+            paths.insert(file.index_name.to_string());
+        }
+        for remove in full.tombstones_since(cutoff_ms.saturating_add(1)) {
+            paths.extend(files_of(remove)?);
+        }
+        if outlasts_tombstones && let Some(first) = first_commit_after(listing, cutoff_ms) {
+            let mut commits = read_commits(storage, first, full.state.version());
+            while let Some(commit) = commits.try_next().await? {
+                for remove in &commit.actions.removes {
+                    paths.extend(files_of(remove)?);
+                }
+            }
+        }
+
+        let mut names = HashSet::new();
+        for path in &paths {
+            names.insert(name_of(path));
+            names.insert(name_of(&index::sidecar_path(path)));
+        }
+        Ok(Self { names })
+    }
+
+    pub fn contains(&self, path: &str) -> bool {
+        self.names.contains(&name_of(path))
+    }
+}
+
+/// Files are matched by name alone. The log may write a folder differently from the listing, through
+/// a link or in another case, and keeping too much is the safe mistake.
+fn name_of(path: &str) -> String {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    name.to_lowercase()
+}
+
+fn first_commit_after(listing: &Listing, cutoff_ms: i64) -> Option<Version> {
+    let (version, _) = listing.commits.iter().find(|(_, file)| file.modified_ms > cutoff_ms)?;
+    Some(*version)
+}
+
+/// The version that was the latest at the cutoff.
+fn oldest_retained_version(listing: &Listing, cutoff_ms: i64) -> Option<Version> {
+    let old_commits = listing.commits.iter().take_while(|(_, file)| file.modified_ms <= cutoff_ms);
+    let (version, _) = old_commits.last()?;
+    Some(*version)
+}
+
+/// The newest checkpoint at or before the oldest retained version. The log before it can go.
+///
+/// Returns `None` if there is none, or if it cannot be read, since the earlier log is then the only
+/// way to the table's state.
+pub async fn first_kept_checkpoint(
+    storage: &Storage,
+    listing: &Listing,
+    cutoff_ms: i64,
+) -> Option<Version> {
+    let oldest_retained = oldest_retained_version(listing, cutoff_ms)?;
+    let (version, parts) = listing.checkpoints.range(..=oldest_retained).next_back()?;
+    let is_readable = checkpoint::read(storage, parts, false).await.is_ok();
+    is_readable.then_some(*version)
+}
