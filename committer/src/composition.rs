@@ -54,7 +54,8 @@ pub struct SourceFile {
 impl Composition {
     /// Adds to `mapped` where these rows of a source file are now.
     ///
-    /// Returns `None` if any of them is not in the output. `mapped` may then have some of the others.
+    /// Returns `None` if any of them is not in the output. `mapped` may then have some of the
+    /// others.
     pub fn map(&self, path: &str, positions: &RoaringBitmap, mapped: &mut Positions) -> Option<()> {
         let (group, source) = self.find_source(path)?;
         if !positions.is_disjoint(&source.skipped) {

@@ -122,7 +122,8 @@ impl Prepared {
     ///
     /// # Errors
     /// - [`Corrupt`](freshlake_core::Error::Corrupt) if the bytes are damaged.
-    /// - [`NewerFormat`](freshlake_core::Error::NewerFormat) if they are in a later release's format.
+    /// - [`NewerFormat`](freshlake_core::Error::NewerFormat) if they are in a later release's
+    ///   format.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let json = FORMAT.open(bytes, FORMAT.name)?;
         let contents = serde_json::from_slice(json).map_err(|error| corrupt(FORMAT.name, error))?;

@@ -50,7 +50,8 @@ pub async fn publish(
     let version = base.version().next();
     storage.check_put_if_absent().await?;
 
-    // An insert into a keyed table is not blind: it has searched for its keys, even if it found none.
+    // An insert into a keyed table is not blind: it has searched for its keys, even if it found
+    // none.
     let is_blind_append = operation == Operation::Stream && !base.config().internal.is_keyed();
     describe(&mut actions, operation, is_blind_append, tags, lake.env());
 

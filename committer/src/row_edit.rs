@@ -135,7 +135,8 @@ impl PendingEdit {
     ///
     /// # Errors
     /// - [`Error::Conflict`] if another commit has deleted or replaced one of its rows, has moved
-    ///   them in a way that it cannot follow, or has changed the table's layout. Nothing is changed.
+    ///   them in a way that it cannot follow, or has changed the table's layout. Nothing is
+    ///   changed.
     /// - [`Error::MissingFile`] if a vacuum has removed the files that an update wrote.
     /// - [`Error::CommitUnknown`] if storage did not say whether the commit landed.
     #[tracing::instrument(name = "commit_edit", skip_all)]

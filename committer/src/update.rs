@@ -88,7 +88,8 @@ impl Assignments {
 
         let mut streams = Vec::new();
         for MatchedRows { file, positions } in group {
-            // Damaged values must not be copied into a new file, whose checksum would vouch for them.
+            // Damaged values must not be copied into a new file, whose checksum would vouch for
+            // them.
             checksum::check(lake, file).await?;
             let reader = FileReader::open(lake, config, file, schema, &Counters::default()).await?;
             let assignments = self.clone();

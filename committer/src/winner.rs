@@ -35,8 +35,8 @@ impl ConflictRules {
         Self { remaps_edits: remaps, ..self }
     }
 
-    /// Sets whether a compaction deletes from its new files the rows that another commit has deleted
-    /// or replaced meanwhile.
+    /// Sets whether a compaction deletes from its new files the rows that another commit has
+    /// deleted or replaced meanwhile.
     pub fn remap_compactions(self, remaps: bool) -> Self {
         Self { remaps_compactions: remaps, ..self }
     }

@@ -16,29 +16,64 @@ use crate::{
     ReadView, Result, Snapshot, TableConfig, TableDefinition, Version, Writer, WriterOptions,
 };
 
-/// A Delta table. Clones share one key index and one cache, so open a table once and clone it.
+/// A handle on a Delta table, through which it is read, written and maintained.
+///
+/// A handle remembers the newest version that it has seen. Clones share that, one key index and one
+/// cache, so open a table once and clone the handle. It holds no lock: any number of handles and
+/// processes can use the same table.
 ///
 /// Every method must be called within a Tokio runtime that has its timer enabled.
+///
+/// # Errors
+/// Each method lists its own errors. Any that reads storage can also fail with
+///
+/// - [`Error::ObjectStore`] if storage fails;
+/// - [`Error::Corrupt`] or [`Error::MissingFile`] if a file of the table is damaged or gone;
+/// - [`Error::Unsupported`] or [`Error::NewerFormat`] if the table needs what this release lacks;
+/// - [`Error::TableReplaced`] if the table has been deleted since the handle was opened.
+///
+/// [`Error::kind`] says what to do about each.
 #[derive(Clone, Debug)]
 pub struct Table {
     pub(crate) lake: Lake,
 }
 
 impl Table {
-    /// Creates a table, or fails with [`Error::AlreadyExists`].
+    /// Creates an empty table at version 0. Of several calls that race for one location, one
+    /// succeeds.
+    ///
+    /// # Errors
+    /// - [`Error::AlreadyExists`] if the location has a Delta log.
+    /// - [`Error::InvalidDefinition`] if a column or a property is not allowed.
+    /// - [`Error::InvalidLocation`] if the path or URL cannot be used.
+    /// - [`Error::Unsupported`] if the object store has no atomic put-if-absent.
     pub async fn create(
         location: impl Into<Location>,
         definition: TableDefinition,
     ) -> Result<Self> {
-        Ok(Self { lake: committer::create(&location.into(), &definition).await? })
+        let lake = committer::create(&location.into(), &definition).await?;
+        Ok(Self { lake })
     }
 
-    /// Opens a table, or fails with [`Error::NotATable`]. It writes nothing.
+    /// Opens a table at its latest version. It writes nothing, and the table may be another
+    /// engine's.
+    ///
+    /// # Errors
+    /// - [`Error::NotATable`] if the location has no Delta log.
+    /// - [`Error::InvalidLocation`] if the path or URL cannot be used.
     pub async fn open(location: impl Into<Location>) -> Result<Self> {
-        Ok(Self { lake: Lake::open(&location.into()).await? })
+        let lake = Lake::open(&location.into()).await?;
+        Ok(Self { lake })
     }
 
-    /// Opens a table, creating it if there is none. An existing one keeps its own definition.
+    /// Opens a table, creating it if there is none.
+    ///
+    /// An existing table keeps its own definition, which is not compared with this one. Look at
+    /// [`config`](Self::config) if that matters.
+    ///
+    /// # Errors
+    /// Those of [`create`](Self::create) and [`open`](Self::open), but never
+    /// [`Error::AlreadyExists`]. The definition must be valid even if the table exists.
     pub async fn open_or_create(
         location: impl Into<Location>,
         definition: TableDefinition,
@@ -60,59 +95,115 @@ impl Table {
         self.lake.current().into()
     }
 
-    /// The latest snapshot. It costs only the commits since this handle last looked.
+    /// Asks storage for the latest version, and returns its snapshot. It reads only the commits
+    /// that were made since this handle last looked.
     pub async fn snapshot(&self) -> Result<Snapshot> {
         Ok(self.lake.refresh().await?.into())
     }
 
-    /// The latest committed rows. For uncommitted ones too, use [`Writer::view`].
+    /// Returns a view of the latest committed rows. Later commits do not change what it shows.
+    ///
+    /// To see uncommitted rows as well, use [`Writer::view`].
     pub async fn view(&self) -> Result<ReadView> {
-        Ok(view::committed(&self.lake, self.lake.refresh().await?))
+        let state = self.lake.refresh().await?;
+        Ok(view::committed(&self.lake, state))
     }
 
-    /// The latest committed rows, and on top of them a log that another process is writing. It
-    /// shows a prefix of each shard.
+    /// Returns a view of the latest committed rows, together with the uncommitted rows in a log
+    /// store that another process is writing. It changes nothing in the log.
+    ///
+    /// The shards are read one by one, and the view has each one's writes up to some point. It may
+    /// therefore have only part of a write that went to several shards.
+    ///
+    /// # Errors
+    /// [`Error::Store`] if the log cannot be read, or belongs to another table.
     pub async fn view_with_tail(&self, log: &LogReader) -> Result<ReadView> {
-        committer::view_with_tail(&self.lake, Arc::new(ReadOnlyTail::new(log))).await
+        let tail = Arc::new(ReadOnlyTail::new(log));
+        committer::view_with_tail(&self.lake, tail).await
     }
 
-    /// The rows as they were at a version.
+    /// Returns a view of the rows as they were at a version, with the schema of that version.
+    ///
+    /// # Errors
+    /// [`Error::VersionUnavailable`] if the version is not yet committed, or its log is cleaned up.
+    /// If only its data files are vacuumed, the view opens, and reading them fails.
     pub async fn view_at(&self, version: impl Into<Version>) -> Result<ReadView> {
-        Ok(view::committed(&self.lake, self.lake.state_at(version.into()).await?))
+        let state = self.lake.state_at(version.into()).await?;
+        Ok(view::committed(&self.lake, state))
     }
 
-    /// The newest `limit` commits, newest first.
+    /// Describes the newest `limit` commits, newest first. Those whose log entries are cleaned up
+    /// are left out.
     pub async fn history(&self, limit: usize) -> Result<Vec<CommitInfo>> {
         history(&self.lake, limit).await
     }
 
-    /// Opens a feed of the table's row changes.
+    /// Opens a feed of the table's inserts, updates and deletes, which it gives page by page.
+    ///
+    /// # Errors
+    /// - [`Error::VersionUnavailable`] if the feed would start later than the next version.
+    /// - [`Error::CursorOfAnotherTable`] or [`Error::CursorOfAnotherFilter`] if the cursor to
+    ///   resume from was made for another table, or with other options.
+    /// - An error of kind [`Input`](crate::ErrorKind::Input) if the options name a column or a
+    ///   partition that does not fit the table.
     pub async fn changes(&self, options: FeedOptions) -> Result<ChangeFeed> {
         changefeed::open(&self.lake, options).await
     }
 
-    /// The latest committed rows, and the cursor of every change after them. The options' filters
-    /// bind the cursor, and do not apply to the view.
+    /// Returns a view of the latest committed rows, and a cursor for every change after them.
+    ///
+    /// Use it to start a copy of the table: read the view, then [resume](FeedOptions::resume) a
+    /// feed from the cursor, and no change is missed or seen twice. That feed must have the filters
+    /// of `options`. They do not apply to the view.
+    ///
+    /// # Errors
+    /// An error of kind [`Input`](crate::ErrorKind::Input) if the options name a column or a
+    /// partition that does not fit the table.
     pub async fn baseline(&self, options: FeedOptions) -> Result<(ReadView, Cursor)> {
         changefeed::baseline(&self.lake, &options).await
     }
 
-    /// Adds nullable columns at the end of the schema. Earlier rows, committed or not, read as null
-    /// in them, and open writers go on. A column that the table has with the same type is passed
-    /// over; any other change of the schema is refused.
+    /// Adds nullable columns at the end of the schema, and returns a version that has them.
+    ///
+    /// Earlier rows, committed or not, read as null in the new columns, and open writers go on. A
+    /// column that the table already has with the same type is skipped, so the call can be
+    /// repeated.
+    ///
+    /// # Errors
+    /// - [`Error::InvalidDefinition`] if a new column is not nullable, or if the call would change
+    ///   an existing column's type, nullability or the case of its name. No column is added.
+    /// - [`Error::LimitExceeded`] if the table would have too many columns.
+    /// - [`Error::CommitUnknown`] if storage did not say whether the commit landed.
     pub async fn add_columns(&self, columns: impl Into<Fields>) -> Result<Version> {
         committer::add_columns(&self.lake, &columns.into()).await
     }
 
-    /// Opens a writer. A durable store's uncommitted rows are queryable again at once.
+    /// Opens a writer. If a durable store holds uncommitted rows from an earlier writer, they are
+    /// in the new one's views at once, and go into its next commit.
+    ///
+    /// # Errors
+    /// - [`Error::InvalidDefinition`] if an option that must be positive is zero.
+    /// - [`Error::Unsupported`] if the table's features or properties forbid the writes.
+    /// - [`Error::Store`] if the store is in use, belongs to another table, or cannot be read.
+    /// - [`Error::StaleTail`] if the store holds rows at offsets that another store has committed.
     pub async fn writer(&self, options: WriterOptions) -> Result<Writer> {
         Writer::open(self.clone(), options).await
     }
 
     /// Commits prepared values, from any writers and processes, in order and as one version.
     ///
-    /// Pass every value that may still be uncommitted: those already in are skipped, and a missing
-    /// one gives [`Error::MissingPrepared`]. After any error the same call can be made again.
+    /// Pass every value that may still be uncommitted: those that are in the table already are
+    /// skipped. No compaction, delete or update that runs meanwhile can make the commit fail. After
+    /// any error it is safe to make the same call again.
+    ///
+    /// # Errors
+    /// - [`Error::MissingPrepared`] if an earlier value of a writer is neither committed nor
+    ///   passed.
+    /// - [`Error::Fenced`] if another writer has committed to one of a value's shards.
+    /// - [`Error::MissingFile`] if a value's files are gone. [`Writer::prepare_again`] replaces
+    ///   them.
+    /// - [`Error::InvalidArgument`] if a value was prepared for another table.
+    /// - [`Error::CommitUnknown`] if storage did not say whether the commit landed.
     pub async fn commit(&self, values: &[Prepared]) -> Result<CommitOutcome> {
         committer::commit(&self.lake, values).await
     }

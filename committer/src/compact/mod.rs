@@ -8,8 +8,8 @@
 //! 3. [`commit`] swaps the files, and deletes in the new ones what was deleted meanwhile.
 //!
 //! Another engine's file in a keyed table holds rows of every bucket, so it is *routed* instead:
-//! its rows are split by bucket. That reorders them, so there is no composition, and any deletion in
-//! the file meanwhile is a conflict. A round therefore either routes or merges, never both.
+//! its rows are split by bucket. That reorders them, so there is no composition, and any deletion
+//! in the file meanwhile is a conflict. A round therefore either routes or merges, never both.
 
 mod commit;
 mod planning;

@@ -4,13 +4,14 @@
 //!
 //! - It is *small*: its live rows fill at most half of the target size. Small files are rewritten
 //!   only if there are enough of them, and never alone.
-//! - It *must be rewritten*, even alone, because too much of it is deleted or all files are asked for.
+//! - It *must be rewritten*, even alone, because too much of it is deleted or all files are asked
+//!   for.
 //!
 //! The chosen files are packed, in their order, into groups of about the target size.
 //!
 //! A writer compacts after every commit. If it merged each new file into the last output, it would
-//! rewrite the same rows again and again. Its options are therefore *tiered*: small files are merged
-//! only once enough of them are of about one size.
+//! rewrite the same rows again and again. Its options are therefore *tiered*: small files are
+//! merged only once enough of them are of about one size.
 
 use crate::rewrite::MAX_SOURCES;
 
@@ -63,8 +64,8 @@ impl CompactOptions {
         Self { min_files: 10, max_deleted_share: 0.3, is_tiered: true, rewrites_all: false }
     }
 
-    /// Sets how many small files a shard needs before they are merged. A number below 2 counts as 2,
-    /// and one above 64 as 64.
+    /// Sets how many small files a shard needs before they are merged. A number below 2 counts as
+    /// 2, and one above 64 as 64.
     pub fn min_files(self, files: usize) -> Self {
         Self { min_files: files.clamp(2, MAX_SOURCES), ..self }
     }
@@ -75,8 +76,8 @@ impl CompactOptions {
         Self { max_deleted_share: share.max(0.0), ..self }
     }
 
-    /// Rewrites every file that the table has when the compaction starts, whatever its size. The new
-    /// files have this release's encodings and the table's current settings.
+    /// Rewrites every file that the table has when the compaction starts, whatever its size. The
+    /// new files have this release's encodings and the table's current settings.
     pub fn rewrite_all(self) -> Self {
         Self { rewrites_all: true, ..self }
     }
@@ -113,8 +114,8 @@ impl CompactOptions {
     /// Finds the lowest tier that has `min_files` files, and returns those with all smaller ones.
     /// Returns no files if no tier has enough.
     ///
-    /// In order of size, a file starts a new tier if it is not tiny, and is more than twice as large
-    /// as all smaller files together.
+    /// In order of size, a file starts a new tier if it is not tiny, and is more than twice as
+    /// large as all smaller files together.
     fn up_to_first_full_tier(&self, mut small: Vec<usize>, files: &[FileSize]) -> Vec<usize> {
         small.sort_by_key(|&index| files[index].live_bytes());
 

@@ -46,8 +46,8 @@ struct LiveRows {
 }
 
 impl CompactionPlan {
-    /// Writes the new files. The table is unchanged until the result is committed, and other commits
-    /// may go on meanwhile.
+    /// Writes the new files. The table is unchanged until the result is committed, and other
+    /// commits may go on meanwhile.
     ///
     /// Rows are streamed: of the output, only the file being encoded for each bucket is in memory.
     ///

@@ -5,9 +5,9 @@
 //! 3. Remove the log's files from before the checkpoint that the oldest retained version needs.
 //! 4. On a local disk, remove the [`staged`] files of puts that a crash cut off.
 //!
-//! It takes no lock, and is safe beside writers for two reasons. The folder is listed before the log
-//! is read, so a file that is committed between the two is known to be needed. And a file that is
-//! still waiting for its commit is younger than the retention, so it is no candidate.
+//! It takes no lock, and is safe beside writers for two reasons. The folder is listed before the
+//! log is read, so a file that is committed between the two is known to be needed. And a file that
+//! is still waiting for its commit is younger than the retention, so it is no candidate.
 //!
 //! Only what the listing has shown is removed, so no path in the log can lead a vacuum out of the
 //! table's folder.
@@ -52,8 +52,8 @@ impl VacuumOptions {
         Self { retention: Some(retention), ..self }
     }
 
-    /// Allows a retention under one hour. That is safe only while nothing else uses the table, since
-    /// it can remove the files of a running query, or of a commit that is still on its way.
+    /// Allows a retention under one hour. That is safe only while nothing else uses the table,
+    /// since it can remove the files of a running query, or of a commit that is still on its way.
     pub fn force(self) -> Self {
         Self { is_forced: true, ..self }
     }

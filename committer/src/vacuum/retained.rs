@@ -66,8 +66,8 @@ impl RetainedFiles {
     }
 }
 
-/// Files are matched by name alone. The log may write a folder differently from the listing, through
-/// a link or in another case, and keeping too much is the safe mistake.
+/// Files are matched by name alone. The log may write a folder differently from the listing,
+/// through a link or in another case, and keeping too much is the safe mistake.
 fn name_of(path: &str) -> String {
     let name = path.rsplit('/').next().unwrap_or(path);
     name.to_lowercase()

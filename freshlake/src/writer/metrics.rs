@@ -10,21 +10,22 @@ use crate::store::Usage;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WriterMetrics {
-    /// What the stores hold.
+    /// What the stores hold now.
     pub tail: Usage,
-    /// The memory of a deduplicate table's masks. It counts against the writer's budget.
+    /// The memory in which a deduplicate table notes the uncommitted rows that later writes have
+    /// replaced. It counts against the writer's budget.
     pub mask_bytes: u64,
     /// The memory of the table's key index, which has its own budget.
     pub index_bytes: u64,
-    /// Rows taken.
+    /// Rows that writes have added to the tail.
     pub rows_written: u64,
-    /// Rows dropped as replayed.
+    /// Rows that were dropped under [`skip_replayed`](crate::WriterOptions::skip_replayed).
     pub rows_skipped: u64,
     /// Writes that had to wait for memory.
     pub writes_delayed: u64,
     /// Versions that this writer committed.
     pub commits: u64,
-    /// Commits that failed.
+    /// Commits that failed, whether or not a later one took their rows.
     pub failed_commits: u64,
     /// Files that background compaction has rewritten.
     pub files_compacted: u64,
@@ -32,7 +33,7 @@ pub struct WriterMetrics {
     pub failed_compactions: u64,
     /// The time spent preparing and committing.
     pub commit_time: Duration,
-    /// The time that the last commit took, from its seal on.
+    /// The time that the last commit took, including the writing of its files.
     pub last_commit_time: Duration,
 }
 

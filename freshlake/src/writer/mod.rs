@@ -20,7 +20,13 @@ use crate::{
 /// All methods take `&self`, so tasks can share a writer in an `Arc`. One writer owns a shard at a
 /// time: if another commits to it, this one is [fenced](crate::Error::Fenced).
 ///
-/// Call [`close`](Self::close). Dropping a writer commits nothing, just as a crash does not.
+/// End with [`close`](Self::close). Dropping a writer is like a crash: it commits nothing, and only
+/// a durable store keeps the uncommitted rows.
+///
+/// # Errors
+/// Two errors are final: [`Fenced`](crate::Error::Fenced) and
+/// [`WriterStopped`](crate::Error::WriterStopped). After either, open a new writer and replay the
+/// source from its last committed position. A commit that fails in another way keeps its rows.
 pub struct Writer {
     table: Table,
     engine: committer::Writer,
@@ -41,49 +47,90 @@ impl Writer {
     /// Takes a batch, whole or not at all. When it returns, every later [`view`](Self::view) has
     /// the rows, and a durable store has synced them. It waits while the memory budget is full.
     ///
-    /// If a store fails partway, the writer is [stopped](crate::Error::WriterStopped). A write that the
-    /// caller stops waiting for may still take effect, whole.
+    /// A write that the caller stops waiting for may still take effect, whole.
+    ///
+    /// # Errors
+    /// After these, nothing is written and the writer goes on:
+    ///
+    /// - [`SchemaMismatch`](crate::Error::SchemaMismatch) if a column does not fit the table.
+    /// - [`InvalidRow`](crate::Error::InvalidRow) if a row cannot be stored, as with a null key.
+    /// - [`InvalidArgument`](crate::Error::InvalidArgument) if the batch's kinds, offsets or
+    ///   buckets do not fit its rows, the table's routing or the writer's options.
+    /// - [`BudgetFull`](crate::Error::BudgetFull) if no memory came free within
+    ///   [`max_wait`](WriterOptions::max_wait).
+    /// - [`Background`](crate::Error::Background) if a background commit has failed. That is tried
+    ///   again by itself.
+    ///
+    /// If a store fails partway, the writer is [stopped](crate::Error::WriterStopped).
     pub async fn write(&self, batch: impl Into<WriteBatch>) -> Result<WriteReceipt> {
         self.engine.write(batch.into()).await
     }
 
-    /// The table with every write acknowledged so far, committed or not.
+    /// Returns a view of the table with every write acknowledged so far, committed or not. Later
+    /// writes and commits do not change what it shows. It keeps its uncommitted rows from being
+    /// freed, so drop it when the query is done.
     ///
     /// It does not ask storage for other processes' commits. Those show after the next commit,
     /// background tick or [`refresh`](Self::refresh).
+    ///
+    /// # Errors
+    /// [`Background`](crate::Error::Background) if a background commit has failed, and
+    /// [`Store`](crate::Error::Store) if a store does.
     pub async fn view(&self) -> Result<ReadView> {
         self.engine.view().await
     }
 
-    /// Commits every write acknowledged so far. After an error the rows are kept, and it is safe
-    /// to call again.
+    /// Commits every write acknowledged so far, as one version. With nothing new it makes no
+    /// version.
+    ///
+    /// # Errors
+    /// - [`Fenced`](crate::Error::Fenced) if another writer has committed to one of its shards.
+    /// - [`CommitUnknown`](crate::Error::CommitUnknown) or
+    ///   [`ObjectStore`](crate::Error::ObjectStore) if storage fails. The rows are kept, and
+    ///   calling again commits each of them once, even if the first commit did land.
     pub async fn commit(&self) -> Result<CommitOutcome> {
         self.engine.commit().await
     }
 
     /// Seals every write acknowledged so far and writes its files, for [`Table::commit`] in any
-    /// process. Returns `None` if nothing is new. Writes go on meanwhile. After an error, the next
-    /// call covers the same rows.
+    /// process. Returns `None` if nothing is new. Writes go on meanwhile, and the rows stay in the
+    /// writer's views until they are committed.
     ///
-    /// It needs [`WriterOptions::manual_commits`]. After a failed [`commit`](Self::commit) it is
-    /// refused, until that or [`prepare_again`](Self::prepare_again) succeeds.
+    /// # Errors
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) if the writer was opened without
+    /// [`WriterOptions::manual_commits`]. It is also the error after a failed
+    /// [`commit`](Self::commit), until that or [`prepare_again`](Self::prepare_again) succeeds.
+    ///
+    /// After a failure of storage, the next call covers the same rows.
     pub async fn prepare(&self) -> Result<Option<Prepared>> {
         self.engine.prepare().await
     }
 
-    /// Prepares anew every value that is not yet committed, for when one or its files were lost.
+    /// Prepares again every value that is not yet committed, for when one or its files were lost.
     /// Each keeps its number and its rows, so it does not matter which copy is committed.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) if the writer was opened without
+    /// [`WriterOptions::manual_commits`]. After a failure of storage, it can be called again.
     pub async fn prepare_again(&self) -> Result<Vec<Prepared>> {
         self.engine.prepare_again().await
     }
 
-    /// Commits the tail, then deletes the rows for which `filter` is true, as [`Table::delete`] does.
+    /// Commits every write acknowledged so far, then deletes the rows for which `filter` is true.
+    ///
+    /// # Errors
+    /// Those of [`commit`](Self::commit) and of [`Table::delete`]. The commit stands even if the
+    /// delete fails.
     pub async fn delete(&self, filter: Expr) -> Result<EditReport> {
         self.commit().await?;
         self.table.delete(filter).await
     }
 
-    /// Commits the tail, then updates rows, as [`Table::update`] does.
+    /// Commits every write acknowledged so far, then updates the rows for which `filter` is true.
+    ///
+    /// # Errors
+    /// Those of [`commit`](Self::commit) and of [`Table::update`]. The commit stands even if the
+    /// update fails.
     pub async fn update(
         &self,
         set: impl IntoIterator<Item = (impl Into<String>, Expr)>,
@@ -93,7 +140,12 @@ impl Writer {
         self.table.update(set, filter).await
     }
 
-    /// Takes in the latest version, and frees the rows that a coordinator has committed.
+    /// Reads the table's latest version from storage, and returns its number. Later views include
+    /// it, and the rows that a coordinator has committed for this writer are freed.
+    ///
+    /// # Errors
+    /// [`Fenced`](crate::Error::Fenced) if it finds that another writer has committed to one of
+    /// this writer's shards.
     pub async fn refresh(&self) -> Result<Version> {
         self.engine.refresh().await
     }
@@ -103,7 +155,7 @@ impl Writer {
         self.engine.next_offset()
     }
 
-    /// What the writer holds and has done.
+    /// Returns what the writer holds now, and what it has done since it was opened.
     pub fn metrics(&self) -> WriterMetrics {
         // A store that cannot tell its usage fails the next write, which can say why.
         let usage = self.engine.usage().unwrap_or_default();
@@ -111,18 +163,26 @@ impl Writer {
         WriterMetrics::new(usage, index_bytes, self.engine.totals())
     }
 
-    /// Commits what is left, and releases the store. Returns a version that holds every row. If
-    /// the commit fails the writer stays open with its rows, and `close` can be called again. Once
-    /// closed, it gives [`WriterStopped`](crate::Error::WriterStopped).
+    /// Waits for running writes and compactions, commits what is left, and releases the store.
+    /// Returns a version that holds every row.
     ///
     /// It commits under [`WriterOptions::manual_commits`] too, so a coordinator's worker ends with
     /// [`abandon`](Self::abandon).
+    ///
+    /// # Errors
+    /// Those of [`commit`](Self::commit). If the commit fails, the writer stays open with its rows,
+    /// and `close` can be called again. A writer that is closed already gives
+    /// [`WriterStopped`](crate::Error::WriterStopped).
     pub async fn close(&self) -> Result<Version> {
         self.engine.close().await
     }
 
-    /// Releases the store without committing. A durable store keeps its rows for the next writer,
-    /// and values already prepared can still be committed.
+    /// Ends the writer and releases the store, without committing. A durable store keeps its rows
+    /// for the next writer, and a memory store loses them. Values already prepared can still be
+    /// committed.
+    ///
+    /// # Errors
+    /// [`Store`](crate::Error::Store) if a store fails to close. The writer has ended all the same.
     pub async fn abandon(&self) -> Result<()> {
         self.engine.abandon().await
     }

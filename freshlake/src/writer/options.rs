@@ -9,6 +9,19 @@ use crate::CompactOptions;
 use crate::store::StoreFactory;
 
 /// Where a [`Writer`](crate::Writer) holds its tail, and when it commits.
+///
+/// The *tail* is the rows that are written but not committed. A background commit starts as soon as
+/// any of its three limits is reached: [rows](Self::commit_rows), [bytes](Self::commit_bytes) or
+/// [time](Self::commit_interval). Those and the [memory budget](Self::memory_budget_bytes) must be
+/// more than zero, which [`Table::writer`](crate::Table::writer) checks.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use freshlake::WriterOptions;
+///
+/// let options = WriterOptions::new().commit_rows(100_000).commit_interval(Duration::from_secs(1));
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct WriterOptions {
@@ -17,13 +30,16 @@ pub struct WriterOptions {
 }
 
 impl WriterOptions {
-    /// A tail in memory, committed in the background.
+    /// Holds the tail in memory, where a crash loses it, and commits and compacts in the
+    /// background.
     pub fn new() -> Self {
         Self { store: None, settings: Settings::default() }
     }
 
-    /// The store for the tail, in place of memory. A factory serves one writer at a time, even if
-    /// these options are cloned, unless it [says otherwise](StoreFactory::serves_many_writers).
+    /// Holds the tail in this store, in place of memory.
+    ///
+    /// A factory serves one writer at a time, even if these options are cloned, unless it
+    /// [says otherwise](StoreFactory::serves_many_writers).
     pub fn store(self, factory: impl StoreFactory) -> Self {
         self.shared_store(Arc::new(factory))
     }
@@ -51,7 +67,9 @@ impl WriterOptions {
         self
     }
 
-    /// Does nothing in the background. The caller commits, or prepares for a coordinator.
+    /// Turns off all background work, compaction included. The caller must
+    /// [commit](crate::Writer::commit), or [prepare](crate::Writer::prepare) for a coordinator,
+    /// before the memory budget is full.
     pub fn manual_commits(mut self) -> Self {
         self.settings.is_manual = true;
         self
@@ -64,20 +82,25 @@ impl WriterOptions {
         self
     }
 
-    /// Writes wait while the tail holds this much memory: 256 MiB by default.
+    /// Makes a write wait if the tail would then hold more memory than this: 256 MiB by default. A
+    /// batch that is larger than the whole budget is taken once the tail holds no memory.
     pub fn memory_budget_bytes(mut self, bytes: u64) -> Self {
         self.settings.memory_budget_bytes = bytes;
         self
     }
 
-    /// How long a write waits for memory before it fails, having changed nothing: 120 s by default.
+    /// Sets how long a write waits for memory: 120 s by default. It then fails with
+    /// [`BudgetFull`](crate::Error::BudgetFull), having changed nothing.
     pub fn max_wait(mut self, wait: Duration) -> Self {
         self.settings.max_wait = wait;
         self
     }
 
-    /// Says that offsets identify rows. Every write must then give offsets, and rows whose offset
-    /// their shard has passed are dropped and counted, so a source can be replayed.
+    /// Declares that offsets identify rows, so that a source can be replayed safely.
+    ///
+    /// Every write must then give offsets. A row whose offset is below its shard's next one is
+    /// dropped and [counted](crate::WriterMetrics::rows_skipped), where it would otherwise fail the
+    /// write.
     pub fn skip_replayed(mut self) -> Self {
         self.settings.skips_replayed = true;
         self
