@@ -1,10 +1,14 @@
-//! Scanning a stretch of one data file.
+//! Scanning a part of one data file.
+//!
+//! A scan of a file has three steps. Statistics and bloom filters narrow it to the *candidate* rows
+//! that may pass the filter. The file's deletion vector and the tail's keys give the *dead* rows.
+//! The candidates are then decoded, and those that are dead or fail the filter are dropped.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
 
 use super::plan::Plan;
@@ -13,67 +17,92 @@ use crate::base::Result;
 use crate::base::tasks::Stream;
 use crate::files::deletion_vector;
 use crate::files::index::KeyIndex;
+use crate::files::parquet::footer::row_count;
 use crate::files::parquet::prune::Pruner;
 use crate::files::parquet::read::FileReader;
 use crate::files::parquet::rows::Rows;
 use crate::table::data_file::DataFile;
 
-/// The row groups of a file that begin in `starts`.
+/// Some row groups of a file.
 #[derive(Clone)]
 pub struct FileSplit {
-    pub file: Arc<DataFile>,
-    pub starts: Range<u64>,
-    pub tails: Vec<Arc<ShardTail>>,
+    file: Arc<DataFile>,
+    /// A row group belongs to the split if its first row is in this range. Ranges that do not
+    /// overlap therefore never share a row group, wherever its edges turn out to lie.
+    starts: Range<u64>,
+    /// The tails whose keys may replace rows of the file.
+    tails: Vec<Arc<ShardTail>>,
 }
 
 impl FileSplit {
-    /// Splits of about one of our row groups each. It needs no footer.
-    pub fn cut(
+    /// Divides a file by the row count in the log, without reading its footer.
+    pub fn divide(
         file: Arc<DataFile>,
         tails: Vec<Arc<ShardTail>>,
         rows_per_split: u64,
     ) -> impl Iterator<Item = Self> {
-        let count =
-            file.rows().map_or(1, |rows| rows.min(u32::MAX.into()).div_ceil(rows_per_split).max(1));
-        (0..count).map(move |split| {
-            let end = if split + 1 == count { u64::MAX } else { (split + 1) * rows_per_split };
-            Self { file: file.clone(), starts: split * rows_per_split..end, tails: tails.clone() }
+        // Positions in a file have 32 bits, so a greater count in the log cannot be true.
+        let rows = file.rows().unwrap_or(0).min(u64::from(u32::MAX));
+        let count = rows.div_ceil(rows_per_split).max(1);
+
+        (0..count).map(move |index| {
+            let start = index * rows_per_split;
+            // The last split has no end, so no row is lost if the log's count is too low or absent.
+            let end = if index + 1 == count { u64::MAX } else { start + rows_per_split };
+            Self { file: file.clone(), starts: start..end, tails: tails.clone() }
         })
     }
 
+    /// Streams the plan's output for the split's rows.
     pub async fn open(self, plan: Arc<Plan>) -> Result<Stream<RecordBatch>> {
-        let reader = FileReader::open(
-            &plan.lake,
-            &plan.config,
-            &self.file,
-            &plan.read_schema,
-            &plan.counters,
-        )
-        .await?;
-        let rows = candidates(&plan, &reader, &self.file, self.starts.clone()).await?;
-        if rows.is_empty() {
-            return Ok(futures::stream::empty().boxed());
+        let reader = open_reader(&plan, &self.file).await?;
+        let candidates = candidate_rows(&plan, &reader, &self.file, self.starts.clone()).await?;
+        if candidates.is_empty() {
+            return Ok(stream::empty().boxed());
         }
+
         let dead = dead_rows(&plan, &self.file, &self.tails).await?;
-        Ok(reader
-            .read_coded(rows, move |batch, rows| plan.finish(&batch, rows.mask_without(&dead))))
+        Ok(reader.read_coded(candidates, move |batch, rows| {
+            let live = rows.mask_without(&dead);
+            plan.finish(&batch, live)
+        }))
+    }
+
+    /// Counts the live rows of the whole file, so the split must be the file's only one.
+    pub async fn count_live_rows(self, plan: Arc<Plan>) -> Result<u64> {
+        // With no tail, the log says how many rows are dead and the vector need not be read.
+        let dead = if self.tails.is_empty() {
+            self.file.deleted_rows()
+        } else {
+            dead_rows(&plan, &self.file, &self.tails).await?.len()
+        };
+        let rows = row_count(&plan.lake, &self.file).await?;
+        Ok(rows.saturating_sub(dead))
     }
 }
 
-async fn candidates(
+async fn open_reader(plan: &Plan, file: &Arc<DataFile>) -> Result<Arc<FileReader>> {
+    FileReader::open(&plan.lake, &plan.config, file, &plan.read_schema, &plan.counters).await
+}
+
+/// The rows that may pass the plan's filter, in the row groups that begin in `starts`.
+async fn candidate_rows(
     plan: &Plan,
     reader: &FileReader,
     file: &DataFile,
     starts: Range<u64>,
 ) -> Result<Rows> {
-    let (footer, mut rows) = (reader.footer(), Rows::default());
-    for (group, span) in
-        footer.row_groups.iter().enumerate().filter(|(_, span)| starts.contains(&span.start.into()))
-    {
+    let footer = reader.footer();
+    let mut candidates = Rows::default();
+    for (group, span) in footer.row_groups.iter().enumerate() {
+        if !starts.contains(&u64::from(span.start)) {
+            continue;
+        }
         let Some(predicate) = &plan.hint else {
-            rows.push(span.clone());
+            candidates.push(span.clone());
             continue;
         };
+
         let pruner = Pruner {
             lake: &plan.lake,
             file,
@@ -82,22 +111,28 @@ async fn candidates(
             predicate,
             counters: &plan.counters,
         };
-        pruner.rows_of(group).await?.ranges().for_each(|stretch| rows.push(stretch));
+        let kept = pruner.rows_of(group).await?;
+        for range in kept.ranges() {
+            candidates.push(range);
+        }
     }
-    Ok(rows)
+    Ok(candidates)
 }
 
-/// The positions that are deleted, or that the tail replaces, whether or not its rows pass the filter.
-pub async fn dead_rows(
+/// The positions that are deleted, or whose keys a tail has written. A write in the tail hides the
+/// committed row even if its own row does not pass the filter.
+async fn dead_rows(
     plan: &Plan,
     file: &Arc<DataFile>,
     tails: &[Arc<ShardTail>],
 ) -> Result<Arc<RoaringBitmap>> {
     let mut dead = deletion_vector::load(&plan.lake, file.add.deletion_vector.as_ref()).await?;
+
     let index = KeyIndex::for_reads(&plan.lake, &plan.config);
     for tail in tails {
-        for hiding in tail.hiding_keys(&plan.config).await? {
-            let hidden = hiding.positions_in(file, &index).await?;
+        for keys in tail.hiding_keys(&plan.config).await? {
+            let hidden = keys.positions_in(file, &index).await?;
+            // The vector is shared with the cache, so it is copied only if it must change.
             if !hidden.is_empty() {
                 *Arc::make_mut(&mut dead) |= &*hidden;
             }
@@ -108,23 +143,21 @@ pub async fn dead_rows(
 
 /// The positions of a file's live rows that pass a plan's filter.
 pub async fn matching_rows(plan: Arc<Plan>, file: Arc<DataFile>) -> Result<RoaringBitmap> {
-    let reader =
-        FileReader::open(&plan.lake, &plan.config, &file, &plan.read_schema, &plan.counters)
-            .await?;
-    let (rows, dead) = (
-        candidates(&plan, &reader, &file, 0..u64::MAX).await?,
-        dead_rows(&plan, &file, &[]).await?,
-    );
-    let matching = reader.read_coded(rows, move |batch, rows| {
-        Ok(match plan.matches(&batch, rows.mask_without(&dead))? {
-            None => rows.positions().collect::<RoaringBitmap>(),
-            Some(matches) => rows
+    let reader = open_reader(&plan, &file).await?;
+    let candidates = candidate_rows(&plan, &reader, &file, 0..u64::MAX).await?;
+    let dead = dead_rows(&plan, &file, &[]).await?;
+
+    let batches = reader.read_coded(candidates, move |batch, rows| {
+        let live = rows.mask_without(&dead);
+        let positions: RoaringBitmap = match plan.matches(&batch, live)? {
+            None => rows.positions().collect(),
+            Some(mask) => rows
                 .positions()
-                .zip(&matches)
-                .filter(|(_, matches)| *matches)
-                .map(|(position, _)| position)
+                .zip(&mask)
+                .filter_map(|(position, is_match)| is_match.then_some(position))
                 .collect(),
-        })
+        };
+        Ok(positions)
     });
-    matching.try_fold(RoaringBitmap::new(), |all, more| async move { Ok(all | more) }).await
+    batches.try_fold(RoaringBitmap::new(), |all, more| async move { Ok(all | more) }).await
 }

@@ -1,4 +1,8 @@
 //! Reads: views, scans and lookups over a snapshot and the tail that is pinned on top of it.
+//!
+//! A [`view`] fixes what is read. A [`scan`] of it binds its expressions into a [`plan`], and runs
+//! as independent splits: parts of data files, and the tail of each shard. Stores are called only
+//! through [`plugin`], and the batches that they return are checked in [`stored`].
 
 mod file_split;
 mod get;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
-
 use arrow::datatypes::{Schema, SchemaRef};
 use freshlake_store_api::{BatchStatistics, Predicate};
 
@@ -19,14 +18,18 @@ use crate::table::data_file::DataFile;
 use crate::table::state::State;
 use crate::table::{Lake, TableConfig, partition};
 
+/// A scan's filter and outputs, bound to the table's schema. All of the scan's splits share it.
 pub struct Plan {
     pub lake: Lake,
     pub config: Arc<TableConfig>,
     /// The columns and struct fields that the filter and the outputs need.
     pub read_schema: SchemaRef,
     pub filter: Option<Bound>,
+    /// A predicate that is true wherever the filter is, and that statistics can rule out.
     pub hint: Option<Arc<Predicate>>,
+    /// The expression of each column of `schema`.
     outputs: Vec<Bound>,
+    /// The columns of the result.
     pub schema: SchemaRef,
     pub counters: Counters,
 }
@@ -40,32 +43,17 @@ impl Plan {
         outputs: Option<&[(String, Expr)]>,
         counters: Counters,
     ) -> Result<Arc<Self>> {
-        let full = &config.internal.full_schema;
-        let filter = filter.map(|filter| Bound::condition(filter, full)).transpose()?;
-        let (outputs, schema) = match outputs {
-            None => (
-                config.schema().fields().iter().map(Bound::column).collect(),
-                config.schema().clone(),
-            ),
-            Some(named) => {
-                let outputs = named
-                    .iter()
-                    .map(|(_, expr)| Bound::new(expr, full))
-                    .collect::<Result<Vec<_>>>()?;
-                let fields: Vec<_> = named
-                    .iter()
-                    .zip(&outputs)
-                    .map(|((name, _), bound)| bound.field().as_ref().clone().with_name(name))
-                    .collect();
-                (outputs, Arc::new(Schema::new(fields)))
-            }
-        };
+        let full_schema = &config.internal.full_schema;
+        let filter = filter.map(|filter| Bound::condition(filter, full_schema)).transpose()?;
+        let (outputs, schema) = bind_outputs(outputs, config)?;
+
         let mut needs = Needs::default();
-        outputs.iter().chain(&filter).for_each(|bound| {
-            bound.visit_paths(&mut |path, in_variant| needs.add(&path, in_variant))
-        });
-        let read_schema = Arc::new(Schema::new(needs.select(full.fields())));
+        for bound in outputs.iter().chain(&filter) {
+            bound.visit_paths(&mut |path, in_variant| needs.add(&path, in_variant));
+        }
+        let read_schema = Arc::new(Schema::new(needs.select(full_schema.fields())));
         let hint = filter.as_ref().map(|filter| Arc::new(filter.hint(&|_| true)));
+
         Ok(Arc::new(Self {
             lake: lake.clone(),
             config: config.clone(),
@@ -78,76 +66,109 @@ impl Plan {
         }))
     }
 
+    /// Whether any row of the partition with this folder could pass the filter.
     pub fn partition_may_match(&self, folder: &str) -> Result<bool> {
-        let (Some(hint), fields @ [_, ..]) =
-            (&self.hint, &self.config.internal.partition_fields[..])
-        else {
+        let Some(hint) = &self.hint else { return Ok(true) };
+        let partition_fields = &self.config.internal.partition_fields;
+        if partition_fields.is_empty() {
             return Ok(true);
-        };
-        Ok(hint.may_match(&BatchStatistics::new(partition::row_of_folder(fields, folder)?)))
+        }
+        let values = partition::row_of_folder(partition_fields, folder)?;
+        Ok(hint.may_match(&BatchStatistics::new(values)))
+    }
+
+    fn file_may_match(&self, file: &DataFile) -> bool {
+        self.hint.as_ref().is_none_or(|hint| hint.may_match(file.stats(&self.config)))
     }
 
     /// The files that partitions and file statistics do not rule out.
     pub fn files(&self, state: &State) -> Result<Vec<Arc<DataFile>>> {
-        let (all, mut kept): (Vec<_>, _) = (state.files().collect(), Vec::new());
-        for files in all.chunk_by(|a, b| a.partition == b.partition) {
+        let all_files: Vec<&Arc<DataFile>> = state.files().collect();
+        let mut kept = Vec::new();
+        for files in all_files.chunk_by(|a, b| a.partition == b.partition) {
             if !self.partition_may_match(&files[0].partition)? {
                 self.counters.add(Counter::PartitionsPruned, 1);
                 continue;
             }
-            let before = kept.len();
-            kept.extend(
-                files
-                    .iter()
-                    .filter(|file| {
-                        self.hint
-                            .as_ref()
-                            .is_none_or(|hint| hint.may_match(file.stats(&self.config)))
-                    })
-                    .map(|&file| file.clone()),
-            );
-            self.counters.add(Counter::FilesPruned, files.len() - (kept.len() - before));
+
+            let mut pruned = 0;
+            for &file in files {
+                if self.file_may_match(file) {
+                    kept.push(file.clone());
+                } else {
+                    pruned += 1;
+                }
+            }
+            self.counters.add(Counter::FilesPruned, pruned);
         }
         Ok(kept)
     }
 
-    /// Which of the `live` rows of a batch of the read schema pass the filter; `None` for all.
+    /// Which of the `live` rows of a batch of the read schema pass the filter. In the argument and
+    /// in the result, `None` means all rows.
     pub fn matches(
         &self,
         batch: &RecordBatch,
         live: Option<BooleanBuffer>,
     ) -> Result<Option<BooleanBuffer>> {
-        Ok(match (&self.filter, live) {
-            (None, live) => live,
-            (Some(filter), None) => Some(filter.holds(batch)?),
-            (Some(filter), Some(live)) if !filter.can_fail() => Some(&filter.holds(batch)? & &live),
-            // A deleted row must not make the scan fail.
-            (Some(filter), Some(live)) => {
-                let holds = filter.holds(&keep(batch, Some(live.clone()))?)?;
-                let mut holds = holds.iter();
-                Some(live.iter().map(|is_live| is_live && holds.next() == Some(true)).collect())
-            }
-        })
+        let Some(filter) = &self.filter else { return Ok(live) };
+        let Some(live) = live else { return Ok(Some(filter.holds(batch)?)) };
+        if !filter.can_fail() {
+            let passes = filter.holds(batch)?;
+            return Ok(Some(&passes & &live));
+        }
+
+        // A deleted row must not make the scan fail, so the filter sees only the live rows. Its
+        // answers are then spread back over their positions in the batch.
+        let live_rows = keep(batch, Some(live.clone()))?;
+        let passes = filter.holds(&live_rows)?;
+        let mut passes = passes.iter();
+        let matches = live.iter().map(|is_live| is_live && passes.next() == Some(true));
+        Ok(Some(matches.collect()))
     }
 
-    /// The output for a batch of the read schema.
+    /// Turns a batch of the read schema into output: it keeps the `live` rows that pass the filter,
+    /// and evaluates the output columns on them.
     pub fn finish(&self, batch: &RecordBatch, live: Option<BooleanBuffer>) -> Result<RecordBatch> {
-        let batch =
-            decode_dictionaries(keep(batch, self.matches(batch, live)?)?, &self.read_schema)?;
+        let matching = keep(batch, self.matches(batch, live)?)?;
+        // Dictionaries are decoded after the filter, so that dropped rows are never expanded.
+        let batch = decode_dictionaries(matching, &self.read_schema)?;
         self.counters.add(Counter::RowsMatched, batch.num_rows());
-        if batch.schema_ref() == &self.schema
-            && self
-                .outputs
-                .iter()
-                .zip(self.schema.fields())
-                .all(|(output, field)| output.as_column() == Some(field.name()))
-        {
+        if self.is_already_output(&batch) {
             return Ok(batch);
         }
-        batch_of(
-            self.schema.clone(),
-            self.outputs.iter().map(|output| output.evaluate(&batch)).collect::<Result<_>>()?,
-            batch.num_rows(),
-        )
+
+        let mut columns = Vec::with_capacity(self.outputs.len());
+        for output in &self.outputs {
+            columns.push(output.evaluate(&batch)?);
+        }
+        batch_of(self.schema.clone(), columns, batch.num_rows())
     }
+
+    /// Whether the outputs are just the batch's own columns, in the same order.
+    fn is_already_output(&self, batch: &RecordBatch) -> bool {
+        let mut outputs = self.outputs.iter().zip(self.schema.fields());
+        batch.schema_ref() == &self.schema
+            && outputs.all(|(output, field)| output.as_column() == Some(field.name().as_str()))
+    }
+}
+
+/// The expression of each output column, and the schema that they make.
+fn bind_outputs(
+    outputs: Option<&[(String, Expr)]>,
+    config: &TableConfig,
+) -> Result<(Vec<Bound>, SchemaRef)> {
+    let Some(outputs) = outputs else {
+        let columns = config.schema().fields().iter().map(Bound::column).collect();
+        return Ok((columns, config.schema().clone()));
+    };
+
+    let mut columns = Vec::new();
+    let mut fields = Vec::new();
+    for (name, expr) in outputs {
+        let column = Bound::new(expr, &config.internal.full_schema)?;
+        fields.push(column.field().as_ref().clone().with_name(name));
+        columns.push(column);
+    }
+    Ok((columns, Arc::new(Schema::new(fields))))
 }

@@ -14,42 +14,50 @@ use freshlake_store_api::{
 };
 use futures::{FutureExt, StreamExt, stream};
 
-fn call<T>(name: &'static str, call: impl FnOnce() -> T) -> StoreResult<T> {
-    catch_unwind(AssertUnwindSafe(call)).map_err(|panic| StoreError::panicked(name, &*panic))
+/// Runs a plugin's code. `name` is the method that the error blames if it panics.
+fn call<T>(name: &'static str, run: impl FnOnce() -> T) -> StoreResult<T> {
+    catch_unwind(AssertUnwindSafe(run)).map_err(|panic| StoreError::panicked(name, &*panic))
 }
 
-/// The closure covers a plugin that panics before it has made its future.
+/// Like [`call`], for an async method. It takes a closure and not a future, because a plugin can
+/// also panic while it makes the future.
 async fn call_async<T, Call: Future<Output = StoreResult<T>>>(
     name: &'static str,
     start: impl FnOnce() -> Call,
 ) -> StoreResult<T> {
-    let ended = AssertUnwindSafe(call(name, start)?).catch_unwind().await;
-    ended.map_err(|panic| StoreError::panicked(name, &*panic))?
+    let future = call(name, start)?;
+    match AssertUnwindSafe(future).catch_unwind().await {
+        Ok(result) => result,
+        Err(panic) => Err(StoreError::panicked(name, &*panic)),
+    }
 }
 
-/// A plugin's value, whose destructor may panic too.
+/// Holds a plugin's value, and catches a panic in its destructor.
 #[derive(Clone)]
-struct Owned<T>(Option<T>);
+struct Owned<T> {
+    /// `None` only while it is being dropped.
+    value: Option<T>,
+}
 
 impl<T> Owned<T> {
     fn new(value: T) -> Self {
-        Self(Some(value))
+        Self { value: Some(value) }
     }
 
     fn get(&self) -> &T {
-        self.0.as_ref().expect("only `drop` takes the value")
+        self.value.as_ref().expect("only `drop` takes the value")
     }
 }
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        if let Err(error) = call("drop", || drop(self.0.take())) {
+        if let Err(error) = call("drop", || drop(self.value.take())) {
             tracing::warn!(%error, "a store may not have released what it held");
         }
     }
 }
 
-/// A [`StoreFactory`].
+/// A [`StoreFactory`] whose panics are caught.
 pub struct Factory {
     plugin: Owned<Arc<dyn StoreFactory>>,
     pub tail_id: TailId,
@@ -59,16 +67,13 @@ pub struct Factory {
 impl Factory {
     pub fn new(plugin: Arc<dyn StoreFactory>) -> StoreResult<Self> {
         let plugin = Owned::new(plugin);
-        Ok(Self {
-            tail_id: call("tail_id", || plugin.get().tail_id())?,
-            serves_many_writers: call("serves_many_writers", || {
-                plugin.get().serves_many_writers()
-            })?,
-            plugin,
-        })
+        let tail_id = call("tail_id", || plugin.get().tail_id())?;
+        let serves_many_writers =
+            call("serves_many_writers", || plugin.get().serves_many_writers())?;
+        Ok(Self { plugin, tail_id, serves_many_writers })
     }
 
-    /// The same for two handles on one plugin.
+    /// The plugin's address in memory, which tells whether two handles are on the same plugin.
     pub fn address(&self) -> usize {
         Arc::as_ptr(self.plugin.get()).cast::<()>().addr()
     }
@@ -79,7 +84,7 @@ impl Factory {
 
     pub async fn open_shard(&self, spec: ShardSpec) -> StoreResult<Store> {
         let store = call_async("open_shard", || self.plugin.get().open_shard(spec)).await?;
-        Ok(Store(Owned::new(store)))
+        Ok(Store { plugin: Owned::new(store) })
     }
 
     pub async fn close(&self) -> StoreResult<()> {
@@ -87,65 +92,70 @@ impl Factory {
     }
 }
 
-/// A [`RealtimeStore`].
+/// A [`RealtimeStore`] whose panics are caught.
 #[derive(Clone)]
-pub struct Store(Owned<Arc<dyn RealtimeStore>>);
+pub struct Store {
+    plugin: Owned<Arc<dyn RealtimeStore>>,
+}
 
 impl Store {
     pub async fn write(&self, batch: StoredBatch) -> StoreResult<()> {
-        call_async("write", || self.0.get().write(batch)).await
+        call_async("write", || self.plugin.get().write(batch)).await
     }
 
     pub async fn seal_for_commit(&self) -> StoreResult<Option<SealedSegment>> {
-        call_async("seal_for_commit", || self.0.get().seal_for_commit()).await
+        call_async("seal_for_commit", || self.plugin.get().seal_for_commit()).await
     }
 
     pub async fn create_commit_readers(&self, segment: SegmentId) -> StoreResult<Vec<BatchStream>> {
         const NAME: &str = "create_commit_readers";
-        let readers = call_async(NAME, || self.0.get().create_commit_readers(segment)).await?;
+        let readers = call_async(NAME, || self.plugin.get().create_commit_readers(segment)).await?;
         Ok(readers.into_iter().map(|reader| guarded(NAME, reader)).collect())
     }
 
     pub async fn acquire_read_view(&self) -> StoreResult<View> {
-        let view = call_async("acquire_read_view", || self.0.get().acquire_read_view()).await?;
-        Ok(View(Owned::new(view)))
+        let view =
+            call_async("acquire_read_view", || self.plugin.get().acquire_read_view()).await?;
+        Ok(View { plugin: Owned::new(view) })
     }
 
     pub async fn advance_committed_offset(&self, watermark: Offset) -> StoreResult<()> {
-        let start = || self.0.get().advance_committed_offset(watermark);
+        let start = || self.plugin.get().advance_committed_offset(watermark);
         call_async("advance_committed_offset", start).await
     }
 
     pub fn usage(&self) -> StoreResult<Usage> {
-        call("usage", || self.0.get().usage())
+        call("usage", || self.plugin.get().usage())
     }
 
     pub async fn close(&self) -> StoreResult<()> {
-        call_async("close", || self.0.get().close()).await
+        call_async("close", || self.plugin.get().close()).await
     }
 }
 
-/// A [`StoreView`].
+/// A [`StoreView`] whose panics are caught.
 #[derive(Clone)]
-pub struct View(Owned<Arc<dyn StoreView>>);
+pub struct View {
+    plugin: Owned<Arc<dyn StoreView>>,
+}
 
 impl View {
     pub fn envelope(&self) -> StoreResult<Option<OffsetRange>> {
-        call("envelope", || self.0.get().envelope())
+        call("envelope", || self.plugin.get().envelope())
     }
 
     pub fn readers(&self, request: &ReadRequest) -> StoreResult<Vec<BatchStream>> {
-        let readers = call("readers", || self.0.get().readers(request))??;
+        let readers = call("readers", || self.plugin.get().readers(request))??;
         Ok(readers.into_iter().map(|reader| guarded("readers", reader)).collect())
     }
 }
 
-/// The stream, which gives an error and ends if it panics.
+/// Wraps a plugin's stream so that a panic becomes its last item, an error.
 fn guarded(name: &'static str, reader: BatchStream) -> BatchStream {
     let mut reader = Owned::new(reader);
     let mut has_panicked = false;
     stream::poll_fn(move |context| {
-        let Some(reader) = reader.0.as_mut().filter(|_| !has_panicked) else {
+        let Some(reader) = reader.value.as_mut().filter(|_| !has_panicked) else {
             return Poll::Ready(None);
         };
         call(name, || reader.poll_next_unpin(context)).unwrap_or_else(|error| {

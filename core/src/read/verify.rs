@@ -1,7 +1,12 @@
 //! Checking a table's files against its log.
+//!
+//! Each data file must have the size and the checksum that the log gives, must decode in full, and
+//! must hold only keys of its bucket. In a keyed table, the sound files of each partition are then
+//! searched for live rows that share a key.
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use freshlake_store_api::internal::Keys;
 use futures::{StreamExt, TryStreamExt};
 
@@ -15,28 +20,32 @@ use crate::table::data_file::DataFile;
 use crate::table::routing::bucket_of_key;
 use crate::table::{Lake, Routing, TableConfig};
 
-/// A partition with more rows is checked for repeated keys in several passes, a share in each.
+/// About how many keys are held in memory at once. A partition with more is searched for repeated
+/// keys in several passes.
 const KEYS_PER_PASS: u64 = 8 << 20;
 
 /// What a check of a table's latest version found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct VerifyReport {
-    /// The version checked.
+    /// The version that was checked.
     pub version: Version,
-    /// Its data files.
+    /// How many data files that version has.
     pub files: u64,
-    /// The live rows of those that are sound.
+    /// How many live rows there are in the files that are sound.
     pub rows: u64,
-    /// What is wrong, each naming its file or partition. Empty if the table is sound.
+    /// One message for each problem, naming its file or partition. It is empty if the table is
+    /// sound.
     pub problems: Vec<String>,
 }
 
-/// `lake` must have cached nothing, so that every byte comes from storage.
+/// Checks the current version. `lake` must have cached nothing, so that every byte comes from
+/// storage.
 pub async fn verify(lake: &Lake) -> Result<VerifyReport> {
     let state = lake.current();
-    let (checker, files) =
-        (Checker { lake, config: state.config() }, state.files().cloned().collect::<Vec<_>>());
+    let checker = Checker { lake, config: state.config() };
+    let files: Vec<Arc<DataFile>> = state.files().cloned().collect();
+
     let mut report = VerifyReport {
         version: state.version(),
         files: files.len() as u64,
@@ -44,30 +53,7 @@ pub async fn verify(lake: &Lake) -> Result<VerifyReport> {
         problems: Vec::new(),
     };
     for partition in files.chunk_by(|a, b| a.partition == b.partition) {
-        let (mut sound, mut rows) = (Vec::new(), 0);
-        for (file, checked) in partition
-            .iter()
-            .zip(tasks::run_all(partition.iter().map(|file| checker.file(file)).collect()).await)
-        {
-            match checked {
-                Ok(live) => (_, rows) = (sound.push(file.clone()), rows + live),
-                Err(error @ Error::ObjectStore(_)) => return Err(error),
-                Err(problem) => report.problems.push(problem.to_string()),
-            }
-        }
-        report.rows += rows;
-        let repeats = if state.config().internal.is_keyed() {
-            checker.repeated_keys(&sound, rows).await?
-        } else {
-            0
-        };
-        let place =
-            if partition[0].partition.is_empty() { "the table" } else { &partition[0].partition };
-        report.problems.extend((repeats > 0).then(|| {
-            format!(
-                "{place} has {repeats} rows that repeat a key; writing such a key again leaves one"
-            )
-        }));
+        checker.check_partition(partition, &mut report).await?;
     }
     Ok(report)
 }
@@ -78,83 +64,120 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    /// Returns its live rows.
-    async fn file(&self, file: &Arc<DataFile>) -> Result<u64> {
-        self.bytes(file).await?;
-        let deleted = deletion_vector::load(self.lake, file.add.deletion_vector.as_ref()).await?;
-        let reader = FileReader::open(
-            self.lake,
-            self.config,
-            file,
-            &self.config.internal.full_schema,
-            &Counters::default(),
-        )
-        .await?;
-        if deleted.max().is_some_and(|last| last >= reader.footer().rows()) {
-            return Err(corrupt(
-                &file.path,
-                "its deletion vector names rows that it does not have",
+    /// Adds to the report the live rows and the problems of one partition's files.
+    async fn check_partition(
+        &self,
+        files: &[Arc<DataFile>],
+        report: &mut VerifyReport,
+    ) -> Result<()> {
+        let mut jobs = Vec::new();
+        for file in files {
+            jobs.push(self.check_file(file));
+        }
+        let outcomes = tasks::run_all(jobs).await;
+
+        let mut sound_files = Vec::new();
+        let mut live_rows = 0;
+        for (file, outcome) in files.iter().zip(outcomes) {
+            match outcome {
+                Ok(rows) => {
+                    sound_files.push(file.clone());
+                    live_rows += rows;
+                }
+                // A failure of the object store says nothing about the file.
+                Err(error @ Error::ObjectStore(_)) => return Err(error),
+                Err(problem) => report.problems.push(problem.to_string()),
+            }
+        }
+        report.rows += live_rows;
+
+        if !self.config.internal.is_keyed() {
+            return Ok(());
+        }
+        let repeats = self.count_repeated_keys(&sound_files, live_rows).await?;
+        if repeats > 0 {
+            let folder: &str = &files[0].partition;
+            let place = if folder.is_empty() { "the table" } else { folder };
+            report.problems.push(format!(
+                "{place} has {repeats} rows that repeat a key; writing such a key again leaves one"
             ));
         }
-        let (config, path, bucket) = (
-            self.config.clone(),
-            file.path.clone(),
-            file.bucket.filter(|_| self.config.routing() == Routing::Hash),
-        );
-        let batches = reader.read(reader.all_rows(), move |batch, _| {
-            match config.internal.keys_of(&batch)?.iter().all(|key| {
-                bucket.is_none_or(|bucket| bucket_of_key(key, config.buckets()) == bucket.get())
-            }) {
-                true => Ok(batch.num_rows() as u64),
-                false => Err(corrupt(&path, "it holds a key of another bucket")),
-            }
-        });
-        batches
-            .try_fold(0, |sum, rows| async move { Ok(sum + rows) })
-            .await
-            .map(|rows| rows - deleted.len())
+        Ok(())
     }
 
-    async fn bytes(&self, file: &DataFile) -> Result<()> {
-        let (storage, path) = (self.lake.storage(), &file.path);
-        let size = storage
-            .stamp(path)
-            .await?
-            .ok_or_else(|| Error::MissingFile { path: path.to_string() })?
-            .size();
+    /// Returns how many live rows the file has, or what is wrong with it.
+    async fn check_file(&self, file: &Arc<DataFile>) -> Result<u64> {
+        self.check_bytes(file).await?;
+
+        let deleted = deletion_vector::load(self.lake, file.add.deletion_vector.as_ref()).await?;
+        let reader = self.open(file, &self.config.internal.full_schema).await?;
+        if deleted.max().is_some_and(|last| last >= reader.footer().rows()) {
+            let reason = "its deletion vector names rows that it does not have";
+            return Err(corrupt(&file.path, reason));
+        }
+
+        // A caller may send a key to any bucket, so only hash routing can be checked.
+        let bucket = file.bucket.filter(|_| self.config.routing() == Routing::Hash);
+        let config = self.config.clone();
+        let path = file.path.clone();
+        let mut row_counts = reader.read(reader.all_rows(), move |batch, _| {
+            let keys = config.internal.keys_of(&batch)?;
+            if let Some(bucket) = bucket
+                && keys.iter().any(|key| bucket_of_key(key, config.buckets()) != bucket.get())
+            {
+                return Err(corrupt(&path, "it holds a key of another bucket"));
+            }
+            Ok(batch.num_rows() as u64)
+        });
+
+        let mut rows: u64 = 0;
+        while let Some(batch_rows) = row_counts.try_next().await? {
+            rows += batch_rows;
+        }
+        Ok(rows - deleted.len())
+    }
+
+    async fn check_bytes(&self, file: &DataFile) -> Result<()> {
+        let path = &file.path;
+        let Some(stamp) = self.lake.storage().stamp(path).await? else {
+            return Err(Error::MissingFile { path: path.to_string() });
+        };
+
+        let size = stamp.size();
         if size != file.add.size {
-            return Err(corrupt(
-                path,
-                format!("it has {size} bytes, but the log says {}", file.add.size),
-            ));
+            let reason = format!("it has {size} bytes, but the log says {}", file.add.size);
+            return Err(corrupt(path, reason));
         }
         checksum::check(self.lake, file).await
     }
 
-    async fn live_keys(&self, file: &Arc<DataFile>) -> Result<Stream<Keys>> {
-        let deleted = deletion_vector::load(self.lake, file.add.deletion_vector.as_ref()).await?;
-        let reader = FileReader::open(
-            self.lake,
-            self.config,
-            file,
-            &self.config.internal.key_schema,
-            &Counters::default(),
-        )
-        .await?;
-        Ok(reader.read_live(deleted).map(|batch| Ok(Keys::encode(batch?.columns())?)).boxed())
+    async fn open(&self, file: &Arc<DataFile>, schema: &SchemaRef) -> Result<Arc<FileReader>> {
+        FileReader::open(self.lake, self.config, file, schema, &Counters::default()).await
     }
 
-    /// From the data files, not from their sidecars.
-    async fn repeated_keys(&self, files: &[Arc<DataFile>], rows: u64) -> Result<usize> {
-        let (passes, mut repeats) = (rows.div_ceil(KEYS_PER_PASS) as u32, 0);
+    async fn live_keys(&self, file: &Arc<DataFile>) -> Result<Stream<Keys>> {
+        let deleted = deletion_vector::load(self.lake, file.add.deletion_vector.as_ref()).await?;
+        let reader = self.open(file, &self.config.internal.key_schema).await?;
+        let batches = reader.read_live(deleted);
+        Ok(batches.map(|batch| Ok(Keys::encode(batch?.columns())?)).boxed())
+    }
+
+    /// How many of the files' live rows have the same key as an earlier one. The keys come from the
+    /// data files and not from their sidecars, which are only a cache.
+    async fn count_repeated_keys(&self, files: &[Arc<DataFile>], live_rows: u64) -> Result<usize> {
+        let passes = live_rows.div_ceil(KEYS_PER_PASS) as u32;
+        let mut repeats = 0;
         for pass in 0..passes {
+            // Keys are divided among the passes by their hash, so equal keys meet in the same one.
             let mut keys = Keys::default();
             for file in files {
-                let mut parts = self.live_keys(file).await?;
-                while let Some(part) = parts.try_next().await? {
-                    part.iter()
-                        .filter(|&key| bucket_of_key(key, passes) == pass)
-                        .for_each(|key| keys.push(key));
+                let mut batches = self.live_keys(file).await?;
+                while let Some(batch) = batches.try_next().await? {
+                    for key in batch.iter() {
+                        if bucket_of_key(key, passes) == pass {
+                            keys.push(key);
+                        }
+                    }
                 }
             }
             repeats +=

@@ -1,6 +1,7 @@
 //! A table as of one moment.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -8,10 +9,10 @@ use arrow::datatypes::SchemaRef;
 use freshlake_store_api::{Bucket, ShardId};
 
 use super::get::get;
+use super::scan::Scan;
 use super::shard_tail::ShardTail;
 use crate::base::Result;
 use crate::base::counters::{Counters, ScanStats};
-use crate::read::scan::Scan;
 use crate::table::Lake;
 use crate::table::data_file::DataFile;
 use crate::table::snapshot::Snapshot;
@@ -19,8 +20,9 @@ use crate::table::state::State;
 
 /// One committed snapshot and, from a writer, the uncommitted rows on top of it.
 ///
-/// A view never changes, whatever is written, committed or compacted later. It holds the tail's
-/// rows until it is dropped. Clones are cheap.
+/// A view never changes, whatever is written, committed or compacted later. It keeps the
+/// uncommitted rows in their stores until it is dropped, so do not hold one for longer than needed.
+/// Clones are cheap.
 #[derive(Clone)]
 pub struct ReadView {
     lake: Lake,
@@ -29,12 +31,12 @@ pub struct ReadView {
 }
 
 impl ReadView {
-    /// The committed part.
+    /// The committed version that the view is based on. It does not include uncommitted rows.
     pub fn snapshot(&self) -> &Snapshot {
         &self.snapshot
     }
 
-    /// The table's columns.
+    /// The table's columns, as of the view's snapshot.
     pub fn schema(&self) -> &SchemaRef {
         self.snapshot.config().schema()
     }
@@ -46,11 +48,21 @@ impl ReadView {
 
     /// The rows that have these keys, in the order of the keys. A key that no row has yields none.
     /// `keys` holds the key's columns, by name; other columns are ignored.
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::Error::InvalidArgument) if the table has no key.
+    /// - [`SchemaMismatch`](crate::Error::SchemaMismatch) if `keys` lacks a key column, or has one
+    ///   that does not convert to the table's type.
+    /// - [`InvalidRow`](crate::Error::InvalidRow) if a key has a null.
+    /// - Any failure to read a file or a store.
     pub async fn get(&self, keys: &RecordBatch) -> Result<RecordBatch> {
         get(self, keys, Counters::default()).await
     }
 
     /// Like [`get`](Self::get), and also says what the lookup read and ruled out.
+    ///
+    /// # Errors
+    /// As [`get`](Self::get).
     pub async fn get_with_stats(&self, keys: &RecordBatch) -> Result<(RecordBatch, ScanStats)> {
         let counters = Counters::default();
         let rows = get(self, keys, counters.clone()).await?;
@@ -78,15 +90,18 @@ impl ReadView {
         if self.tails.is_empty() || !self.snapshot.config().internal.is_keyed() {
             return Vec::new();
         }
-        let shard = |default| {
-            ShardId::new(file.partition.clone(), file.bucket.unwrap_or(Bucket::new(default)))
-        };
-        self.tails.range(shard(0)..=shard(u32::MAX)).map(|(_, tail)| tail.clone()).collect()
+
+        // A file with no bucket may hold keys of every bucket of its partition.
+        let first_bucket = file.bucket.unwrap_or(Bucket::new(0));
+        let last_bucket = file.bucket.unwrap_or(Bucket::new(u32::MAX));
+        let first = ShardId::new(file.partition.clone(), first_bucket);
+        let last = ShardId::new(file.partition.clone(), last_bucket);
+        self.tails.range(first..=last).map(|(_, tail)| tail.clone()).collect()
     }
 }
 
-impl std::fmt::Debug for ReadView {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for ReadView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ReadView")
             .field("version", &self.snapshot.version())
             .field("tails", &self.tails.len())
@@ -99,7 +114,7 @@ pub fn committed(lake: &Lake, state: Arc<State>) -> ReadView {
     with_tails(lake, state, BTreeMap::new())
 }
 
-/// A view of `state` under some tails, each of which starts at its shard's watermark there.
+/// A view of `state` with some tails on top. Each must start at its shard's watermark in `state`.
 pub fn with_tails(
     lake: &Lake,
     state: Arc<State>,

@@ -40,7 +40,8 @@ impl TableConfig {
         &self.id
     }
 
-    /// The columns that writes take and scans yield, partition columns included. They do not include a deduplicate table's `_REALTIME_OFFSET`.
+    /// The columns that writes take and scans yield, partition columns included. They do not
+    /// include a deduplicate table's `_REALTIME_OFFSET`.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }

@@ -1,8 +1,8 @@
 //! Partition values: as arrays, as the log's text, and as folders.
 //!
-//! A partition's *folder* is `column=value` for each partition column, percent-escaped and joined by
-//! `/`. It also identifies the partition in memory and in shard names, so equal values must always
-//! give the same folder, however another writer put them in the log.
+//! A partition's *folder* is `column=value` for each partition column, percent-escaped and joined
+//! by `/`. It also identifies the partition in memory and in shard names, so equal values must
+//! always give the same folder, however another writer put them in the log.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

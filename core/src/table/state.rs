@@ -113,8 +113,8 @@ impl State {
     }
 
     fn apply(&mut self, actions: Actions) -> Result<()> {
-        // Delta identifies a file by its path and its deletion vector together. A commit that changes
-        // the vector removes and adds the same path, so the removes must be applied first.
+        // Delta identifies a file by its path and its deletion vector together. A commit that
+        // changes the vector removes and adds the same path, so the removes must be applied first.
         for remove in &actions.removes {
             let path = decode_path(&remove.path);
             if self.file(&path).is_some_and(|file| file.has_dv(remove.deletion_vector.as_ref())) {
@@ -139,8 +139,8 @@ impl State {
         Ok(())
     }
 
-    /// Takes a new protocol or metadata. What a file's tags and partition values mean depends on the
-    /// configuration, so every file is interpreted again.
+    /// Takes a new protocol or metadata. What a file's tags and partition values mean depends on
+    /// the configuration, so every file is interpreted again.
     fn reconfigure(
         &mut self,
         protocol: Option<Protocol>,

@@ -56,8 +56,8 @@ impl WriteBatch {
         Self { parts }
     }
 
-    /// A batch that deletes the rows with these keys, from a keyed table. `keys` needs only the key's
-    /// columns, and a key that no row has changes nothing.
+    /// A batch that deletes the rows with these keys, from a keyed table. `keys` needs only the
+    /// key's columns, and a key that no row has changes nothing.
     pub fn deletes(keys: RecordBatch) -> Self {
         let rows = keys.num_rows();
         Self::new(keys).kinds(vec![RowKind::Delete; rows])

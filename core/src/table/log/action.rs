@@ -76,8 +76,8 @@ pub struct Add {
     pub deletion_vector: Option<DvDescriptor>,
 }
 
-/// Takes a data file out of the table. To change a file's deletion vector, a commit removes the file
-/// with the old vector and adds it with the new one.
+/// Takes a data file out of the table. To change a file's deletion vector, a commit removes the
+/// file with the old vector and adds it with the new one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Remove {

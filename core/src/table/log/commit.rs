@@ -43,8 +43,8 @@ impl Operation {
 
     /// The operation of one of our commits, or `None` for another writer's.
     ///
-    /// An entry that has our tags but not the number of actions that they declare is not as we wrote
-    /// it, so it counts as another writer's.
+    /// An entry that has our tags but not the number of actions that they declare is not as we
+    /// wrote it, so it counts as another writer's.
     pub fn of(actions: &Actions) -> Option<Self> {
         let name = actions.tag(OPERATION_TAG)?;
         if declared_count(actions) != Some(actions.count()) {
@@ -108,8 +108,8 @@ impl Commit {
     }
 }
 
-/// Parses the bytes of an entry. Fails with `Corrupt`, naming `path`, if they are not JSON actions or
-/// are cut short.
+/// Parses the bytes of an entry. Fails with `Corrupt`, naming `path`, if they are not JSON actions
+/// or are cut short.
 pub fn parse(path: &str, bytes: &[u8]) -> Result<Actions> {
     let mut actions = Actions::default();
     actions.read_json(bytes).map_err(|error| corrupt(path, error))?;

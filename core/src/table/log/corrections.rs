@@ -1,7 +1,8 @@
 //! Passing over a definition that we cannot read, when a later version corrects it.
 //!
-//! Another engine can set `freshlake.buckets` to `many`, or turn on a feature that we lack, and undo
-//! that later. Only the versions in between are unreadable; the table must not be locked for good.
+//! Another engine can set `freshlake.buckets` to `many`, or turn on a feature that we lack, and
+//! undo that later. Only the versions in between are unreadable; the table must not be locked for
+//! good.
 //!
 //! A *definition* here is the protocol and the metadata together. Every commit goes through
 //! [`Corrections::push`] before it is applied to a state. From the commit that makes the definition

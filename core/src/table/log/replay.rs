@@ -65,8 +65,8 @@ pub async fn replay<R: Replay>(storage: &Storage, version: Option<Version>) -> R
 
     let listing = Listing::read(storage, None).await?;
     match replay_listed(storage, &listing, version).await {
-        // A listing that runs beside commits or a clean-up can miss a file, so list once more before
-        // reporting damage.
+        // A listing that runs beside commits or a clean-up can miss a file, so list once more
+        // before reporting damage.
         Err(Error::Corrupt { .. } | Error::MissingFile { .. }) => {
             let listing = Listing::read(storage, None).await?;
             replay_listed(storage, &listing, version).await
