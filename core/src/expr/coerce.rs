@@ -1,165 +1,406 @@
-//! Which type values of different types meet in.
+//! Type coercion: the casts that give an operation arguments of the types it takes.
+//!
+//! Where a column is compared with a constant, the constant takes the column's type if its value
+//! fits. The column then needs no cast, and only a bare column can be tested against statistics.
+//! Otherwise both are cast to a type that holds them both: `n = 1.5` compares decimals, and does
+//! not turn into `n = 1`.
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, IntervalMonthDayNanoType};
 
-use super::Op;
-use super::bind::{Bound, Rounding};
+use super::bind::Bound;
+use super::{Arithmetic, Op, is_case_condition};
 use crate::base::Result;
 use crate::base::error::invalid_expression;
 use crate::base::kernels::exact_cast;
-use crate::schema::{canonical_scalar, data_type_name, timestamp};
+use crate::schema::{canonical_scalar, children, data_type_name, is_variant, timestamp};
 
-/// A caller's constant, in its canonical type if that holds it exactly.
-pub fn constant(value: &ArrayRef) -> Result<Bound> {
-    let canonical = canonical_scalar(value.data_type()).and_then(|to| lossless(value, &to));
-    Ok(Bound::literal(canonical.unwrap_or_else(|| value.clone())))
+/// The digits of the largest long.
+const LONG_DIGITS: u8 = 19;
+/// The most digits that a `Decimal128` has.
+const DECIMAL128_DIGITS: u8 = 38;
+
+/// How a division of integers or decimals treats a quotient that it cannot hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rounding {
+    /// Integers are divided as doubles.
+    Allowed,
+    /// Integers are divided as decimals, so that a long keeps every digit. The fraction may be cut,
+    /// because the user has cast the result to an integer.
+    UnderCast,
+    /// Integers are divided as decimals, and a fraction that would be cut is an error.
+    Refused,
 }
 
-pub fn cast_to(arg: Bound, to: &DataType) -> Result<Bound> {
-    if arg.data_type() == to { Ok(arg) } else { Bound::node(Op::Cast(to.clone()), vec![arg]) }
-}
-
-/// Like [`cast_to`], but refuses to cut the fraction off a constant.
-pub fn exactly(arg: Bound, to: &DataType) -> Result<Bound> {
-    if arg.as_literal().is_some_and(|value| !takes_on(value, to)) {
-        return Err(invalid_expression(format!(
-            "the constant is not a {}; use CAST to round it",
-            data_type_name(to)
-        )));
-    }
-    cast_to(arg, to)
-}
-
-fn lossless(value: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
-    exact_cast(value, to)
-        .ok()
-        .filter(|cast| exact_cast(cast, value.data_type()).is_ok_and(|back| &back == value))
-}
-
-/// Whether a constant becomes a value of this type, so that a column needs no cast and can prune.
-fn takes_on(value: &ArrayRef, to: &DataType) -> bool {
-    let from = value.data_type();
-    let is_kin = (from.is_numeric() && to.is_numeric()) || (from.is_temporal() && to.is_temporal());
-    let is_rounded_by_nature = to.is_floating() && !from.is_floating();
-    from == to
-        || from.is_null()
-        || (*from == DataType::Utf8 && finer_than(value, to).is_none())
-        || (is_kin && (is_rounded_by_nature || lossless(value, to).is_some()))
-}
-
-/// What a text constant says, if that is finer than this type: a time of day, or more places.
-fn finer_than(text: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
-    let finest = match (text.data_type(), to) {
-        (DataType::Utf8, DataType::Date32) => timestamp(true),
-        (DataType::Utf8, DataType::Decimal128(..)) => DataType::Decimal256(76, 38),
-        _ => return None,
-    };
-    exact_cast(text, &finest).ok().filter(|value| lossless(value, to).is_none())
-}
-
-/// The arguments, cast to one type.
-pub fn unify(mut args: Vec<Bound>) -> Result<Vec<Bound>> {
-    let is_constant = args.iter().all(|arg| arg.as_literal().is_some());
-    let mut variable = args
-        .iter()
-        .filter(|arg| arg.as_literal().is_none() || is_constant && arg.as_text().is_none());
-    let mut common =
-        variable.try_fold(DataType::Null, |common, arg| meet(&common, arg.data_type()))?;
-    for arg in &mut args {
-        if let Some(finer) = arg.as_literal().and_then(|text| finer_than(text, &common)) {
-            *arg = Bound::literal(finer);
+impl Rounding {
+    /// The rule for the arguments of an operation that is itself bound under this one.
+    pub(super) fn for_arguments_of(self, op: &Op) -> Self {
+        match op {
+            Op::Cast(to) if to.is_integer() && self != Self::Allowed => Self::UnderCast,
+            // Another cast asks for rounding, and the operands of a test are never stored.
+            Op::Cast(_) | Op::Compare(_) | Op::IsDistinct | Op::In | Op::IsNull => Self::Allowed,
+            _ => self,
         }
     }
-    for value in args.iter().filter_map(Bound::as_literal) {
-        if common.is_null() || !takes_on(value, &common) {
-            common = meet(&common, value.data_type())?;
-        }
-    }
-    let common = if common.is_null() { DataType::Boolean } else { common };
-    args.into_iter().map(|arg| cast_to(arg, &common)).collect()
 }
 
-/// Like [`cast_to`], but fails on a value that the cast would round.
-pub fn cast_exactly(arg: Bound, to: &DataType) -> Result<Bound> {
-    if arg.data_type() == to || arg.data_type().is_null() || arg.as_text().is_some() {
-        return cast_to(arg, to);
+/// The arguments of an operation, cast to the types that it takes.
+pub(super) fn arguments(op: &Op, args: Vec<Bound>, rounding: Rounding) -> Result<Vec<Bound>> {
+    match op {
+        Op::Compare(_) | Op::IsDistinct | Op::In | Op::Coalesce => unify(args),
+        Op::Not | Op::And | Op::Or => require_all(args, &DataType::Boolean),
+        Op::Like { .. } | Op::Lower | Op::Upper | Op::Length => require_all(args, &DataType::Utf8),
+        Op::Concat => args.into_iter().map(|arg| cast_to(arg, &DataType::Utf8)).collect(),
+        Op::Arithmetic(arithmetic) => arithmetic_arguments(*arithmetic, args, rounding),
+        Op::VariantGet { .. } if args.iter().all(|arg| is_variant(&arg.field)) => Ok(args),
+        Op::VariantGet { .. } => Err(invalid_expression("variant_get needs a variant column")),
+        Op::PickKeys => pick_keys_arguments(&args),
+        Op::Case => case_arguments(args),
+        Op::Column(_)
+        | Op::Literal(_)
+        | Op::Element
+        | Op::IsNull
+        | Op::Negate
+        | Op::Cast(_)
+        | Op::ExactCast(_) => Ok(args),
     }
-    Bound::node(Op::ExactCast(to.clone()), vec![arg])
+}
+
+/// The map, and the keys in the type of the map's keys.
+fn pick_keys_arguments(args: &[Bound]) -> Result<Vec<Bound>> {
+    if let [map, keys @ ..] = args
+        && matches!(map.data_type(), DataType::Map(..))
+        && let [key_field, _] = children(map.data_type())
+        && keys.iter().all(Bound::is_literal)
+    {
+        let mut coerced = vec![map.clone()];
+        for key in keys {
+            coerced.push(cast_constant_exactly(key.clone(), key_field.data_type())?);
+        }
+        return Ok(coerced);
+    }
+    Err(invalid_expression("map_pick needs a map and constant keys"))
+}
+
+/// The conditions as booleans and the results in one type, in their original order.
+fn case_arguments(args: Vec<Bound>) -> Result<Vec<Bound>> {
+    let arg_count = args.len();
+    let mut conditions = Vec::new();
+    let mut results = Vec::new();
+    for (index, arg) in args.into_iter().enumerate() {
+        if is_case_condition(index, arg_count) {
+            conditions.push(require(arg, &DataType::Boolean)?);
+        } else {
+            results.push(arg);
+        }
+    }
+
+    let mut conditions = conditions.into_iter();
+    let mut coerced = Vec::with_capacity(arg_count);
+    for result in unify(results)? {
+        // The last result is that of `ELSE`, and has no condition.
+        coerced.extend(conditions.next());
+        coerced.push(result);
+    }
+    Ok(coerced)
 }
 
 /// The operands of arithmetic: longs, doubles, decimals, or a time and an interval.
 ///
 /// Integers are divided as doubles, or as decimals where the quotient must be exact.
-pub fn operands(args: Vec<Bound>, is_division: bool, rounding: Rounding) -> Result<Vec<Bound>> {
-    let any = |test: fn(&DataType) -> bool| args.iter().any(|arg| test(arg.data_type()));
-    let (has_float, has_decimal) = (
-        any(DataType::is_floating),
-        any(|found| matches!(found, DataType::Decimal128(..) | DataType::Decimal256(..))),
-    );
-    let spans = args
+fn arithmetic_arguments(
+    arithmetic: Arithmetic,
+    args: Vec<Bound>,
+    rounding: Rounding,
+) -> Result<Vec<Bound>> {
+    let is_division = arithmetic == Arithmetic::Divide;
+    let has_float = args.iter().any(|arg| arg.data_type().is_floating());
+    let has_decimal = args
         .iter()
-        .filter_map(|arg| arg.as_literal()?.as_primitive_opt::<IntervalMonthDayNanoType>());
-    let has_hours = spans.flatten().flatten().any(|span| span.nanoseconds != 0);
-    let operand = |arg: Bound| match arg.data_type() {
-        DataType::Date32 if has_hours => cast_to(arg, &timestamp(true)),
+        .any(|arg| matches!(arg.data_type(), DataType::Decimal128(..) | DataType::Decimal256(..)));
+    let has_time_of_day = args.iter().any(is_interval_with_time_of_day);
+    let uses_doubles = has_float || (is_division && !has_decimal && rounding == Rounding::Allowed);
+
+    let coerce = |arg: Bound| match arg.data_type() {
+        // A date would drop the hours that are added to it.
+        DataType::Date32 if has_time_of_day => cast_to(arg, &timestamp(true)),
         found if found.is_temporal() => Ok(arg),
-        found if !found.is_numeric() && !found.is_null() => Err(invalid_expression(format!(
-            "arithmetic needs numbers, not a {}",
-            data_type_name(found)
-        ))),
-        _ if has_float => cast_to(arg, &DataType::Float64),
-        _ if is_division && !has_decimal && rounding == Rounding::Allowed => {
-            cast_to(arg, &DataType::Float64)
+        found if !found.is_numeric() && !found.is_null() => {
+            let found = data_type_name(found);
+            Err(invalid_expression(format!("arithmetic needs numbers, not a {found}")))
         }
+        _ if uses_doubles => cast_to(arg, &DataType::Float64),
         DataType::Decimal128(..) => Ok(arg),
-        &DataType::Decimal256(_, scale) => cast_to(arg, &DataType::Decimal128(38, scale)),
-        _ => cast_to(
-            arg,
-            if has_decimal || is_division {
-                &DataType::Decimal128(19, 0)
-            } else {
-                &DataType::Int64
-            },
-        ),
+        &DataType::Decimal256(_, scale) => {
+            cast_to(arg, &DataType::Decimal128(DECIMAL128_DIGITS, scale))
+        }
+        _ if has_decimal || is_division => cast_to(arg, &DataType::Decimal128(LONG_DIGITS, 0)),
+        _ => cast_to(arg, &DataType::Int64),
     };
-    args.into_iter().map(operand).collect()
+    args.into_iter().map(coerce).collect()
 }
 
-fn meet(a: &DataType, b: &DataType) -> Result<DataType> {
-    use DataType::*;
-    Ok(match (a, b) {
-        (Null, other) | (other, Null) => other.clone(),
-        _ if a == b => a.clone(),
-        _ if a.is_integer() && b.is_integer() => Int64,
-        _ if let Some(((whole_a, scale_a), (whole_b, scale_b))) = digits(a).zip(digits(b)) => {
-            let scale = scale_a.max(scale_b);
-            let precision = whole_a.max(whole_b).saturating_add(scale) as u8;
-            if precision <= 38 {
-                Decimal128(precision, scale)
-            } else {
-                Decimal256(precision, scale)
+/// Whether an argument is a constant interval with a part that is smaller than a day.
+fn is_interval_with_time_of_day(arg: &Bound) -> bool {
+    let Some(value) = arg.as_literal() else { return false };
+    let Some(intervals) = value.as_primitive_opt::<IntervalMonthDayNanoType>() else {
+        return false;
+    };
+    intervals.iter().flatten().any(|interval| interval.nanoseconds != 0)
+}
+
+/// The arguments, cast to one type.
+fn unify(mut args: Vec<Bound>) -> Result<Vec<Bound>> {
+    // Start from the arguments that are not constants. If there are none, start from the constants
+    // other than text, since text can be read as almost any type.
+    let are_all_constant = args.iter().all(Bound::is_literal);
+    let mut common = DataType::Null;
+    for arg in &args {
+        if !arg.is_literal() || (are_all_constant && arg.as_text().is_none()) {
+            common = common_type(&common, arg.data_type())?;
+        }
+    }
+
+    // Text that says more than this type holds is read as a finer type, so that nothing is lost.
+    for arg in &mut args {
+        if let Some(finer) = arg.as_literal().and_then(|text| parse_if_finer(text, &common)) {
+            *arg = Bound::literal(finer);
+        }
+    }
+
+    // Widen the type for each constant that does not fit it.
+    for value in args.iter().filter_map(Bound::as_literal) {
+        if common.is_null() || !constant_fits(value, &common) {
+            common = common_type(&common, value.data_type())?;
+        }
+    }
+
+    // If every argument is null, any type that the kernels take will do.
+    if common.is_null() {
+        common = DataType::Boolean;
+    }
+    args.into_iter().map(|arg| cast_to(arg, &common)).collect()
+}
+
+/// The type in which values of two types are compared.
+fn common_type(left: &DataType, right: &DataType) -> Result<DataType> {
+    use DataType::{Binary, Date32, Float64, Int64, Null, Timestamp, Utf8};
+
+    match (left, right) {
+        (Null, other) | (other, Null) => Ok(other.clone()),
+        _ if left == right => Ok(left.clone()),
+        _ if left.is_integer() && right.is_integer() => Ok(Int64),
+        _ if let Some(decimal) = common_decimal(left, right) => Ok(decimal),
+        _ if left.is_numeric() && right.is_numeric() => Ok(Float64),
+        (Date32 | Timestamp(..), Date32 | Timestamp(..)) => Ok(timestamp(true)),
+        (Utf8 | Binary, Utf8 | Binary) => Ok(Binary),
+        _ => Err(invalid_expression(format!(
+            "a {} does not compare with a {}; use CAST, or quotes around text",
+            data_type_name(left),
+            data_type_name(right)
+        ))),
+    }
+}
+
+/// The decimal that holds every value of both types, if both are integers or decimals.
+fn common_decimal(left: &DataType, right: &DataType) -> Option<DataType> {
+    let left = Digits::of(left)?;
+    let right = Digits::of(right)?;
+
+    let scale = left.after_point.max(right.after_point);
+    let before_point = left.before_point.max(right.before_point);
+    let precision = before_point.saturating_add(scale) as u8;
+    if precision <= DECIMAL128_DIGITS {
+        Some(DataType::Decimal128(precision, scale))
+    } else {
+        Some(DataType::Decimal256(precision, scale))
+    }
+}
+
+/// How many digits an integer or a decimal type has on each side of the point.
+struct Digits {
+    before_point: i8,
+    after_point: i8,
+}
+
+impl Digits {
+    fn of(data_type: &DataType) -> Option<Self> {
+        let (precision, scale) = match *data_type {
+            DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
+                (precision, scale)
             }
-        }
-        _ if a.is_numeric() && b.is_numeric() => Float64,
-        (Date32 | Timestamp(..), Date32 | Timestamp(..)) => timestamp(true),
-        (Utf8 | Binary, Utf8 | Binary) => Binary,
-        _ => {
-            return Err(invalid_expression(format!(
-                "a {} does not compare with a {}; use CAST, or quotes around text",
-                data_type_name(a),
-                data_type_name(b)
-            )));
-        }
-    })
+            _ if data_type.is_integer() => (LONG_DIGITS, 0),
+            _ => return None,
+        };
+        Some(Self { before_point: (precision as i8).saturating_sub(scale), after_point: scale })
+    }
 }
 
-/// The digits before and after the point of an exact number.
-fn digits(data_type: &DataType) -> Option<(i8, i8)> {
-    match *data_type {
-        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
-            Some(((precision as i8).saturating_sub(scale), scale))
+/// Whether both types are numbers, or both are dates or times.
+pub fn is_same_family(left: &DataType, right: &DataType) -> bool {
+    (left.is_numeric() && right.is_numeric()) || (left.is_temporal() && right.is_temporal())
+}
+
+/// Whether a constant may take this type and still mean what the user wrote.
+fn constant_fits(value: &ArrayRef, to: &DataType) -> bool {
+    let from = value.data_type();
+    if from == to || from.is_null() {
+        return true;
+    }
+    if *from == DataType::Utf8 {
+        return parse_if_finer(value, to).is_none();
+    }
+
+    // `0.1` has no exact float, but beside a float column it means the nearest one.
+    let means_nearest_float = to.is_floating() && !from.is_floating();
+    is_same_family(from, to) && (means_nearest_float || lossless_cast(value, to).is_some())
+}
+
+/// The value of a text constant, if it is finer than `to` can hold: a time of day for a date, or
+/// more decimal places than a decimal has.
+fn parse_if_finer(text: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+    let finest = match (text.data_type(), to) {
+        (DataType::Utf8, DataType::Date32) => timestamp(true),
+        (DataType::Utf8, DataType::Decimal128(..)) => DataType::Decimal256(76, 38),
+        _ => return None,
+    };
+    let value = exact_cast(text, &finest).ok()?;
+    lossless_cast(&value, to).is_none().then_some(value)
+}
+
+/// The value in another type, if casting it back gives the original.
+fn lossless_cast(value: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+    let cast = exact_cast(value, to).ok()?;
+    let round_trip = exact_cast(&cast, value.data_type()).ok()?;
+    (&round_trip == value).then_some(cast)
+}
+
+/// A caller's constant, in its canonical type if that holds it exactly.
+pub fn canonical_constant(value: &ArrayRef) -> Bound {
+    let canonical = canonical_scalar(value.data_type()).and_then(|to| lossless_cast(value, &to));
+    Bound::literal(canonical.unwrap_or_else(|| value.clone()))
+}
+
+/// Refuses an argument of another type than `wanted`. An untyped null is given that type.
+pub fn require(arg: Bound, wanted: &DataType) -> Result<Bound> {
+    if arg.data_type() == wanted || arg.data_type().is_null() {
+        return cast_to(arg, wanted);
+    }
+    Err(invalid_expression(format!(
+        "a {} is needed where there is a {}",
+        data_type_name(wanted),
+        data_type_name(arg.data_type())
+    )))
+}
+
+fn require_all(args: Vec<Bound>, wanted: &DataType) -> Result<Vec<Bound>> {
+    args.into_iter().map(|arg| require(arg, wanted)).collect()
+}
+
+/// Wraps an argument in SQL's `CAST`, unless it already has the type.
+fn cast_to(arg: Bound, to: &DataType) -> Result<Bound> {
+    if arg.data_type() == to {
+        return Ok(arg);
+    }
+    Bound::operation(Op::Cast(to.clone()), vec![arg])
+}
+
+/// Like [`cast_to`], but refuses a constant that does not fit the type.
+pub fn cast_constant_exactly(arg: Bound, to: &DataType) -> Result<Bound> {
+    if arg.as_literal().is_some_and(|value| !constant_fits(value, to)) {
+        let to = data_type_name(to);
+        return Err(invalid_expression(format!(
+            "the constant is not a {to}; use CAST to round it"
+        )));
+    }
+    cast_to(arg, to)
+}
+
+/// Like [`cast_to`], but evaluation fails on a value that the cast would round.
+pub fn cast_exactly(arg: Bound, to: &DataType) -> Result<Bound> {
+    if arg.data_type() == to || arg.data_type().is_null() || arg.as_text().is_some() {
+        return cast_to(arg, to);
+    }
+    Bound::operation(Op::ExactCast(to.clone()), vec![arg])
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::DataType::{
+        Binary, Boolean, Date32, Decimal128, Decimal256, Float32, Float64, Int8, Int32, Int64,
+        Null, Utf8,
+    };
+
+    use super::*;
+    use crate::expr::Expr;
+    use crate::schema::ddl::parse_schema;
+
+    fn bind(sql: &str) -> Result<Bound> {
+        let columns = "n int, big long, ratio float, price decimal(9,2), born date, note string";
+        Bound::new(&Expr::parse(sql)?, &parse_schema(columns)?)
+    }
+
+    #[test]
+    fn two_types_have_the_same_common_type_in_either_order() {
+        let cases = [
+            (Null, Utf8, Some(Utf8)),
+            (Int8, Int8, Some(Int8)),
+            (Int8, Int32, Some(Int64)),
+            (Int32, Decimal128(9, 2), Some(Decimal128(21, 2))),
+            (Decimal128(9, 2), Decimal128(5, 4), Some(Decimal128(11, 4))),
+            (Decimal128(38, 0), Decimal128(5, 4), Some(Decimal256(42, 4))),
+            (Int64, Float32, Some(Float64)),
+            (Decimal128(9, 2), Float32, Some(Float64)),
+            (Date32, timestamp(false), Some(timestamp(true))),
+            (Utf8, Binary, Some(Binary)),
+            (Utf8, Int32, None),
+            (Boolean, Int32, None),
+            (Date32, Int32, None),
+        ];
+        for (left, right, expected) in cases {
+            assert_eq!(common_type(&left, &right).ok(), expected, "{left} and {right}");
+            assert_eq!(common_type(&right, &left).ok(), expected, "{right} and {left}");
         }
-        _ => data_type.is_integer().then_some((19, 0)),
+    }
+
+    #[test]
+    fn a_column_is_cast_only_if_the_other_side_needs_it() {
+        let cases = [
+            ("n = 1", Int32),
+            ("n = NULL", Int32),
+            ("n = 5000000000", Int64),
+            ("n = 1.5", Decimal128(20, 1)),
+            ("n = big", Int64),
+            ("n IN (1, 5000000000)", Int64),
+            ("ratio = 0.1", Float32),
+            ("price = '1.25'", Decimal128(9, 2)),
+            ("born = '2024-01-02'", Date32),
+            ("born = '2024-01-02 03:00:00'", timestamp(true)),
+            ("n + 1", Int64),
+            ("n / 2", Float64),
+            ("n * ratio", Float64),
+            ("n + price", Decimal128(19, 0)),
+        ];
+        for (sql, expected) in cases {
+            let bound = bind(sql).unwrap();
+            assert_eq!(bound.args[0].data_type(), &expected, "{sql}");
+        }
+    }
+
+    #[test]
+    fn arguments_of_the_wrong_type_are_refused() {
+        let cases = [
+            ("note = big", "a string does not compare with a long"),
+            ("note + 1", "arithmetic needs numbers, not a string"),
+            ("NOT big", "a boolean is needed where there is a long"),
+            ("CASE WHEN big THEN 1 END", "a boolean is needed where there is a long"),
+            ("lower(big)", "a string is needed where there is a long"),
+            ("map_pick(note, 'a')", "map_pick needs a map and constant keys"),
+            ("variant_get(note, '$.a')", "variant_get needs a variant column"),
+        ];
+        for (sql, expected) in cases {
+            let message = bind(sql).unwrap_err().to_string();
+            assert!(message.contains(expected), "{sql}: {message}");
+        }
     }
 }

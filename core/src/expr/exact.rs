@@ -14,7 +14,7 @@ use arrow::util::display::array_value_to_string;
 use crate::base::kernels::exact_cast;
 use crate::schema::data_type_name;
 
-/// Past this, a double has no digit for every whole number.
+/// From here on, a double cannot tell a whole number from the next one.
 const MAX_EXACT_DOUBLE: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// Casts, and fails on a value that the cast changes.
@@ -23,27 +23,21 @@ const MAX_EXACT_DOUBLE: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 pub fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     let from = values.data_type();
     let cast = exact_cast(values, to)?;
+
     let is_changed = if to.is_floating() && !from.is_integer() {
-        let before = doubles(values)?;
-        let after = doubles(&cast)?;
-        let overflows = |(before, after): (Option<f64>, Option<f64>)| {
-            Some(before?.is_finite() && !after?.is_finite())
-        };
-        std::iter::zip(before.as_primitive::<Float64Type>(), after.as_primitive::<Float64Type>())
-            .map(overflows)
-            .collect()
+        // Rounding is expected here, so only an overflow counts.
+        test_as_doubles(values, &cast, |before, after| before.is_finite() && !after.is_finite())?
     } else if from.is_floating() {
-        let before = doubles(values)?;
-        let after = doubles(&exact_cast(&cast, from)?)?;
-        let differs = |(before, after): (Option<f64>, Option<f64>)| {
-            Some(before? != after? || before?.abs() >= MAX_EXACT_DOUBLE)
-        };
-        std::iter::zip(before.as_primitive::<Float64Type>(), after.as_primitive::<Float64Type>())
-            .map(differs)
-            .collect()
+        // A double this large may have been rounded already, by the arithmetic that gave it.
+        let round_trip = exact_cast(&cast, from)?;
+        test_as_doubles(values, &round_trip, |before, after| {
+            before != after || before.abs() >= MAX_EXACT_DOUBLE
+        })?
     } else {
-        cmp::neq(values, &exact_cast(&cast, from)?)?
+        let round_trip = exact_cast(&cast, from)?;
+        cmp::neq(values, &round_trip)?
     };
+
     match first_true(&is_changed) {
         None => Ok(cast),
         Some(row) => Err(ArrowError::CastError(format!(
@@ -54,20 +48,16 @@ pub fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     }
 }
 
-/// Fails if a quotient of decimals has lost digits.
+/// Fails if a quotient of decimals has lost digits, which multiplying it by the divisor shows.
 pub fn check_quotient(
     quotient: &ArrayRef,
     dividend: &ArrayRef,
     divisor: &ArrayRef,
 ) -> Result<(), ArrowError> {
-    let wide = |decimals: &ArrayRef| match decimals.data_type() {
-        &DataType::Decimal128(digits, scale) => {
-            exact_cast(decimals, &DataType::Decimal256(digits, scale))
-        }
-        _ => Ok(Arc::clone(decimals)),
-    };
-    let product = numeric::mul(&wide(quotient)?, &wide(divisor)?)?;
-    let is_cut = cmp::neq(&product, &exact_cast(dividend, product.data_type())?)?;
+    let product = numeric::mul(&to_decimal256(quotient)?, &to_decimal256(divisor)?)?;
+    let expected = exact_cast(dividend, product.data_type())?;
+    let is_cut = cmp::neq(&product, &expected)?;
+
     match first_true(&is_cut) {
         None => Ok(()),
         Some(row) => Err(ArrowError::CastError(format!(
@@ -78,8 +68,28 @@ pub fn check_quotient(
     }
 }
 
-fn doubles(numbers: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    exact_cast(numbers, &DataType::Float64)
+/// The same decimals with 256 bits, so that a product of two does not overflow.
+fn to_decimal256(decimals: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    match decimals.data_type() {
+        &DataType::Decimal128(precision, scale) => {
+            exact_cast(decimals, &DataType::Decimal256(precision, scale))
+        }
+        _ => Ok(Arc::clone(decimals)),
+    }
+}
+
+/// Tests each pair of numbers as doubles. The result is null where either is null.
+fn test_as_doubles(
+    before: &ArrayRef,
+    after: &ArrayRef,
+    test: impl Fn(f64, f64) -> bool,
+) -> Result<BooleanArray, ArrowError> {
+    let before = exact_cast(before, &DataType::Float64)?;
+    let after = exact_cast(after, &DataType::Float64)?;
+
+    let pairs =
+        std::iter::zip(before.as_primitive::<Float64Type>(), after.as_primitive::<Float64Type>());
+    Ok(pairs.map(|(before, after)| Some(test(before?, after?))).collect())
 }
 
 fn first_true(flags: &BooleanArray) -> Option<usize> {

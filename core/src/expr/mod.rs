@@ -1,11 +1,25 @@
 //! SQL expressions, for filters, projections and updates.
+//!
+//! An expression goes through three stages:
+//!
+//! 1. It is built as an [`Expr`], which knows no schema: by the methods here, or from SQL text by
+//!    `parse` and `convert`.
+//! 2. `bind` checks it against a schema and gives a `Bound`, in which every part has a type.
+//!    `coerce` chooses the casts that make the types of the operands agree.
+//! 3. `eval` runs the `Bound` over batches, with one function of `kernels` for each operation.
+//!
+//! `analysis` and `hint` tell a scan what it can skip, without evaluating anything.
 
+mod analysis;
 pub mod bind;
 mod coerce;
+mod convert;
 mod eval;
 mod exact;
 mod guard;
 mod hint;
+mod kernels;
+mod nested;
 mod parse;
 
 use std::sync::Arc;
@@ -17,15 +31,19 @@ use arrow::array::{
 use arrow::datatypes::{DataType, FieldRef};
 use freshlake_store_api::Comparison;
 
-use crate::base::Result;
+pub use self::parse::parse_columns;
+use crate::base::error::invalid_expression;
+use crate::base::limits::MAX_EXPRESSION_DEPTH;
+use crate::base::{Error, Result};
+use crate::schema::ddl::parse_type;
 use crate::schema::variant::path::VariantPath;
-
-pub use parse::parse_columns;
 
 /// A SQL expression over a table's columns. Clones are cheap.
 ///
 /// Build one from [`col`] and [`lit`], or [parse](Expr::parse) it. Logic is three-valued. `-0.0`
 /// equals `0.0`, and NaN equals itself and is greater than every number.
+///
+/// Names and types are not checked until the expression is used on a table.
 ///
 /// ```
 /// # use freshlake_core::{Expr, col};
@@ -40,11 +58,13 @@ pub struct Expr(Arc<Node>);
 struct Node {
     op: Op,
     args: Vec<Expr>,
+    /// The number of nodes on the longest path from this one to a leaf.
     depth: usize,
-    /// Its nodes, counting a shared one each time that it is used.
+    /// The number of nodes in the tree, counting a shared one each time that it is used.
     size: usize,
 }
 
+/// What a node does with its arguments.
 #[derive(Clone, Debug)]
 enum Op {
     Column(String),
@@ -68,7 +88,7 @@ enum Op {
     Cast(DataType),
     /// A cast that fails on a value which it would round.
     ExactCast(DataType),
-    /// Conditions and results in turn, then the result if none holds.
+    /// The arguments are conditions and results in turn, and last the result if none holds.
     Case,
     Coalesce,
     Concat,
@@ -77,7 +97,8 @@ enum Op {
     Length,
     /// A map with only the keys that the other arguments name.
     PickKeys,
-    /// The part of a variant at a path, as the type of `to`. A value of another type is an error, or null.
+    /// The part of a variant at a path, as the type of `to`. A value of another type gives null if
+    /// `is_lenient`, and is an error otherwise.
     VariantGet {
         path: VariantPath,
         to: FieldRef,
@@ -96,7 +117,12 @@ enum Arithmetic {
     Remainder,
 }
 
-/// The column with this name.
+/// Whether the argument at `index` of an [`Op::Case`] is a condition, rather than a result.
+fn is_case_condition(index: usize, arg_count: usize) -> bool {
+    index.is_multiple_of(2) && index + 1 < arg_count
+}
+
+/// The column with this name. If no column has exactly this name, ASCII case is ignored.
 pub fn col(name: impl Into<String>) -> Expr {
     Expr::new(Op::Column(name.into()), [])
 }
@@ -109,32 +135,50 @@ pub fn lit(value: impl Into<Expr>) -> Expr {
 impl Expr {
     fn new(op: Op, args: impl IntoIterator<Item = Self>) -> Self {
         let mut args: Vec<Self> = args.into_iter().collect();
-        let depth = 1 + args.iter().map(|arg| arg.0.depth).max().unwrap_or(0);
-        // Binding refuses it by its depth; without its arguments it is also safe to drop.
-        if depth > crate::base::limits::MAX_EXPRESSION_DEPTH {
+        let deepest_arg = args.iter().map(|arg| arg.root().depth).max();
+        let depth = 1 + deepest_arg.unwrap_or(0);
+
+        // A tree is dropped recursively, so a very deep one would overflow the stack. Binding
+        // refuses this node by its depth alone, so its arguments are not needed.
+        if depth > MAX_EXPRESSION_DEPTH {
             args.clear();
         }
-        let size = args.iter().fold(1usize, |size, arg| size.saturating_add(arg.0.size));
+
+        let size = args.iter().fold(1usize, |size, arg| size.saturating_add(arg.root().size));
         Self(Arc::new(Node { op, args, depth, size }))
     }
 
+    fn root(&self) -> &Node {
+        &self.0
+    }
+
     /// Parses SQL, such as `status = 'paid' AND amount BETWEEN 10 AND 20`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidExpression`] if the text is not one expression, or uses SQL that Freshlake
+    /// lacks. [`Error::LimitExceeded`] if it is too deep or has too many operators.
     pub fn parse(sql: &str) -> Result<Self> {
         parse::parse(sql)
     }
 
     /// Parses SQL assignments, such as `status = 'paid', tries = tries + 1`, into the columns and
     /// values that an update takes.
+    ///
+    /// # Errors
+    /// As [`parse`](Self::parse), and if an item is not of the form `column = value`.
     pub fn parse_assignments(sql: &str) -> Result<Vec<(String, Self)>> {
         parse::parse_assignments(sql)
     }
 
-    /// The constant in the first row of an Arrow array of any type; null if it has no row.
+    /// The constant in the first row of an Arrow array of any type, or null if the array is empty.
     pub fn scalar(array: &ArrayRef) -> Self {
-        if array.is_empty() { Self::null() } else { Self::new(Op::Literal(array.slice(0, 1)), []) }
+        if array.is_empty() {
+            return Self::null();
+        }
+        Self::new(Op::Literal(array.slice(0, 1)), [])
     }
 
-    /// The null constant.
+    /// The null constant, which takes the type of whatever it is used with.
     pub fn null() -> Self {
         Self::new(Op::Literal(Arc::new(NullArray::new(1))), [])
     }
@@ -182,7 +226,8 @@ impl Expr {
     /// `self IN (values)`
     #[must_use]
     pub fn is_in(self, values: impl IntoIterator<Item = impl Into<Self>>) -> Self {
-        Self::new(Op::In, [self].into_iter().chain(values.into_iter().map(Into::into)))
+        let values = values.into_iter().map(Into::into);
+        Self::new(Op::In, [self].into_iter().chain(values))
     }
 
     /// `self IS NULL`
@@ -210,6 +255,8 @@ impl Expr {
     }
 
     /// A struct's field, a map's value for a key, or a list's element counted from 0.
+    ///
+    /// The name, key or index must be a constant. A key or an index that is absent gives null.
     #[must_use]
     pub fn get(self, element: impl Into<Self>) -> Self {
         Self::new(Op::Element, [self, element.into()])
@@ -218,33 +265,44 @@ impl Expr {
     /// A map with only these of its keys: SQL's `map_pick(self, keys...)`.
     #[must_use]
     pub fn pick_keys(self, keys: impl IntoIterator<Item = impl Into<Self>>) -> Self {
-        Self::new(Op::PickKeys, [self].into_iter().chain(keys.into_iter().map(Into::into)))
+        let keys = keys.into_iter().map(Into::into);
+        Self::new(Op::PickKeys, [self].into_iter().chain(keys))
     }
 
     /// The part of a variant at a path such as `$.a.b[0]`, as a type such as `long` or `variant`.
     /// It is null where the path leads nowhere. A value that is not of the type fails the read.
+    ///
+    /// # Errors
+    /// [`Error::InvalidExpression`] if the path or the type does not parse, and
+    /// [`Error::LimitExceeded`] if the path has too many steps.
     pub fn variant_get(self, path: &str, type_name: &str) -> Result<Self> {
         self.variant_part(path, type_name, false)
     }
 
     /// Like [`variant_get`](Self::variant_get), but a value that is not of the type gives null.
+    ///
+    /// # Errors
+    /// As [`variant_get`](Self::variant_get).
     pub fn try_variant_get(self, path: &str, type_name: &str) -> Result<Self> {
         self.variant_part(path, type_name, true)
     }
 
     fn variant_part(self, path: &str, type_name: &str, is_lenient: bool) -> Result<Self> {
-        let to = crate::schema::ddl::parse_type(type_name)
-            .map_err(crate::base::error::invalid_expression)?
-            .into();
-        Ok(Self::new(Op::VariantGet { path: VariantPath::parse(path)?, to, is_lenient }, [self]))
+        let to = Arc::new(parse_type(type_name).map_err(invalid_expression)?);
+        let path = VariantPath::parse(path)?;
+        Ok(Self::new(Op::VariantGet { path, to, is_lenient }, [self]))
     }
 
-    /// Keeps a long chain of one operator flat, so that it does not count as deep.
+    /// Appends a term to a chain of `AND`s or `OR`s. The chain stays one node, so that a long one
+    /// does not count as deep.
     fn chain(self, op: Op, other: Self) -> Self {
-        let is_same = std::mem::discriminant(&self.0.op) == std::mem::discriminant(&op)
-            && !self.0.args.is_empty();
-        let earlier = if is_same { self.0.args.clone() } else { vec![self] };
-        Self::new(op, earlier.into_iter().chain([other]))
+        let root = self.root();
+        let is_same_op = std::mem::discriminant(&root.op) == std::mem::discriminant(&op);
+        // A node that is too deep has lost its arguments. It is kept whole, to be refused later.
+        let extends_chain = is_same_op && !root.args.is_empty();
+
+        let earlier_terms = if extends_chain { root.args.clone() } else { vec![self] };
+        Self::new(op, earlier_terms.into_iter().chain([other]))
     }
 }
 
@@ -257,18 +315,20 @@ impl std::ops::Not for Expr {
 }
 
 impl std::str::FromStr for Expr {
-    type Err = crate::base::Error;
+    type Err = Error;
 
     fn from_str(sql: &str) -> Result<Self> {
         Self::parse(sql)
     }
 }
 
+/// Lets Rust values stand for constants. Each becomes an array that holds it as an `$item`.
 macro_rules! constants {
     ($($rust:ty => $array:ty as $item:ty),*) => {$(
         impl From<$rust> for Expr {
             fn from(value: $rust) -> Self {
-                Self::new(Op::Literal(Arc::new(<$array>::from(vec![<$item>::from(value)]))), [])
+                let array = <$array>::from(vec![<$item>::from(value)]);
+                Self::new(Op::Literal(Arc::new(array)), [])
             }
         }
     )*};
