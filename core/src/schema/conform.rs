@@ -1,4 +1,7 @@
-//! Bringing arrays to a table's types. Fields are matched by name.
+//! Converting arrays and batches to a table's types.
+//!
+//! Columns, and the fields of structs, are matched by name, and one that is absent is filled with
+//! nulls. What else may differ depends on the [`Source`] of the data.
 
 use std::sync::Arc;
 
@@ -6,175 +9,201 @@ use arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array,
 };
 use arrow::compute::kernels::cmp;
-
-use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Fields, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 
-use super::{canonical_scalar, children, data_type_name, is_variant, position_of};
+use super::{
+    any_field, canonical_scalar, children, data_type_name, is_variant, position_of, variant,
+};
 use crate::base::kernels::{batch_of, exact_cast};
 use crate::base::{Error, Result};
 
 /// Where arrays come from, which decides what may differ.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
-    /// A caller: no field may be dropped, and no value may change.
+    /// A caller: names must match exactly, no field may be dropped, and no value may change.
     Caller,
-    /// A file or a store: unwanted fields are dropped, and physical types are cast.
+    /// A file or a store: names may differ in case, unwanted fields are dropped, and physical types
+    /// are cast.
     Stored,
 }
 
-/// A batch with exactly these columns. Those that `batch` lacks are null.
+/// A batch with exactly the columns of `schema`. Those that `batch` lacks are null.
 pub fn conform_batch(
     batch: &RecordBatch,
     schema: &SchemaRef,
     source: Source,
 ) -> Result<RecordBatch> {
-    let columns = conform_fields(
-        batch.schema_ref().fields(),
-        batch.columns(),
-        batch.num_rows(),
-        schema.fields(),
-        source,
-    )?;
-    batch_of(schema.clone(), columns, batch.num_rows())
+    let given = batch.schema_ref().fields();
+    let rows = batch.num_rows();
+    let columns = conform_fields(given, batch.columns(), rows, schema.fields(), source)?;
+    batch_of(schema.clone(), columns, rows)
 }
 
+/// One array for each of the `wanted` fields, from `columns`, which `given` describes.
 fn conform_fields(
-    fields: &Fields,
+    given: &Fields,
     columns: &[ArrayRef],
     rows: usize,
     wanted: &Fields,
     source: Source,
 ) -> Result<Vec<ArrayRef>> {
-    let mut is_used = vec![false; fields.len()];
-    let conformed = wanted.iter().enumerate().map(|(position, field)| {
-        let in_place = fields
-            .get(position)
-            .is_some_and(|found| found.name() == field.name())
-            .then_some(position);
-        let by_name = || match source {
-            Source::Caller => fields.find(field.name()).map(|(position, _)| position),
-            Source::Stored => position_of(fields, field.name()),
-        };
-        match in_place.or_else(by_name) {
+    let mut is_used = vec![false; given.len()];
+    let mut conformed = Vec::with_capacity(wanted.len());
+    for (position, field) in wanted.iter().enumerate() {
+        let column = match find_given(given, field.name(), position, source) {
             Some(index) => {
                 is_used[index] = true;
-                conform(&columns[index], field, source)
+                conform(&columns[index], field, source)?
             }
-            None => Ok(new_null_array(field.data_type(), rows)),
-        }
-    });
-    let conformed = conformed.collect::<Result<_>>()?;
-    match is_used.iter().position(|used| !used) {
-        Some(extra) if source == Source::Caller => {
-            let is_repeated = wanted.find(fields[extra].name()).is_some();
-            Err(mismatch(
-                &fields[extra],
-                if is_repeated {
-                    "is given twice"
-                } else {
-                    "is not in the table; add it to the table, or leave it out"
-                },
-            ))
-        }
-        _ => Ok(conformed),
+            None => new_null_array(field.data_type(), rows),
+        };
+        conformed.push(column);
+    }
+
+    if source == Source::Caller
+        && let Some(unused) = is_used.iter().position(|used| !used)
+    {
+        let extra = &given[unused];
+        let reason = if wanted.find(extra.name()).is_some() {
+            "is given twice"
+        } else {
+            "is not in the table; add it to the table, or leave it out"
+        };
+        return Err(mismatch(extra, reason));
+    }
+    Ok(conformed)
+}
+
+/// The position in `given` of the field that the table has at `position`, under `name`.
+fn find_given(given: &Fields, name: &str, position: usize, source: Source) -> Option<usize> {
+    // Fields nearly always come in the table's order, which saves a search for each.
+    if given.get(position).is_some_and(|field| field.name() == name) {
+        return Some(position);
+    }
+    match source {
+        Source::Caller => given.find(name).map(|(index, _)| index),
+        Source::Stored => position_of(given, name),
     }
 }
 
+/// The same values in the type of `field`, or [`Error::SchemaMismatch`].
 pub fn conform(array: &ArrayRef, field: &Field, source: Source) -> Result<ArrayRef> {
-    let invalid = |error: ArrowError| mismatch(field, format!("does not fit its type: {error}"));
-    Ok(match (array.data_type(), field.data_type()) {
-        (from, to) if from == to && (source == Source::Stored || !needs_checking(field)) => {
-            array.clone()
-        }
-        _ if is_variant(field) && !array.data_type().is_null() => {
-            crate::schema::variant::canonical(array, source == Source::Caller).map_err(invalid)?
-        }
-        (DataType::Dictionary(_, values), _) => {
-            conform(&exact_cast(array, values).map_err(invalid)?, field, source)?
-        }
-        (DataType::Null, to) => new_null_array(to, array.len()),
-        (DataType::Struct(fields), DataType::Struct(wanted)) => {
-            let columns =
-                conform_fields(fields, array.as_struct().columns(), array.len(), wanted, source)?;
-            Arc::new(
-                StructArray::try_new_with_length(
-                    wanted.clone(),
-                    columns,
-                    array.nulls().cloned(),
-                    array.len(),
-                )
-                .map_err(invalid)?,
-            )
+    let from = array.data_type();
+    let to = field.data_type();
+    if from == to && (source == Source::Stored || !needs_checking(field)) {
+        return Ok(array.clone());
+    }
+    if from.is_null() {
+        return Ok(new_null_array(to, array.len()));
+    }
+
+    let invalid = |error: ArrowError| does_not_fit(field, error);
+    if is_variant(field) {
+        return variant::canonical(array, source).map_err(invalid);
+    }
+    match (from, to) {
+        (DataType::Dictionary(_, value_type), _) => {
+            let decoded = exact_cast(array, value_type).map_err(invalid)?;
+            conform(&decoded, field, source)
         }
         (DataType::LargeList(element) | DataType::FixedSizeList(element, _), DataType::List(_)) => {
-            conform(
-                &exact_cast(array, &DataType::List(element.clone())).map_err(invalid)?,
-                field,
-                source,
-            )?
+            let list = exact_cast(array, &DataType::List(element.clone())).map_err(invalid)?;
+            conform(&list, field, source)
+        }
+        (DataType::Struct(_), DataType::Struct(wanted)) => {
+            conform_struct(array.as_struct(), field, wanted, source)
         }
         (DataType::List(_), DataType::List(element)) => {
-            let list = array.as_list::<i32>();
-            let values =
-                conform(list.values(), element, source).map_err(|error| within(field, error))?;
-            Arc::new(
-                ListArray::try_new(
-                    element.clone(),
-                    list.offsets().clone(),
-                    values,
-                    list.nulls().cloned(),
-                )
-                .map_err(invalid)?,
-            )
+            conform_list(array.as_list::<i32>(), field, element, source)
         }
         (DataType::Map(..), DataType::Map(entry, _)) => {
-            let (map, parts) = (array.as_map(), children(entry.data_type()));
-            let columns = map
-                .entries()
-                .columns()
-                .iter()
-                .zip(parts)
-                .map(|(column, part)| conform(column, part, source));
-            let columns = columns.collect::<Result<_>>().map_err(|error| within(field, error))?;
-            let entries = StructArray::try_new(parts.into(), columns, None).map_err(invalid)?;
-            Arc::new(
-                MapArray::try_new(
-                    entry.clone(),
-                    map.offsets().clone(),
-                    entries,
-                    map.nulls().cloned(),
-                    false,
-                )
-                .map_err(invalid)?,
-            )
+            conform_map(array.as_map(), field, entry, source)
         }
-        (from, to)
-            if source == Source::Caller
-                && !canonical_scalar(from).is_some_and(|from| widens(&from, to)) =>
-        {
-            return Err(mismatch(
-                field,
-                format!(
-                    "is {} in the table, but {} in the batch; cast it first",
-                    data_type_name(to),
-                    data_type_name(from)
-                ),
-            ));
-        }
-        (_, to) => {
-            let cast = exact_cast(array, to).map_err(invalid)?;
-            if source == Source::Caller {
-                check_values(array, &cast).map_err(invalid)?;
-            }
-            cast
-        }
-    })
+        _ => conform_scalar(array, field, source),
+    }
 }
 
-/// Whether a value of the right Arrow type can still be wrong.
+fn conform_struct(
+    array: &StructArray,
+    field: &Field,
+    wanted: &Fields,
+    source: Source,
+) -> Result<ArrayRef> {
+    let rows = array.len();
+    let columns = conform_fields(array.fields(), array.columns(), rows, wanted, source)?;
+
+    let nulls = array.nulls().cloned();
+    let conformed = StructArray::try_new_with_length(wanted.clone(), columns, nulls, rows)
+        .map_err(|error| does_not_fit(field, error))?;
+    Ok(Arc::new(conformed))
+}
+
+fn conform_list(
+    list: &ListArray,
+    field: &Field,
+    element: &FieldRef,
+    source: Source,
+) -> Result<ArrayRef> {
+    let values =
+        conform(list.values(), element, source).map_err(|error| with_parent(field, error))?;
+
+    let offsets = list.offsets().clone();
+    let conformed = ListArray::try_new(element.clone(), offsets, values, list.nulls().cloned())
+        .map_err(|error| does_not_fit(field, error))?;
+    Ok(Arc::new(conformed))
+}
+
+fn conform_map(
+    map: &MapArray,
+    field: &Field,
+    entry: &FieldRef,
+    source: Source,
+) -> Result<ArrayRef> {
+    // Writers name the key and the value in several ways, so these are matched by position.
+    let key_and_value = children(entry.data_type());
+    let mut columns = Vec::with_capacity(key_and_value.len());
+    for (column, wanted) in map.entries().columns().iter().zip(key_and_value) {
+        let column = conform(column, wanted, source).map_err(|error| with_parent(field, error))?;
+        columns.push(column);
+    }
+
+    let invalid = |error: ArrowError| does_not_fit(field, error);
+    let entries = StructArray::try_new(key_and_value.into(), columns, None).map_err(invalid)?;
+    let offsets = map.offsets().clone();
+    let nulls = map.nulls().cloned();
+    let conformed =
+        MapArray::try_new(entry.clone(), offsets, entries, nulls, false).map_err(invalid)?;
+    Ok(Arc::new(conformed))
+}
+
+fn conform_scalar(array: &ArrayRef, field: &Field, source: Source) -> Result<ArrayRef> {
+    let from = array.data_type();
+    let to = field.data_type();
+    let invalid = |error: ArrowError| does_not_fit(field, error);
+    if source == Source::Stored {
+        return exact_cast(array, to).map_err(invalid);
+    }
+
+    let is_widening = canonical_scalar(from).is_some_and(|canonical| widens(&canonical, to));
+    if !is_widening {
+        let reason = format!(
+            "is {} in the table, but {} in the batch; cast it first",
+            data_type_name(to),
+            data_type_name(from)
+        );
+        return Err(mismatch(field, reason));
+    }
+
+    let cast = exact_cast(array, to).map_err(invalid)?;
+    check_values(array, &cast).map_err(invalid)?;
+    Ok(cast)
+}
+
+/// Whether a value of the right Arrow type can still be wrong. Arrow checks neither the bytes of a
+/// variant nor the digits of a decimal.
 fn needs_checking(field: &Field) -> bool {
-    super::any_field(field, &|field| {
+    any_field(field, &|field| {
         is_variant(field) || matches!(field.data_type(), DataType::Decimal128(..))
     })
 }
@@ -183,40 +212,158 @@ fn needs_checking(field: &Field) -> bool {
 fn widens(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         (DataType::Float32, DataType::Float64) => true,
-        (&DataType::Decimal128(p, s), &DataType::Decimal128(to_p, to_s)) => {
-            s <= to_s && p as i8 - s <= to_p as i8 - to_s
+        (
+            &DataType::Decimal128(precision, scale),
+            &DataType::Decimal128(to_precision, to_scale),
+        ) => {
+            // Neither the digits after the point nor those before it may become fewer.
+            scale <= to_scale && precision as i8 - scale <= to_precision as i8 - to_scale
         }
         _ if from.is_integer() && to.is_integer() => from.primitive_width() <= to.primitive_width(),
         _ => from == to,
     }
 }
 
+/// Refuses a decimal with more digits than its type allows, and a time that the cast has rounded.
 fn check_values(given: &ArrayRef, cast: &ArrayRef) -> Result<(), ArrowError> {
     if let DataType::Decimal128(precision, _) = cast.data_type() {
         return cast.as_primitive::<Decimal128Type>().validate_decimal_precision(*precision);
     }
+
     let may_round = matches!(
         given.data_type(),
         DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Date64
     );
-    if may_round && cmp::neq(given, &exact_cast(cast, given.data_type())?)?.true_count() > 0 {
-        return Err(ArrowError::CastError(
-            "Delta keeps microseconds and whole days, so round the values first".into(),
-        ));
+    if may_round {
+        let round_trip = exact_cast(cast, given.data_type())?;
+        if cmp::neq(given, &round_trip)?.true_count() > 0 {
+            let reason = "Delta keeps microseconds and whole days, so round the values first";
+            return Err(ArrowError::CastError(reason.into()));
+        }
     }
     Ok(())
 }
 
-/// Names the list or map, where an error names its element.
-fn within(field: &Field, error: Error) -> Error {
+/// Puts the name of a list or a map before that of its child in an error, as in `tags.element`.
+fn with_parent(parent: &Field, error: Error) -> Error {
     match error {
         Error::SchemaMismatch { column, reason } => {
-            Error::SchemaMismatch { column: format!("{}.{column}", field.name()), reason }
+            Error::SchemaMismatch { column: format!("{}.{column}", parent.name()), reason }
         }
         other => other,
     }
 }
 
+fn does_not_fit(field: &Field, error: ArrowError) -> Error {
+    mismatch(field, format!("does not fit its type: {error}"))
+}
+
 fn mismatch(field: &Field, reason: impl Into<String>) -> Error {
     Error::SchemaMismatch { column: field.name().clone(), reason: reason.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{
+        Date64Array, Decimal128Array, DictionaryArray, Float32Array, Float64Array, Int32Array,
+        Int64Array, LargeStringArray, NullArray, StringArray, TimestampNanosecondArray,
+        UInt32Array,
+    };
+    use arrow::datatypes::{Int32Type, Int64Type};
+
+    use super::*;
+    use crate::schema::ddl::{parse_schema, parse_type};
+
+    fn shared(array: impl Array + 'static) -> ArrayRef {
+        Arc::new(array)
+    }
+
+    fn decimal(unscaled: i128, precision: u8, scale: i8) -> ArrayRef {
+        let array = Decimal128Array::from(vec![unscaled]);
+        shared(array.with_precision_and_scale(precision, scale).unwrap())
+    }
+
+    fn column(type_name: &str) -> Field {
+        parse_type(type_name).unwrap().with_name("c")
+    }
+
+    /// Conforms one row, whose columns have these names and hold 1, 2 and so on, to `a` and `b`.
+    fn conform_row(names: &[&str], source: Source) -> Result<Vec<Option<i64>>> {
+        let values = (1i64..).map(|value| shared(Int64Array::from(vec![value])));
+        let batch = RecordBatch::try_from_iter(names.iter().zip(values))?;
+        let schema = Arc::new(parse_schema("a long, b long")?);
+
+        let conformed = conform_batch(&batch, &schema, source)?;
+        let columns = conformed.columns().iter();
+        Ok(columns.flat_map(|column| column.as_primitive::<Int64Type>().iter()).collect())
+    }
+
+    #[test]
+    fn a_callers_values_are_converted_if_none_can_change() {
+        let dictionary: DictionaryArray<Int32Type> = ["x"].into_iter().collect();
+        let cases = [
+            (shared(Int32Array::from(vec![7])), "long", shared(Int64Array::from(vec![7]))),
+            (shared(UInt32Array::from(vec![7])), "long", shared(Int64Array::from(vec![7]))),
+            (shared(NullArray::new(1)), "long", shared(Int64Array::new_null(1))),
+            (
+                shared(Float32Array::from(vec![0.5])),
+                "double",
+                shared(Float64Array::from(vec![0.5])),
+            ),
+            (decimal(15, 2, 1), "decimal(9,2)", decimal(150, 9, 2)),
+            (shared(dictionary), "string", shared(StringArray::from(vec!["x"]))),
+            (
+                shared(LargeStringArray::from(vec!["x"])),
+                "string",
+                shared(StringArray::from(vec!["x"])),
+            ),
+        ];
+        for (given, type_name, expected) in cases {
+            let found = conform(&given, &column(type_name), Source::Caller).unwrap();
+            assert_eq!(found.to_data(), expected.to_data(), "{given:?} as {type_name}");
+        }
+    }
+
+    #[test]
+    fn a_callers_values_are_refused_if_some_could_change() {
+        let longs = ListArray::from_iter_primitive::<Int64Type, _, _>([Some([Some(1)])]);
+        let cases = [
+            (shared(Int64Array::from(vec![7])), "integer", "is integer in the table, but long"),
+            (shared(Int32Array::from(vec![7])), "double", "is double in the table, but integer"),
+            (shared(StringArray::from(vec!["7"])), "long", "is long in the table, but string"),
+            (decimal(1, 9, 2), "decimal(9,3)", "but decimal(9,2) in the batch"),
+            (decimal(1000, 3, 0), "decimal(3,0)", "does not fit its type"),
+            (shared(TimestampNanosecondArray::from(vec![1])), "timestamp_ntz", "round the values"),
+            (shared(Date64Array::from(vec![1])), "date", "round the values"),
+            (shared(StringArray::from(vec!["{"])), "variant", "a variant must be JSON"),
+            (shared(longs), "array<integer>", "column `c.element` is integer in the table"),
+        ];
+        for (given, type_name, expected) in cases {
+            let error = conform(&given, &column(type_name), Source::Caller).unwrap_err();
+            assert!(error.to_string().contains(expected), "{given:?} as {type_name}: {error}");
+        }
+    }
+
+    #[test]
+    fn columns_are_matched_by_name() {
+        let cases = [
+            (vec!["b", "a"], Source::Caller, Ok([Some(2i64), Some(1)])),
+            (vec!["b"], Source::Caller, Ok([None, Some(1)])),
+            (vec!["a", "x"], Source::Caller, Err("column `x` is not in the table")),
+            (vec!["a", "x"], Source::Stored, Ok([Some(1), None])),
+            (vec!["A"], Source::Caller, Err("column `A` is not in the table")),
+            (vec!["A"], Source::Stored, Ok([Some(1), None])),
+            (vec!["a", "a"], Source::Caller, Err("column `a` is given twice")),
+        ];
+        for (names, source, expected) in cases {
+            let found = conform_row(&names, source);
+            match expected {
+                Ok(row) => assert_eq!(found.unwrap(), row, "{names:?}"),
+                Err(start) => {
+                    let message = found.unwrap_err().to_string();
+                    assert!(message.starts_with(start), "{names:?}: {message}");
+                }
+            }
+        }
+    }
 }

@@ -1,82 +1,109 @@
-//! Schemas as the Delta log spells them, in JSON.
+//! Schemas in the JSON form that the Delta log holds as `schemaString`.
+
+use std::fmt::Display;
 
 use arrow::datatypes::{DataType, Field, Fields};
 use serde_json::{Value, json};
 
-use super::{children, is_variant, list_of, map_of, named_type, type_name};
-use crate::base::error::corrupt;
+use super::type_names::named_type;
+use super::{children, is_variant, list_of, map_of, type_name};
+use crate::base::error::{corrupt, unsupported};
 use crate::base::{Error, Result};
 
+/// The JSON of a struct with these fields, which is also that of a schema.
 pub fn to_json(fields: &Fields) -> Value {
-    json!({"type": "struct", "fields": fields.iter().map(|field| field_to_json(field)).collect::<Vec<_>>()})
+    let fields: Vec<Value> = fields.iter().map(|field| field_to_json(field)).collect();
+    json!({"type": "struct", "fields": fields})
 }
 
+/// The JSON of one column, or of one field of a struct.
 pub fn field_to_json(field: &Field) -> Value {
-    json!({"name": field.name(), "type": type_to_json(field), "nullable": field.is_nullable(), "metadata": {}})
+    json!({
+        "name": field.name(),
+        "type": type_to_json(field),
+        "nullable": field.is_nullable(),
+        "metadata": {},
+    })
 }
 
 fn type_to_json(field: &Field) -> Value {
     match (field.data_type(), children(field.data_type())) {
         (DataType::Struct(fields), _) if !is_variant(field) => to_json(fields),
-        (DataType::List(_), [element]) => {
-            json!({"type": "array", "elementType": type_to_json(element), "containsNull": element.is_nullable()})
-        }
+        (DataType::List(_), [element]) => json!({
+            "type": "array",
+            "elementType": type_to_json(element),
+            "containsNull": element.is_nullable(),
+        }),
         (DataType::Map(..), [key, value]) => json!({
-            "type": "map", "keyType": type_to_json(key), "valueType": type_to_json(value), "valueContainsNull": value.is_nullable(),
+            "type": "map",
+            "keyType": type_to_json(key),
+            "valueType": type_to_json(value),
+            "valueContainsNull": value.is_nullable(),
         }),
         _ => type_name(field).into(),
     }
 }
 
-/// A schema's fields, and every key of their metadata at any depth.
+/// A schema that was read from the log.
 #[derive(Default)]
 pub struct ParsedSchema {
+    /// The columns, in canonical types and without the log's metadata.
     pub fields: Fields,
+    /// Every key in the metadata of a field at any depth. Some Delta features show only here.
     pub metadata_keys: Vec<String>,
 }
 
+/// Reads a `schemaString`. It fails if that is malformed, or has a type that Freshlake lacks.
 pub fn parse(text: &str) -> Result<ParsedSchema> {
-    let mut parsed = ParsedSchema::default();
-    parsed.fields = parsed.read_fields(&serde_json::from_str(text).map_err(malformed)?)?;
-    Ok(parsed)
+    let json: Value = serde_json::from_str(text).map_err(malformed)?;
+    let mut metadata_keys = Vec::new();
+    let fields = read_fields(&json, &mut metadata_keys)?;
+    Ok(ParsedSchema { fields, metadata_keys })
 }
 
-impl ParsedSchema {
-    fn read_fields(&mut self, json: &Value) -> Result<Fields> {
-        let fields =
-            json["fields"].as_array().ok_or_else(|| malformed("a struct has no fields"))?;
-        let read = |field: &Value| {
-            self.metadata_keys.extend(
-                field["metadata"].as_object().into_iter().flat_map(|keys| keys.keys().cloned()),
-            );
-            let name = field["name"].as_str().ok_or_else(|| malformed("a field has no name"))?;
-            Ok(self.read_type(&field["type"], &field["nullable"])?.with_name(name))
-        };
-        fields.iter().map(read).collect()
-    }
+fn read_fields(json: &Value, metadata_keys: &mut Vec<String>) -> Result<Fields> {
+    let members = json["fields"].as_array().ok_or_else(|| malformed("a struct has no fields"))?;
 
-    fn read_type(&mut self, json: &Value, nullable: &Value) -> Result<Field> {
-        let nested = |data_type| Field::new("", data_type, true);
-        let field = match (json.as_str(), json["type"].as_str()) {
-            (Some(name), _) => named_type(name).ok_or_else(|| Error::Unsupported {
-                action: "read",
-                feature: name.into(),
-                reason: "Freshlake lacks this column type",
-            })?,
-            (_, Some("struct")) => nested(DataType::Struct(self.read_fields(json)?)),
-            (_, Some("array")) => {
-                nested(list_of(self.read_type(&json["elementType"], &json["containsNull"])?))
-            }
-            (_, Some("map")) => nested(map_of(
-                self.read_type(&json["keyType"], &Value::Null)?,
-                self.read_type(&json["valueType"], &json["valueContainsNull"])?,
-            )),
-            _ => return Err(malformed(format!("{json} is not a type"))),
-        };
-        Ok(field.with_nullable(nullable.as_bool().unwrap_or(true)))
+    let mut fields = Vec::with_capacity(members.len());
+    for member in members {
+        if let Some(metadata) = member["metadata"].as_object() {
+            metadata_keys.extend(metadata.keys().cloned());
+        }
+        let name = member["name"].as_str().ok_or_else(|| malformed("a field has no name"))?;
+        let field = read_type(&member["type"], metadata_keys)?;
+        fields.push(field.with_name(name).with_nullable(allows_null(&member["nullable"])));
     }
+    Ok(fields.into())
 }
 
-fn malformed(reason: impl std::fmt::Display) -> Error {
+/// Reads a type as a nameless, nullable field.
+fn read_type(json: &Value, metadata_keys: &mut Vec<String>) -> Result<Field> {
+    if let Some(name) = json.as_str() {
+        return named_type(name)
+            .ok_or_else(|| unsupported("read", name, "Freshlake lacks this column type"));
+    }
+
+    let data_type = match json["type"].as_str() {
+        Some("struct") => DataType::Struct(read_fields(json, metadata_keys)?),
+        Some("array") => {
+            let element = read_type(&json["elementType"], metadata_keys)?;
+            list_of(element.with_nullable(allows_null(&json["containsNull"])))
+        }
+        Some("map") => {
+            let key = read_type(&json["keyType"], metadata_keys)?;
+            let value = read_type(&json["valueType"], metadata_keys)?;
+            map_of(key, value.with_nullable(allows_null(&json["valueContainsNull"])))
+        }
+        _ => return Err(malformed(format!("{json} is not a type"))),
+    };
+    Ok(Field::new("", data_type, true))
+}
+
+/// Nulls are allowed unless the flag is present and false.
+fn allows_null(flag: &Value) -> bool {
+    flag.as_bool().unwrap_or(true)
+}
+
+fn malformed(reason: impl Display) -> Error {
     corrupt("the schema in the log", reason)
 }

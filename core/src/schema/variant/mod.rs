@@ -1,6 +1,9 @@
-//! Variant columns. In memory a variant is always whole and unshredded: a `metadata` and a `value`.
+//! Variant columns, which hold semi-structured values in Parquet's variant encoding.
 //!
-//! Files and the tail therefore go through one [`get`], and cannot disagree.
+//! A variant is two byte strings: the `metadata`, a dictionary of field names, and the `value`.
+//! A file may *shred* it, which stores some of its fields as typed columns of their own. In memory
+//! a variant is always *canonical*: unshredded, with both parts binary and not null. Rows from files
+//! and from the tail therefore go through the same [`get`], and cannot disagree.
 
 pub mod json;
 pub mod leaves;
@@ -12,77 +15,89 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StructArray};
 use arrow::compute::{CastOptions, cast};
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use arrow::error::ArrowError;
 use parquet::variant::{GetOptions, Variant, VariantArray, unshred_variant, variant_get};
 
 use self::path::VariantPath;
-use crate::schema::{children, is_variant, variant_field};
+use super::conform::Source;
+use super::{children, is_variant, variant_field};
 
-type Kernel<T = ArrayRef> = Result<T, ArrowError>;
-
+/// The encoding of a dictionary with no names.
 const EMPTY_METADATA: &[u8] = &[1, 0, 0];
+/// The encoding of the variant null, which is JSON's `null` and not SQL's.
 const NULL_VALUE: &[u8] = &[0];
 
-/// The variant crates panic on some malformed bytes.
-pub fn guarded<T>(work: impl FnOnce() -> Kernel<T>) -> Kernel<T> {
+/// Runs a call into the variant crates, which panic on some malformed bytes, and turns a panic into
+/// an error.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T, ArrowError>) -> Result<T, ArrowError> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(ArrowError::InvalidArgumentError("a variant is malformed".into())))
 }
 
-/// From JSON text, or from a variant of any layout. A caller's bytes are validated.
-pub fn canonical(array: &ArrayRef, is_from_caller: bool) -> Kernel {
+/// Canonical variants, from JSON text or from variants in any layout. A caller's are validated.
+pub fn canonical(array: &ArrayRef, source: Source) -> Result<ArrayRef, ArrowError> {
     if array.data_type().is_string() {
-        return json::variant_from_json(
-            cast(array, &DataType::Utf8)?.as_string::<i32>().iter(),
-            |_, error| Err(error),
-        );
+        let texts = cast(array, &DataType::Utf8)?;
+        return json::variant_from_json(texts.as_string::<i32>().iter(), |_, error| Err(error));
     }
+
     guarded(|| {
-        let whole = from_parts(&unshred_variant(&VariantArray::try_new(array)?)?)?;
-        if is_from_caller {
-            parts(&whole)
-                .flatten()
-                .try_for_each(|(metadata, value)| Variant::try_new(metadata, value).map(drop))?;
+        let unshredded = unshred_variant(&VariantArray::try_new(array)?)?;
+        let variants = from_unshredded(&unshredded)?;
+        if source == Source::Caller {
+            validate(variants.as_struct())?;
         }
-        Ok(whole)
+        Ok(variants)
     })
 }
 
-/// A row that is present but has no value holds the variant null.
-fn from_parts(unshredded: &VariantArray) -> Kernel {
-    let filled = |part: &ArrayRef, absent: &[u8]| {
-        let part = cast(part, &DataType::Binary)?;
-        if part.null_count() == 0 {
-            return Kernel::Ok(part);
+/// The canonical form of unshredded variants. A row that is present but has no value gets the
+/// variant null.
+fn from_unshredded(unshredded: &VariantArray) -> Result<ArrayRef, ArrowError> {
+    let metadata = binary_without_nulls(unshredded.metadata_column(), EMPTY_METADATA)?;
+    let values = binary_without_nulls(unshredded.value_column(), NULL_VALUE)?;
+
+    let fields: Fields = children(variant_field("").data_type()).into();
+    let nulls = unshredded.nulls().cloned();
+    Ok(Arc::new(StructArray::try_new(fields, vec![metadata, values], nulls)?))
+}
+
+/// The same bytes as a plain binary array, with `filler` in place of each null.
+fn binary_without_nulls(array: &ArrayRef, filler: &[u8]) -> Result<ArrayRef, ArrowError> {
+    let binary = cast(array, &DataType::Binary)?;
+    if binary.null_count() == 0 {
+        return Ok(binary);
+    }
+    let filled = binary.as_binary::<i32>().iter().map(|bytes| bytes.unwrap_or(filler));
+    Ok(Arc::new(BinaryArray::from_iter_values(filled)))
+}
+
+/// Checks the bytes of each canonical variant that is not null.
+fn validate(variants: &StructArray) -> Result<(), ArrowError> {
+    let metadata = variants.column(0).as_binary::<i32>();
+    let values = variants.column(1).as_binary::<i32>();
+    for row in 0..variants.len() {
+        if variants.is_valid(row) {
+            Variant::try_new(metadata.value(row), values.value(row))?;
         }
-        Ok(Arc::new(BinaryArray::from_iter_values(
-            part.as_binary::<i32>().iter().map(|bytes| bytes.unwrap_or(absent)),
-        )))
-    };
-    let columns = vec![
-        filled(unshredded.metadata_column(), EMPTY_METADATA)?,
-        filled(unshredded.value_column(), NULL_VALUE)?,
-    ];
-    Ok(Arc::new(StructArray::try_new(
-        children(variant_field("").data_type()).into(),
-        columns,
-        unshredded.nulls().cloned(),
-    )?))
+    }
+    Ok(())
 }
 
-/// Each row's metadata and value, of a canonical variant array.
-fn parts(array: &dyn Array) -> impl Iterator<Item = Option<(&[u8], &[u8])>> {
-    let [metadata, values] = [0, 1].map(|part| array.as_struct().column(part).as_binary::<i32>());
-    (0..array.len())
-        .map(move |row| array.is_valid(row).then(|| (metadata.value(row), values.value(row))))
-}
-
-pub fn get(array: &ArrayRef, path: &VariantPath, to: &FieldRef, is_lenient: bool) -> Kernel {
-    let as_type = (!is_variant(to)).then(|| to.clone());
+/// The part of each variant at `path`, as the type of `to`. It is null where the path leads nowhere.
+///
+/// A part of another type gives null if `is_lenient`, and is an error otherwise.
+pub fn get(
+    array: &ArrayRef,
+    path: &VariantPath,
+    to: &FieldRef,
+    is_lenient: bool,
+) -> Result<ArrayRef, ArrowError> {
     let options = GetOptions {
         path: path.to_parquet(),
-        as_type,
+        // With no type, the part comes back as a variant.
+        as_type: (!is_variant(to)).then(|| to.clone()),
         cast_options: CastOptions { safe: is_lenient, ..CastOptions::default() },
     };
     let part = guarded(|| variant_get(array, options)).map_err(|error| match error {
@@ -91,5 +106,6 @@ pub fn get(array: &ArrayRef, path: &VariantPath, to: &FieldRef, is_lenient: bool
         }
         other => other,
     })?;
-    if is_variant(to) { canonical(&part, false) } else { Ok(part) }
+
+    if is_variant(to) { canonical(&part, Source::Stored) } else { Ok(part) }
 }

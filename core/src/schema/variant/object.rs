@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 /// An object's members in the order written, with their values unparsed.
 ///
-/// A plain map would keep the last value of a repeated key, and drop the others without a word.
+/// A plain map would keep the last value of a repeated key, and silently drop the others.
 #[derive(Default)]
 pub struct JsonObject<'a>(pub IndexMap<String, &'a RawValue>);
 
@@ -17,6 +17,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for JsonObject<'a> {
     }
 }
 
+// An empty object is its own visitor, and fills itself.
 impl<'de: 'a, 'a> Visitor<'de> for JsonObject<'a> {
     type Value = Self;
 
@@ -24,18 +25,19 @@ impl<'de: 'a, 'a> Visitor<'de> for JsonObject<'a> {
         f.write_str("a map")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<Self, A::Error> {
-        while let Some((key, value)) = members.next_entry::<String, &'de RawValue>()? {
-            match self.0.entry(key) {
-                Entry::Vacant(member) => member.insert(value),
-                Entry::Occupied(member) => {
-                    return Err(A::Error::custom(format!(
-                        "it has the key `{}` twice",
-                        member.key()
-                    )));
+    fn visit_map<A: MapAccess<'de>>(self, mut input: A) -> Result<Self, A::Error> {
+        let Self(mut members) = self;
+        while let Some((key, value)) = input.next_entry::<String, &'de RawValue>()? {
+            match members.entry(key) {
+                Entry::Vacant(member) => {
+                    member.insert(value);
                 }
-            };
+                Entry::Occupied(member) => {
+                    let reason = format!("it has the key `{}` twice", member.key());
+                    return Err(A::Error::custom(reason));
+                }
+            }
         }
-        Ok(self)
+        Ok(Self(members))
     }
 }
