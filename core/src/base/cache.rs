@@ -1,4 +1,7 @@
-//! A cache of immutable things read from files, held to a budget of bytes.
+//! A cache of values that are read from immutable files, held to a budget of bytes.
+//!
+//! A value is found by its file's path and a part number. The part [`HEAD`] describes the whole
+//! file, and parts from 0 up are pieces of it. Files never change, so no entry is ever stale.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -6,12 +9,21 @@ use std::sync::Arc;
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 
-use crate::base::Result;
+use super::Result;
+use super::error::corrupt;
+
+/// The part that describes a whole file, such as a footer or a directory of blocks.
+pub const HEAD: u64 = u64::MAX;
 
 /// What an entry costs beyond its value: its key, and its place in the cache.
-const ENTRY_BYTES: u64 = 192;
+const ENTRY_OVERHEAD_BYTES: u64 = 192;
 
+/// A guess at the size of an entry, from which the number of entries is estimated.
+const TYPICAL_ENTRY_BYTES: u64 = 32 << 10;
+
+/// A value that can be cached.
 pub trait Cached: Any + Send + Sync {
+    /// The memory that the value holds.
     fn bytes(&self) -> usize;
 
     /// For the entry at [`HEAD`]: how many numbered parts of the same file may be cached beside it.
@@ -20,80 +32,96 @@ pub trait Cached: Any + Send + Sync {
     }
 }
 
-/// The part that describes a whole file, such as a footer or a directory of blocks.
-pub const HEAD: u64 = u64::MAX;
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    path: Arc<str>,
+    part: u64,
+}
 
-/// A file's path, and a number that tells its parts apart.
-type Key = (Arc<str>, u64);
-
-#[derive(Clone)]
-struct ByBytes;
-
-impl Weighter<Key, Arc<dyn Cached>> for ByBytes {
-    fn weight(&self, _: &Key, value: &Arc<dyn Cached>) -> u64 {
-        value.bytes() as u64 + ENTRY_BYTES
+impl Key {
+    fn new(path: &Arc<str>, part: u64) -> Self {
+        Self { path: path.clone(), part }
     }
 }
 
-/// Its eviction resists scans: a pass over more than the budget leaves most entries in place.
-pub struct Cache(quick_cache::sync::Cache<Key, Arc<dyn Cached>, ByBytes>);
+#[derive(Clone)]
+struct WeighByBytes;
+
+impl Weighter<Key, Arc<dyn Cached>> for WeighByBytes {
+    fn weight(&self, _: &Key, value: &Arc<dyn Cached>) -> u64 {
+        value.bytes() as u64 + ENTRY_OVERHEAD_BYTES
+    }
+}
+
+/// The cache. Its eviction resists scans: a pass over more than the budget leaves most entries in
+/// place.
+pub struct Cache {
+    entries: quick_cache::sync::Cache<Key, Arc<dyn Cached>, WeighByBytes>,
+}
 
 impl Cache {
     pub fn new(budget_bytes: u64) -> Self {
-        let items = (budget_bytes >> 15).clamp(64, 1 << 16) as usize;
-        // One shard, so that a single large entry may take most of the budget.
+        let expected_entries = (budget_bytes / TYPICAL_ENTRY_BYTES).clamp(64, 1 << 16);
+        // Shards would divide the budget. With one, a single large entry may take most of it.
         let options = OptionsBuilder::new()
             .shards(1)
-            .estimated_items_capacity(items)
+            .estimated_items_capacity(expected_entries as usize)
             .weight_capacity(budget_bytes)
-            .build();
-        let options = options.expect("both capacities are set");
-        Self(quick_cache::sync::Cache::with_options(
+            .build()
+            .expect("both capacities are set");
+
+        let entries = quick_cache::sync::Cache::with_options(
             options,
-            ByBytes,
+            WeighByBytes,
             DefaultHashBuilder::default(),
             DefaultLifecycle::default(),
-        ))
+        );
+        Self { entries }
     }
 
+    /// How much of the budget is in use.
     pub fn bytes(&self) -> u64 {
-        self.0.weight()
+        self.entries.weight()
     }
 
+    /// The cached value, unless it is absent or of another type.
     pub fn get<T: Cached>(&self, path: &Arc<str>, part: u64) -> Option<Arc<T>> {
-        downcast(self.0.get(&(path.clone(), part))?)
+        let value = self.entries.get(&Key::new(path, part))?;
+        downcast(value)
     }
 
     pub fn insert(&self, path: &Arc<str>, part: u64, value: Arc<impl Cached>) {
-        self.0.insert((path.clone(), part), value);
+        self.entries.insert(Key::new(path, part), value);
     }
 
     pub fn remove(&self, path: &Arc<str>, part: u64) {
-        self.0.remove(&(path.clone(), part));
+        self.entries.remove(&Key::new(path, part));
     }
 
-    /// Frees a file's head, and the parts that it names.
+    /// Frees a file's head, and the parts that it names. Without a head, they are left to eviction.
     pub fn forget(&self, path: &Arc<str>) {
-        let Some((_, head)) = self.0.remove(&(path.clone(), HEAD)) else { return };
+        let Some((_, head)) = self.entries.remove(&Key::new(path, HEAD)) else { return };
         for part in 0..head.parts() {
             self.remove(path, part);
         }
     }
 
-    /// Concurrent callers share one load.
+    /// The cached value, or else the result of `load`, which is then cached. Concurrent callers
+    /// share one load.
     pub async fn get_or_load<T: Cached>(
         &self,
         path: &Arc<str>,
         part: u64,
         load: impl Future<Output = Result<Arc<T>>>,
     ) -> Result<Arc<T>> {
-        match self.0.get_value_or_guard_async(&(path.clone(), part)).await {
-            Ok(found) => downcast(found).ok_or_else(|| {
-                crate::base::error::corrupt(path, "the log names it as two kinds of file")
-            }),
+        let key = Key::new(path, part);
+        match self.entries.get_value_or_guard_async(&key).await {
+            Ok(found) => downcast(found)
+                .ok_or_else(|| corrupt(path, "the log names it as two kinds of file")),
+            // Other callers wait on this guard. If it is dropped unfilled, one of them loads.
             Err(guard) => {
                 let value = load.await?;
-                // It fails only if the entry was removed meanwhile.
+                // This fails only if the entry was removed meanwhile, and then it is not wanted.
                 let _ = guard.insert(value.clone());
                 Ok(value)
             }

@@ -1,24 +1,33 @@
-//! What a read did, counted.
+//! Counts of what a scan has read and ruled out.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+/// Makes a variant of [`Counter`] and a field of [`ScanStats`] from each entry of one list.
 macro_rules! counters {
     ($($(#[$doc:meta])* $field:ident: $variant:ident,)*) => {
+        /// Names one field of [`ScanStats`].
         #[derive(Clone, Copy)]
-        pub enum Counter { $($variant,)* }
+        pub enum Counter {
+            $($variant,)*
+        }
+
+        const COUNTER_COUNT: usize = [$(Counter::$variant),*].len();
 
         /// What a scan has read and ruled out so far.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
         #[non_exhaustive]
-        pub struct ScanStats { $($(#[$doc])* pub $field: u64,)* }
-
-        /// Clones count together.
-        #[derive(Clone, Default)]
-        pub struct Counters(Arc<[AtomicU64; [$(Counter::$variant),*].len()]>);
+        pub struct ScanStats {
+            $($(#[$doc])* pub $field: u64,)*
+        }
 
         impl Counters {
-            pub fn stats(&self) -> ScanStats { ScanStats { $($field: self.0[Counter::$variant as usize].load(Ordering::Relaxed),)* } }
+            /// The counts so far. While the scan runs, they are not all of the same instant.
+            pub fn stats(&self) -> ScanStats {
+                ScanStats {
+                    $($field: self.get(Counter::$variant),)*
+                }
+            }
         }
     };
 }
@@ -50,8 +59,18 @@ counters! {
     rows_matched: RowsMatched,
 }
 
+/// The running counts of one scan. Its tasks hold clones, which all add to the same counts.
+#[derive(Clone, Default)]
+pub struct Counters {
+    counts: Arc<[AtomicU64; COUNTER_COUNT]>,
+}
+
 impl Counters {
     pub fn add(&self, counter: Counter, count: usize) {
-        self.0[counter as usize].fetch_add(count as u64, Ordering::Relaxed);
+        self.counts[counter as usize].fetch_add(count as u64, Ordering::Relaxed);
+    }
+
+    fn get(&self, counter: Counter) -> u64 {
+        self.counts[counter as usize].load(Ordering::Relaxed)
     }
 }

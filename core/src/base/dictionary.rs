@@ -8,13 +8,13 @@ use arrow::compute::take;
 use arrow::datatypes::{BinaryType, ByteArrayType, DataType, Int32Type, SchemaRef, Utf8Type};
 use arrow::error::ArrowError;
 
-use crate::base::Result;
-use crate::base::kernels::batch_of;
+use super::Result;
+use super::kernels::batch_of;
 
 /// A value up to this long is copied as one fixed block, several times faster than by `memcpy`.
 const BLOCK_BYTES: usize = 32;
 
-/// The batch in `schema`, which is its own but for dictionaries.
+/// The batch with its dictionaries decoded. `schema` is the schema that it then has.
 pub fn decode_dictionaries(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     if batch.columns().iter().all(|column| column.as_any_dictionary_opt().is_none()) {
         return Ok(batch);
@@ -23,46 +23,80 @@ pub fn decode_dictionaries(batch: RecordBatch, schema: &SchemaRef) -> Result<Rec
     batch_of(schema.clone(), columns, batch.num_rows())
 }
 
-/// The values of a coded column. Any other is returned as it is.
+/// The values of a dictionary column with 32-bit keys. Any other column is returned as it is.
 pub fn decode_dictionary(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    let Some(coded) = column.as_dictionary_opt::<Int32Type>() else { return Ok(column.clone()) };
-    let (codes, values) = (coded.keys(), coded.values());
-    let quick = match values.data_type() {
-        _ if values.len() > codes.len() || values.null_count() > 0 => None,
-        DataType::Utf8 => decode_short_values::<Utf8Type>(codes, values.as_string()),
-        DataType::Binary => decode_short_values::<BinaryType>(codes, values.as_binary()),
+    let Some(dictionary) = column.as_dictionary_opt::<Int32Type>() else {
+        return Ok(column.clone());
+    };
+    let keys = dictionary.keys();
+    let values = dictionary.values();
+
+    // Padding every value pays only if there are at least as many rows as values.
+    let suits_blocks = values.len() <= keys.len() && values.null_count() == 0;
+    let decoded = match values.data_type() {
+        DataType::Utf8 if suits_blocks => decode_short_values::<Utf8Type>(keys, values.as_string()),
+        DataType::Binary if suits_blocks => {
+            decode_short_values::<BinaryType>(keys, values.as_binary())
+        }
         _ => None,
     };
-    quick.map_or_else(|| take(values, codes, None), Ok)
+    match decoded {
+        Some(decoded) => Ok(decoded),
+        None => take(values, keys, None),
+    }
 }
 
+/// A short value, padded with zeros to a fixed size.
+struct Block {
+    bytes: [u8; BLOCK_BYTES],
+    length: usize,
+}
+
+impl Block {
+    const EMPTY: Self = Self { bytes: [0; BLOCK_BYTES], length: 0 };
+
+    /// Returns `None` if the value is too long.
+    fn new(value: &[u8]) -> Option<Self> {
+        let mut bytes = [0; BLOCK_BYTES];
+        bytes.get_mut(..value.len())?.copy_from_slice(value);
+        Some(Self { bytes, length: value.len() })
+    }
+}
+
+/// Decodes by copying a whole [`Block`] for each row, whose padding the next row overwrites.
+///
+/// It returns `None` if some value is longer than a block.
 fn decode_short_values<T: ByteArrayType<Offset = i32>>(
-    codes: &Int32Array,
+    keys: &Int32Array,
     values: &GenericByteArray<T>,
 ) -> Option<ArrayRef> {
-    let block = |ends: &[i32]| {
-        let (value, mut block) =
-            (&values.value_data()[ends[0] as usize..ends[1] as usize], [0; BLOCK_BYTES]);
-        block.get_mut(..value.len())?.copy_from_slice(value);
-        Some((block, value.len()))
-    };
-    let blocks = values.value_offsets().windows(2).map(block).collect::<Option<Vec<_>>>()?;
-    // The code under a null may be anything, and so may the text.
-    let of = |code: &i32| blocks.get(*code as usize).unwrap_or(&([0; BLOCK_BYTES], 0));
-    let (mut offsets, mut total) = (Vec::with_capacity(codes.len() + 1), 0);
-    offsets.push(0);
-    offsets.extend(codes.values().iter().map(|code| {
-        total += of(code).1;
-        total as i32
-    }));
-    let mut bytes = vec![0; total + BLOCK_BYTES];
-    for (code, &start) in codes.values().iter().zip(&offsets) {
-        bytes[start as usize..][..BLOCK_BYTES].copy_from_slice(&of(code).0);
+    let mut blocks = Vec::new();
+    for bounds in values.value_offsets().windows(2) {
+        let value = &values.value_data()[bounds[0] as usize..bounds[1] as usize];
+        blocks.push(Block::new(value)?);
     }
-    bytes.truncate(total);
+    // The key of a null row may be out of range. Any value will do for such a row.
+    let block_of = |key: i32| blocks.get(key as usize).unwrap_or(&Block::EMPTY);
+
+    let mut total_bytes: usize = 0;
+    let mut offsets = Vec::with_capacity(keys.len() + 1);
+    offsets.push(0);
+    // Unlike a `push` for each row, `extend` checks the capacity only once.
+    offsets.extend(keys.values().iter().map(|&key| {
+        total_bytes += block_of(key).length;
+        total_bytes as i32
+    }));
+
+    // The padding of the last row needs room too.
+    let mut bytes = vec![0; total_bytes + BLOCK_BYTES];
+    for (&key, &start) in keys.values().iter().zip(&offsets) {
+        bytes[start as usize..][..BLOCK_BYTES].copy_from_slice(&block_of(key).bytes);
+    }
+    bytes.truncate(total_bytes);
+
     let offsets = OffsetBuffer::new(offsets.into());
-    let spelled = GenericByteArray::<T>::try_new(offsets, bytes.into(), codes.nulls().cloned());
-    Some(Arc::new(spelled.ok()?))
+    let decoded = GenericByteArray::<T>::try_new(offsets, bytes.into(), keys.nulls().cloned());
+    Some(Arc::new(decoded.ok()?))
 }
 
 #[cfg(test)]
@@ -72,7 +106,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn spelling_agrees_with_indexing() {
+    fn decoding_agrees_with_indexing() {
         for longest in [0, 1, BLOCK_BYTES - 1, BLOCK_BYTES, BLOCK_BYTES + 1] {
             let values = ["é".into(), String::new(), "x".repeat(longest)];
             let codes = (0..40).map(|row| (row % 7 > 0).then_some(row * row % 5 % 3));

@@ -17,6 +17,7 @@ pub fn with_int96_in_micros(
     if !int96_leaves(plain.metadata()).any(|is_int96| is_int96) {
         return Ok(plain);
     }
+
     let mut leaves = int96_leaves(plain.metadata());
     let fields: Vec<_> =
         plain.schema().fields().iter().map(|field| in_micros(field, &mut leaves)).collect();
@@ -30,6 +31,8 @@ pub fn int96_leaves(metadata: &ParquetMetaData) -> impl Iterator<Item = bool> {
     leaves.map(|leaf| leaf.physical_type() == PhysicalType::INT96)
 }
 
+/// The same field with its INT96 leaves in microseconds. It takes one flag from `is_int96` for each
+/// of its leaves, so fields must be passed in the schema's order.
 fn in_micros(field: &FieldRef, is_int96: &mut impl Iterator<Item = bool>) -> FieldRef {
     let data_type = match field.data_type() {
         DataType::Struct(fields) => {
@@ -41,12 +44,15 @@ fn in_micros(field: &FieldRef, is_int96: &mut impl Iterator<Item = bool>) -> Fie
             DataType::FixedSizeList(in_micros(element, is_int96), *length)
         }
         DataType::Map(entry, is_sorted) => DataType::Map(in_micros(entry, is_int96), *is_sorted),
-        scalar => match (is_int96.next(), scalar) {
-            (Some(true), DataType::Timestamp(_, zone)) => {
-                DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+        leaf => {
+            let is_int96_leaf = is_int96.next().unwrap_or(false);
+            match leaf {
+                DataType::Timestamp(_, zone) if is_int96_leaf => {
+                    DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+                }
+                _ => leaf.clone(),
             }
-            _ => scalar.clone(),
-        },
+        }
     };
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }

@@ -6,18 +6,17 @@ use arrow::compute::{CastOptions, cast_with_options, filter_record_batch, take};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 
-use crate::base::Result;
+use super::Result;
 
 /// A batch that keeps its row count even with no columns.
 pub fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_new_with_options(
-        schema,
-        columns,
-        &RecordBatchOptions::new().with_row_count(Some(rows)),
-    )?)
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
 }
 
-/// A cast that fails where it would otherwise give null.
+/// A cast that fails on a value which does not fit, where Arrow's default gives null.
+///
+/// It may still round a value or cut its fraction.
 pub fn exact_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
     cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }
@@ -27,10 +26,10 @@ pub fn repeat(array: &dyn Array, rows: usize) -> Result<ArrayRef, ArrowError> {
     take(array, &UInt32Array::from_value(0, rows), None)
 }
 
-/// The chosen rows of a batch; all of them for `None`.
+/// The rows of a batch whose bit is set, or all of them for `None`.
 pub fn keep(batch: &RecordBatch, rows: Option<BooleanBuffer>) -> Result<RecordBatch> {
-    rows.map_or_else(
-        || Ok(batch.clone()),
-        |rows| Ok(filter_record_batch(batch, &BooleanArray::new(rows, None))?),
-    )
+    match rows {
+        Some(rows) => Ok(filter_record_batch(batch, &BooleanArray::new(rows, None))?),
+        None => Ok(batch.clone()),
+    }
 }

@@ -1,5 +1,6 @@
 //! Where a table is, and how a handle reaches it.
 
+use std::fmt;
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
 
@@ -8,14 +9,21 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use url::Url;
 
-use crate::base::env::{Env, SystemEnv};
-use crate::base::storage::Storage;
-use crate::base::{Error, Result};
+use super::env::{Env, SystemEnv};
+use super::storage::Storage;
+use super::{Error, Result};
+
+const DEFAULT_INDEX_BUDGET_BYTES: u64 = 256 << 20;
+const DEFAULT_METADATA_BUDGET_BYTES: u64 = 128 << 20;
 
 /// A table's path or URL, and the settings of one handle on it.
 ///
 /// Strings and paths convert into it, so most callers never name it. `s3://`, `gs://` and `az://`
-/// URLs need the `s3`, `gcs` and `azure` features, and are configured by the usual variables.
+/// URLs need the `s3`, `gcs` and `azure` features, and are configured by the environment
+/// variables that start with `AWS_`, `GOOGLE_` and `AZURE_`.
+///
+/// Nothing is checked until a table is opened or created there. A path or URL that cannot be used
+/// then gives [`Error::InvalidLocation`].
 #[derive(Clone)]
 pub struct Location {
     target: Target,
@@ -29,18 +37,20 @@ pub struct Location {
 enum Target {
     Folder(PathBuf),
     Url(String),
+    /// A store that the caller supplied, and the table's folder in it.
     Store(Arc<dyn ObjectStore>, Path),
 }
 
 impl Location {
-    /// A local path, or a URL.
+    /// A URL if the text contains `://`, and otherwise a local path.
     pub fn new(location: impl AsRef<str>) -> Self {
         let location = location.as_ref();
-        Self::of(if location.contains("://") {
+        let target = if location.contains("://") {
             Target::Url(location.into())
         } else {
             Target::Folder(location.into())
-        })
+        };
+        Self::of(target)
     }
 
     /// The folder `root` of any object store that has an atomic put-if-absent.
@@ -52,115 +62,134 @@ impl Location {
         Self {
             target,
             options: Vec::new(),
-            index_budget_bytes: 256 << 20,
-            metadata_budget_bytes: 128 << 20,
+            index_budget_bytes: DEFAULT_INDEX_BUDGET_BYTES,
+            metadata_budget_bytes: DEFAULT_METADATA_BUDGET_BYTES,
             env: Arc::new(SystemEnv),
         }
     }
 
-    /// Sets an `object_store` option, such as `aws_endpoint`, over the environment's.
+    /// Sets an `object_store` option, such as `aws_endpoint`. It overrides the environment.
+    ///
+    /// Options apply only to the URL of a remote store.
     #[must_use]
     pub fn storage_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.options.push((key.into(), value.into()));
         self
     }
 
-    /// The memory for the key index: 256 MiB by default. Past it, keys are read from storage.
+    /// Sets the memory for caching the key index, which is 256 MiB by default. Keys that do not fit
+    /// are read from storage when they are needed.
     #[must_use]
     pub fn index_budget_bytes(self, bytes: u64) -> Self {
         Self { index_budget_bytes: bytes, ..self }
     }
 
-    /// The memory for Parquet footers and deletion vectors: 128 MiB by default.
+    /// Sets the memory for caching Parquet footers and deletion vectors, which is 128 MiB by default.
     #[must_use]
     pub fn metadata_budget_bytes(self, bytes: u64) -> Self {
         Self { metadata_budget_bytes: bytes, ..self }
     }
 
+    /// Replaces the clock and the source of randomness, for simulations.
     #[doc(hidden)]
     #[must_use]
     pub fn with_env(self, env: Arc<dyn Env>) -> Self {
         Self { env, ..self }
     }
 
+    /// Whether the caller supplied the store, so that [`connect`](Self::connect) has no work to do.
     pub(crate) fn is_connected(&self) -> bool {
         matches!(self.target, Target::Store(..))
     }
 
+    /// Sets up the object store. This may block on the file system.
     pub(crate) fn connect(&self) -> Result<Storage> {
         match &self.target {
             Target::Folder(folder) => connect_folder(folder),
             Target::Url(url) => self.connect_url(url),
-            Target::Store(store, root) => Ok(Storage::new(
-                store.clone(),
-                store.clone(),
-                root.clone(),
-                format!("{store}/{root}"),
-                None,
-            )),
+            Target::Store(store, root) => {
+                let name = format!("{store}/{root}");
+                Ok(Storage::new(store.clone(), store.clone(), root.clone(), name, None))
+            }
         }
     }
 
     fn connect_url(&self, text: &str) -> Result<Storage> {
         let url = Url::parse(text).map_err(|error| invalid(text, error))?;
-        let prefix = match url.scheme() {
+        let variable_prefix = match url.scheme() {
             "file" => {
-                return connect_folder(
-                    &url.to_file_path().map_err(|()| invalid(text, "it is no local path"))?,
-                );
+                let folder =
+                    url.to_file_path().map_err(|()| invalid(text, "it is no local path"))?;
+                return connect_folder(&folder);
             }
             "s3" | "s3a" => "AWS_",
             "gs" => "GOOGLE_",
             "az" | "abfs" | "abfss" | "adl" | "azure" => "AZURE_",
             _ => return Err(invalid(text, "use a local path, or a file, s3, gs or az URL")),
         };
-        let variables = std::env::vars_os()
-            .filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
-        let options = variables
-            .filter(|(key, _)| key.starts_with(prefix))
-            .chain(self.options.iter().cloned());
-        let options = options.map(|(key, value)| (key.to_ascii_lowercase(), value));
+
+        let options = self.store_options(variable_prefix);
         let (store, root) =
             object_store::parse_url_opts(&url, options).map_err(|error| invalid(text, error))?;
         let store: Arc<dyn ObjectStore> = store.into();
         Ok(Storage::new(store.clone(), store, root, text.into(), Some(url)))
     }
+
+    /// The environment variables with this prefix, and then the caller's options, so that those win.
+    fn store_options(&self, variable_prefix: &str) -> Vec<(String, String)> {
+        let mut options = Vec::new();
+        // `std::env::vars` would panic on a variable that is not UTF-8.
+        for (key, value) in std::env::vars_os() {
+            if let (Some(key), Some(value)) = (key.to_str(), value.to_str())
+                && key.starts_with(variable_prefix)
+            {
+                options.push((key.to_ascii_lowercase(), value.to_owned()));
+            }
+        }
+        for (key, value) in &self.options {
+            options.push((key.to_ascii_lowercase(), value.clone()));
+        }
+        options
+    }
 }
 
+/// Sets up storage in a local folder, which need not exist yet.
 fn connect_folder(folder: &FilePath) -> Result<Storage> {
     let name = folder.display().to_string();
-    let absolute = resolve(&std::path::absolute(folder).map_err(|error| invalid(&name, error))?);
-    if let Some(file) =
-        absolute.ancestors().find(|path| path.exists()).filter(|path| !path.is_dir())
+    let absolute = std::path::absolute(folder).map_err(|error| invalid(&name, error))?;
+    let absolute = canonicalize_existing_part(&absolute);
+
+    if let Some(nearest_existing) = absolute.ancestors().find(|path| path.exists())
+        && !nearest_existing.is_dir()
     {
-        return Err(invalid(&name, format!("{} is not a directory", file.display())));
+        return Err(invalid(&name, format!("{} is not a directory", nearest_existing.display())));
     }
+
     let root = Path::from_absolute_path(&absolute).map_err(|error| invalid(&name, error))?;
+    let url = Url::from_file_path(absolute).ok();
     let durable = Arc::new(LocalFileSystem::new().with_fsync(true));
-    Ok(Storage::new(
-        durable,
-        Arc::new(LocalFileSystem::new()),
-        root,
-        name,
-        Url::from_file_path(absolute).ok(),
-    ))
+    let relaxed = Arc::new(LocalFileSystem::new());
+    Ok(Storage::new(durable, relaxed, root, name, url))
 }
 
 /// Resolves links and `..` in the part of a path that exists.
-fn resolve(path: &FilePath) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => resolve(parent).join(name),
+fn canonicalize_existing_part(path: &FilePath) -> PathBuf {
+    if let Ok(canonical) = path.canonicalize() {
+        return canonical;
+    }
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => canonicalize_existing_part(parent).join(name),
         _ => path.to_owned(),
-    })
+    }
 }
 
-fn invalid(location: &str, reason: impl std::fmt::Display) -> Error {
+fn invalid(location: &str, reason: impl fmt::Display) -> Error {
     Error::InvalidLocation { location: location.into(), reason: reason.to_string() }
 }
 
-impl std::fmt::Debug for Location {
-    // The options are left out: they may hold credentials.
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Location {
+    // The options are left out, because they may hold credentials.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Location").field(&self.target).finish()
     }
 }

@@ -1,4 +1,5 @@
-//! What knows nothing of tables: errors, limits, tasks, caches, storage, counters and Arrow kernels.
+//! The lowest layer, which knows nothing of tables: errors, limits, tasks, caches, storage, counters
+//! and Arrow kernels.
 
 pub mod bytes_reader;
 pub mod cache;

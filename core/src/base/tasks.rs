@@ -1,29 +1,34 @@
 //! Keeping CPU work off the async runtime, and spreading streams over the cores.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::LazyLock;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
+use futures::TryFutureExt;
 use futures::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use crate::base::Result;
-use crate::base::error::aborted;
+use super::Result;
+use super::error::{aborted, corrupt};
 
 /// Work on fewer bytes takes about as long as a hop to another thread and back.
 const MAX_INLINE_BYTES: usize = 64 << 10;
 /// How many items a stream may get ahead of its consumer: a full row group of batches.
 const READ_AHEAD_ITEMS: usize = 16;
 
+/// A stream that owns its state, and whose items may be errors.
 pub type Stream<T> = BoxStream<'static, Result<T>>;
 
 /// How many jobs to keep going: enough to fill the cores while some wait for storage.
 pub fn parallelism() -> usize {
-    static JOBS: LazyLock<usize> =
-        LazyLock::new(|| 2 * std::thread::available_parallelism().map_or(2, usize::from).max(2));
+    static JOBS: LazyLock<usize> = LazyLock::new(|| {
+        let cores = std::thread::available_parallelism().map_or(2, usize::from);
+        2 * cores.max(2)
+    });
     *JOBS
 }
 
@@ -38,18 +43,17 @@ pub async fn cpu<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(aborted)?
 }
 
-/// Runs another crate's decoder on stored bytes, and turns its panic into an error.
-pub fn decoding<T, E: std::fmt::Display>(
-    path: &str,
-    decode: impl FnOnce() -> Result<T, E>,
-) -> Result<T> {
+/// Runs another crate's decoder on stored bytes. If it fails or panics, the file is called corrupt.
+pub fn decoding<T, E: Display>(path: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
     match catch_unwind(AssertUnwindSafe(decode)) {
-        Ok(result) => result.map_err(|error| crate::base::error::corrupt(path, error)),
-        Err(_) => Err(crate::base::error::corrupt(path, "it cannot be decoded")),
+        Ok(result) => result.map_err(|error| corrupt(path, error)),
+        Err(_) => Err(corrupt(path, "it cannot be decoded")),
     }
 }
 
-/// Runs `work` to its end even if the caller stops waiting. Work that never waits costs no task.
+/// Runs `work` to its end even if the caller stops waiting.
+///
+/// It is polled once in place, so work that never waits costs no task.
 pub async fn uncancellable<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
@@ -62,10 +66,12 @@ pub async fn uncancellable<T: Send + 'static>(
 
 /// Runs all jobs, [`parallelism`] at a time, and gives their results in order.
 pub async fn run_all<T>(jobs: Vec<impl Future<Output = T>>) -> Vec<T> {
+    // Jobs finish in any order and are sorted afterwards, so that a slow one holds up no others.
     let mut numbered = Vec::with_capacity(jobs.len());
     for (index, job) in jobs.into_iter().enumerate() {
         numbered.push(async move { (index, job.await) });
     }
+
     let mut results: Vec<_> =
         stream::iter(numbered).buffer_unordered(parallelism()).collect().await;
     results.sort_unstable_by_key(|(index, _)| *index);
@@ -77,14 +83,17 @@ pub async fn try_all<T>(jobs: Vec<impl Future<Output = Result<T>>>) -> Result<Ve
     run_all(jobs).await.into_iter().collect()
 }
 
-/// The stream that a future yields.
+/// The stream that `open` yields. Nothing is opened until the first item is asked for.
 pub fn lazy<T: Send + 'static>(
     open: impl Future<Output = Result<Stream<T>>> + Send + 'static,
 ) -> Stream<T> {
-    futures::TryFutureExt::try_flatten_stream(open).boxed()
+    open.try_flatten_stream().boxed()
 }
 
 /// The items of each stream in turn, while the next few streams run ahead on other tasks.
+///
+/// At most [`parallelism`] streams run at once, each at most a fixed number of items ahead, which
+/// bounds the memory. Dropping the result stops them all.
 pub fn concat_ahead<T: Send + 'static>(mut streams: Vec<Stream<T>>) -> Stream<T> {
     if streams.len() == 1
         && let Some(only) = streams.pop()
@@ -95,8 +104,31 @@ pub fn concat_ahead<T: Send + 'static>(mut streams: Vec<Stream<T>>) -> Stream<T>
 }
 
 struct ConcatAhead<T> {
+    /// The streams that have not been started.
     waiting: std::vec::IntoIter<Stream<T>>,
-    running: VecDeque<(mpsc::Receiver<Result<T>>, JoinHandle<()>)>,
+    /// The streams that have been started, in order. Items are taken from the first.
+    running: VecDeque<RunningStream<T>>,
+}
+
+/// A stream that a task of its own drains into a channel.
+struct RunningStream<T> {
+    items: mpsc::Receiver<Result<T>>,
+    task: JoinHandle<()>,
+}
+
+impl<T: Send + 'static> RunningStream<T> {
+    fn start(mut stream: Stream<T>) -> Self {
+        let (sender, items) = mpsc::channel(READ_AHEAD_ITEMS);
+        let task = tokio::spawn(async move {
+            while let Some(item) = stream.next().await {
+                let is_consumer_gone = sender.send(item).await.is_err();
+                if is_consumer_gone {
+                    break;
+                }
+            }
+        });
+        Self { items, task }
+    }
 }
 
 impl<T: Send + 'static> futures::Stream for ConcatAhead<T> {
@@ -105,24 +137,20 @@ impl<T: Send + 'static> futures::Stream for ConcatAhead<T> {
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<T>>> {
         loop {
             while self.running.len() < parallelism()
-                && let Some(mut stream) = self.waiting.next()
+                && let Some(stream) = self.waiting.next()
             {
-                let (sender, receiver) = mpsc::channel(READ_AHEAD_ITEMS);
-                let task = tokio::spawn(async move {
-                    while let Some(item) = stream.next().await
-                        && sender.send(item).await.is_ok()
-                    {}
-                });
-                self.running.push_back((receiver, task));
+                self.running.push_back(RunningStream::start(stream));
             }
-            let Some((receiver, task)) = self.running.front_mut() else { return Poll::Ready(None) };
-            if let Some(item) = std::task::ready!(receiver.poll_recv(context)) {
+
+            let Some(current) = self.running.front_mut() else { return Poll::Ready(None) };
+            if let Some(item) = ready!(current.items.poll_recv(context)) {
                 return Poll::Ready(Some(item));
             }
-            // A task that died must not pass for a stream that ended.
-            let ended = std::task::ready!(Pin::new(task).poll(context));
+
+            // The channel also closes if the task panics, which must not pass for the stream's end.
+            let outcome = ready!(Pin::new(&mut current.task).poll(context));
             self.running.pop_front();
-            if let Err(error) = ended {
+            if let Err(error) = outcome {
                 return Poll::Ready(Some(Err(aborted(error))));
             }
         }
@@ -131,6 +159,8 @@ impl<T: Send + 'static> futures::Stream for ConcatAhead<T> {
 
 impl<T> Drop for ConcatAhead<T> {
     fn drop(&mut self) {
-        self.running.iter().for_each(|(_, task)| task.abort());
+        for stream in &self.running {
+            stream.task.abort();
+        }
     }
 }

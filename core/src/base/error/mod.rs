@@ -1,12 +1,16 @@
 //! Every way in which Freshlake fails, sorted by what the caller does next.
 
-use std::fmt::Display;
+mod constructors;
+mod kind;
+
 use std::sync::Arc;
 
 use arrow::error::ArrowError;
 use freshlake_store_api::{Offset, ShardId, StoreError};
 
-use crate::base::Version;
+pub use self::constructors::*;
+pub use self::kind::ErrorKind;
+use super::Version;
 
 /// The result of a Freshlake call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -48,7 +52,7 @@ pub enum Error {
     #[error("invalid expression: {reason}")]
     #[non_exhaustive]
     InvalidExpression { reason: String },
-    /// A documented limit is passed.
+    /// The input exceeds a documented limit.
     #[error("{what} is over the limit of {limit}")]
     #[non_exhaustive]
     LimitExceeded { what: &'static str, limit: u64 },
@@ -74,7 +78,7 @@ pub enum Error {
     )]
     #[non_exhaustive]
     Fenced { shard: ShardId, expected: Offset, found: Offset },
-    /// A reopened tail holds rows below a watermark that another tail moved.
+    /// A reopened store holds rows below a watermark that the writer of another store has moved.
     #[error(
         "the store holds rows of {shard} from offset {first}, but another store moved that watermark to {watermark}, so they may be different rows; if offsets identify rows, set `skip_replayed`, otherwise remove the store and replay its source"
     )]
@@ -124,10 +128,10 @@ pub enum Error {
     #[error("conflict with version {winner}: {reason}; plan the operation again")]
     #[non_exhaustive]
     Conflict { winner: Version, reason: String },
-    /// A cursor's text is not what a feed gave.
+    /// The text is not a cursor that a change feed gave.
     #[error("the cursor is damaged or is no cursor; start again from a version or a baseline")]
     InvalidCursor,
-    /// A cursor is of another table, or of one that was deleted and created again.
+    /// A cursor belongs to another table, or to one that was deleted and created again.
     #[error(
         "the cursor is of another table, or this one was created anew; start again from a baseline"
     )]
@@ -137,7 +141,7 @@ pub enum Error {
         "the cursor was made with other columns, operations, partitions or net setting; use those, or start again"
     )]
     CursorOfAnotherFilter,
-    /// Vacuum has removed what a version's changes are read from.
+    /// Vacuum has removed the files from which a version's changes are read.
     #[error(
         "the changes of version {version} are gone, since their files were vacuumed; start again from a later version or a baseline"
     )]
@@ -203,176 +207,4 @@ pub enum RowProblem {
     #[error("the row is larger than the limit of {limit_bytes} bytes")]
     #[non_exhaustive]
     TooLarge { limit_bytes: usize },
-}
-
-/// What a caller does about an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// Mend the input. The call changed nothing.
-    Input,
-    /// Make the call again.
-    Retry,
-    /// The call may have taken effect. A commit of rows can be made again, but an update cannot.
-    Unknown,
-    /// Open the table or the writer again, and replay from the last committed position.
-    Reopen,
-    /// Stored data, or a store plugin, needs mending.
-    Corrupt,
-    /// This release cannot do it.
-    Unsupported,
-}
-
-impl Error {
-    /// What to do about it.
-    pub fn kind(&self) -> ErrorKind {
-        use Error::*;
-        use object_store::Error::{PermissionDenied, Unauthenticated};
-        match self {
-            ObjectStore(error) if is_lasting_io_failure(error) => ErrorKind::Input,
-            Store(StoreError::Io { cause, .. }) if is_lasting_io_failure(cause) => ErrorKind::Input,
-            NotATable { .. }
-            | AlreadyExists { .. }
-            | InvalidLocation { .. }
-            | InvalidDefinition { .. }
-            | SchemaMismatch { .. }
-            | InvalidRow { .. }
-            | InvalidArgument { .. }
-            | InvalidExpression { .. }
-            | LimitExceeded { .. }
-            | VersionUnavailable { .. }
-            | MissingPrepared { .. }
-            | InvalidCursor
-            | CursorOfAnotherTable
-            | CursorOfAnotherFilter
-            | HistoryGone { .. }
-            | StaleTail { .. }
-            | Store(StoreError::WrongTable { .. } | StoreError::BelowRetention { .. })
-            | ObjectStore(PermissionDenied { .. } | Unauthenticated { .. })
-            | Arrow(_) => ErrorKind::Input,
-            CommitUnknown { .. } => ErrorKind::Unknown,
-            BudgetFull { .. } | Conflict { .. } | ObjectStore(_) | Aborted { .. } => {
-                ErrorKind::Retry
-            }
-            MissingFile { .. }
-            | RowCountMismatch { .. }
-            | StoreSchema { .. }
-            | Corrupt { .. }
-            | Store(StoreError::Corrupt { .. }) => ErrorKind::Corrupt,
-            Unsupported { .. } | NewerFormat { .. } | Store(StoreError::NewerFormat { .. }) => {
-                ErrorKind::Unsupported
-            }
-            TableReplaced { .. } | Fenced { .. } | WriterStopped { .. } | Store(_) => {
-                ErrorKind::Reopen
-            }
-            Background(cause) => cause.kind(),
-        }
-    }
-}
-
-/// Whether a failure comes from a path or a permission, which trying again does not change.
-fn is_lasting_io_failure(error: &(dyn std::error::Error + 'static)) -> bool {
-    use std::io::ErrorKind::*;
-    std::iter::successors(Some(error), |error| error.source())
-        .filter_map(|error| error.downcast_ref::<std::io::Error>())
-        .any(|error| {
-            matches!(
-                error.kind(),
-                NotADirectory
-                    | IsADirectory
-                    | PermissionDenied
-                    | ReadOnlyFilesystem
-                    | InvalidFilename
-            )
-        })
-}
-
-// Variants may gain fields, so our other crates make them through these.
-
-pub fn corrupt(path: impl Display, reason: impl Display) -> Error {
-    Error::Corrupt { path: path.to_string(), reason: reason.to_string() }
-}
-
-pub fn invalid_argument(reason: impl Display) -> Error {
-    Error::InvalidArgument { reason: reason.to_string() }
-}
-
-pub fn invalid_definition(name: impl Display, reason: impl Display) -> Error {
-    Error::InvalidDefinition { name: name.to_string(), reason: reason.to_string() }
-}
-
-pub fn invalid_expression(reason: impl Display) -> Error {
-    Error::InvalidExpression { reason: reason.to_string() }
-}
-
-pub fn already_exists(location: impl Display) -> Error {
-    Error::AlreadyExists { location: location.to_string() }
-}
-
-pub fn unsupported(action: &'static str, feature: impl Display, reason: &'static str) -> Error {
-    Error::Unsupported { action, feature: feature.to_string(), reason }
-}
-
-pub fn version_unavailable(version: Version, reason: impl Display) -> Error {
-    Error::VersionUnavailable { version, reason: reason.to_string() }
-}
-
-pub fn history_gone(version: Version) -> Error {
-    Error::HistoryGone { version }
-}
-
-pub fn fenced(shard: ShardId, expected: Offset, found: Offset) -> Error {
-    Error::Fenced { shard, expected, found }
-}
-
-pub fn budget_full(budget_bytes: u64) -> Error {
-    Error::BudgetFull { budget_bytes }
-}
-
-pub fn missing_prepared(writer: impl Display, number: u64) -> Error {
-    Error::MissingPrepared { writer: writer.to_string(), number }
-}
-
-pub fn missing_file(path: impl Display) -> Error {
-    Error::MissingFile { path: path.to_string() }
-}
-
-pub fn commit_unknown(version: Version, cause: impl Display) -> Error {
-    Error::CommitUnknown { version, cause: cause.to_string() }
-}
-
-pub fn conflict(winner: Version, reason: impl Display) -> Error {
-    Error::Conflict { winner, reason: reason.to_string() }
-}
-
-pub fn aborted(reason: impl Display) -> Error {
-    Error::Aborted { reason: reason.to_string() }
-}
-
-pub fn stale_tail(shard: ShardId, first: Offset, watermark: Offset) -> Error {
-    Error::StaleTail { shard, first, watermark }
-}
-
-pub fn writer_stopped(cause: impl Display) -> Error {
-    Error::WriterStopped { cause: cause.to_string() }
-}
-
-pub fn invalid_row(row: usize, problem: RowProblem) -> Error {
-    Error::InvalidRow { row, problem }
-}
-
-pub fn invalid_offset(offset: i64) -> RowProblem {
-    RowProblem::InvalidOffset { offset }
-}
-
-pub fn backward_offset(shard: ShardId, offset: i64, next: Offset) -> RowProblem {
-    RowProblem::BackwardOffset { shard, offset, next }
-}
-
-pub fn no_such_bucket(bucket: u32, buckets: u32) -> RowProblem {
-    RowProblem::NoSuchBucket { bucket, buckets }
-}
-
-pub fn too_large(limit_bytes: usize) -> RowProblem {
-    RowProblem::TooLarge { limit_bytes }
 }
