@@ -1,6 +1,6 @@
 //! Creating a table.
 
-use freshlake_core::internal::definition::first_actions;
+use freshlake_core::internal::definition::creation_actions;
 use freshlake_core::internal::error::already_exists;
 use freshlake_core::internal::lake::{Lake, connect};
 use freshlake_core::internal::log::action::{Actions, Tags};
@@ -14,7 +14,7 @@ use crate::publish::put_entry;
 /// Writes version 0 of a new table, and opens it.
 pub async fn create(location: &Location, definition: &TableDefinition) -> Result<Lake> {
     let (storage, env) = connect(location).await?;
-    let (protocol, metadata) = first_actions(definition, env.as_ref())?;
+    let (protocol, metadata) = creation_actions(definition, env.as_ref())?;
 
     // Any file in the log means that there is a table, whose version 0 may have been cleaned up.
     let has_log = storage.list(LOG_FOLDER, None)?.try_next().await?.is_some();

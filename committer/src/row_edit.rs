@@ -78,7 +78,7 @@ pub async fn plan_edit(
         None => (Operation::Delete, Vec::new()),
         Some(assignments) => {
             let added = assignments.write(lake, &matches, &written).await;
-            (Operation::Update, written.unless_failed(lake, added).await?)
+            (Operation::Update, written.discard_on_error(lake, added).await?)
         }
     };
 

@@ -13,7 +13,7 @@ use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::Add;
 use freshlake_core::internal::parquet::read::FileReader;
 use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter};
-use freshlake_core::internal::schema::conform::{Source, conform};
+use freshlake_core::internal::schema::conform::{Provenance, conform};
 use freshlake_core::internal::written::Written;
 use freshlake_core::internal::{checksum, tasks};
 use freshlake_core::{Expr, Result, TableConfig};
@@ -110,7 +110,7 @@ impl Assignments {
         let mut columns = batch.columns().to_vec();
         for (&index, value) in self.values.iter() {
             let field = batch.schema_ref().field(index);
-            let column = conform(&value.evaluate(batch)?, field, Source::Caller)?;
+            let column = conform(&value.evaluate(batch)?, field, Provenance::Caller)?;
             if !field.is_nullable() && column.null_count() > 0 {
                 return Err(invalid_expression(format!(
                     "it sets `{}` to null, but that is declared not null",

@@ -49,7 +49,7 @@ pub mod schema {
     pub use crate::schema::type_name;
 
     pub mod conform {
-        pub use crate::schema::conform::{Source, conform, conform_batch};
+        pub use crate::schema::conform::{Provenance, conform, conform_batch};
     }
 
     pub mod delta {
@@ -70,7 +70,7 @@ pub mod data_file {
 }
 
 pub mod definition {
-    pub use crate::table::definition::{first_actions, new_columns};
+    pub use crate::table::definition::{creation_actions, new_columns};
 }
 
 pub mod features {

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, SchemaRef};
 
 use crate::base::Result;
-use crate::schema::conform::{self, Source};
+use crate::schema::conform::{self, Provenance};
 pub use crate::schema::variant::json::{variant_from_json, variant_to_json};
 pub use crate::schema::{children, is_variant, list_of, map_of, timestamp, type_name};
 
@@ -17,7 +17,7 @@ pub use crate::schema::{children, is_variant, list_of, map_of, timestamp, type_n
 /// [`SchemaMismatch`](crate::Error::SchemaMismatch) if a value would change, or a struct's field
 /// would be dropped.
 pub fn conform(array: &ArrayRef, column: &Field) -> Result<ArrayRef> {
-    conform::conform(array, column, Source::Caller)
+    conform::conform(array, column, Provenance::Caller)
 }
 
 /// Converts a batch to exactly these columns, as a write would. They are matched by name, and one
@@ -26,5 +26,5 @@ pub fn conform(array: &ArrayRef, column: &Field) -> Result<ArrayRef> {
 /// # Errors
 /// As [`conform()`], and if the batch has a column that the schema lacks.
 pub fn conform_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    conform::conform_batch(batch, schema, Source::Caller)
+    conform::conform_batch(batch, schema, Provenance::Caller)
 }

@@ -63,7 +63,7 @@ impl CompactionPlan {
         } else {
             self.merge_all(&written).await
         };
-        let output = written.unless_failed(&self.lake, output).await?;
+        let output = written.discard_on_error(&self.lake, output).await?;
 
         Ok(PendingCompaction {
             sources: self.groups.concat(),

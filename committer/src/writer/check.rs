@@ -10,7 +10,7 @@ use freshlake_core::internal::error::{
 use freshlake_core::internal::kernels::batch_of;
 use freshlake_core::internal::limits::{self, MAX_ROW_BYTES};
 use freshlake_core::internal::merge::is_upsert;
-use freshlake_core::internal::schema::conform::{Source, conform_batch};
+use freshlake_core::internal::schema::conform::{Provenance, conform_batch};
 use freshlake_core::internal::write_batch::{BatchParts, refused_nulls};
 use freshlake_core::{Result, Routing, RowProblem, TableConfig};
 use freshlake_store_api::internal::{SYSTEM_COLUMNS, batch_bytes};
@@ -30,7 +30,7 @@ pub fn check(batch: BatchParts, config: &TableConfig, first_offset: Offset) -> R
     let count = batch.rows.num_rows();
     let stored_schema = &config.internal.stored_schema;
     let table_columns = Arc::new(Schema::new(&stored_schema.fields()[SYSTEM_COLUMNS..]));
-    let rows = conform_batch(&batch.rows, &table_columns, Source::Caller)?;
+    let rows = conform_batch(&batch.rows, &table_columns, Provenance::Caller)?;
     let kinds: Vec<i8> = match batch.kinds {
         Some(kinds) => kinds.into_iter().map(|kind| kind as i8).collect(),
         None => vec![RowKind::Insert as i8; count],

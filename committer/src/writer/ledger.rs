@@ -39,7 +39,7 @@ use super::route::{Part, ShardMasks};
 pub struct Shard<S = Store> {
     pub store: S,
     /// How many columns the table had when the oldest uncommitted row was written.
-    least_columns: usize,
+    min_columns: usize,
     reclaimed: Offset,
     watermark: Offset,
     sealed: Offset,
@@ -50,7 +50,7 @@ pub struct Shard<S = Store> {
 /// What a store holds when it is opened. All of it is building.
 pub struct Recovered {
     pub offsets: OffsetRange,
-    pub least_columns: usize,
+    pub min_columns: usize,
     pub masks: Masks,
 }
 
@@ -59,7 +59,7 @@ impl<S> Shard<S> {
         let watermark = recovered.offsets.begin();
         Self {
             store,
-            least_columns: recovered.least_columns,
+            min_columns: recovered.min_columns,
             reclaimed: watermark,
             watermark,
             sealed: watermark,
@@ -94,7 +94,7 @@ impl<S> Shard<S> {
     }
 
     pub fn origin(&self, id: &ShardId) -> Origin {
-        Origin { shard: id.clone(), least_columns: self.least_columns }
+        Origin { shard: id.clone(), min_columns: self.min_columns }
     }
 }
 
@@ -222,7 +222,7 @@ impl<S: Clone> Ledger<S> {
         for part in parts {
             let Some(shard) = self.shards.get_mut(&part.shard) else { continue };
             if !shard.has_uncommitted_rows() {
-                shard.least_columns = part.batch.rows().num_columns() - SYSTEM_COLUMNS;
+                shard.min_columns = part.batch.rows().num_columns() - SYSTEM_COLUMNS;
             }
             shard.next = part.batch.envelope().end();
             shard.masks.building = part.masks;

@@ -72,7 +72,7 @@ async fn prepare(
     };
 
     let prepared = tasks::try_all(epoch.ranges().map(|range| job.prepare(range)).collect()).await;
-    let (ranges, keys) = written.unless_failed(lake, prepared).await?.into_iter().unzip();
+    let (ranges, keys) = written.discard_on_error(lake, prepared).await?.into_iter().unzip();
     let contents = Contents {
         table: config.id().to_string(),
         writer: tail.writer_id().into(),
@@ -119,7 +119,7 @@ impl Job<'_> {
                 self.keys_of_masks(&sealed.masks).await?
             }
         };
-        raw_count.settle()?;
+        raw_count.check()?;
 
         files.encode().await?;
         let (files, ()) = futures::join!(files.finish(), self.search_ahead(shard, &keys));

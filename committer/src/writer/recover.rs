@@ -66,9 +66,9 @@ async fn reopen_shards(tail: &Tail, stored: &[StoredShard], skips_replayed: bool
     }
 
     // Recovered rows may be of any age, but none has fewer columns than the table began with.
-    let least_columns = columns_at_creation(tail.lake()).await.unwrap_or(0);
+    let min_columns = columns_at_creation(tail.lake()).await.unwrap_or(0);
     for stored in stored {
-        tail.open_shard(&stored.shard, &state, least_columns).await?;
+        tail.open_shard(&stored.shard, &state, min_columns).await?;
     }
     Ok(())
 }
@@ -90,14 +90,14 @@ pub async fn open_shard(
     factory: &Factory,
     id: &ShardId,
     state: &State,
-    least_columns: usize,
+    min_columns: usize,
 ) -> Result<Shard> {
     let config = state.config();
     let watermark = state.watermark(id);
     let spec = ShardSpec::new(config.id().clone(), id.clone(), row_order(config), watermark);
     let store = factory.open_shard(spec).await?;
 
-    let origin = Origin { shard: id.clone(), least_columns };
+    let origin = Origin { shard: id.clone(), min_columns };
     match take_stock(&store, &origin, watermark, config).await {
         Ok(recovered) => Ok(Shard::new(store, recovered)),
         Err(error) => {
@@ -123,7 +123,7 @@ async fn take_stock(
         Strategy::Mask | Strategy::KeepAll | Strategy::MergeOnRead => Masks::default(),
     };
     let offsets = OffsetRange::new(watermark, next);
-    Ok(Recovered { offsets, least_columns: origin.least_columns, masks })
+    Ok(Recovered { offsets, min_columns: origin.min_columns, masks })
 }
 
 /// Masks live only in memory, so they are made again from the keys of the stored rows.

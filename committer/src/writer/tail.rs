@@ -157,14 +157,9 @@ impl Tail {
         Ok(())
     }
 
-    /// `least_columns` is how many of the table's columns the rows that it recovers must have.
-    pub async fn open_shard(
-        &self,
-        id: &ShardId,
-        state: &State,
-        least_columns: usize,
-    ) -> Result<()> {
-        let shard = open_shard(&self.factory, id, state, least_columns).await?;
+    /// `min_columns` is how many of the table's columns the rows that it recovers must have.
+    pub async fn open_shard(&self, id: &ShardId, state: &State, min_columns: usize) -> Result<()> {
+        let shard = open_shard(&self.factory, id, state, min_columns).await?;
         self.ledger.lock().add_shard(id.clone(), shard);
         Ok(())
     }

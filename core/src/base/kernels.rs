@@ -17,7 +17,7 @@ pub fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Resul
 /// A cast that fails on a value which does not fit, where Arrow's default gives null.
 ///
 /// It may still round a value or cut its fraction.
-pub fn exact_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
+pub fn checked_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
     cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }
 

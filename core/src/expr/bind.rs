@@ -16,7 +16,7 @@ use crate::base::Result;
 use crate::base::error::invalid_expression;
 use crate::base::kernels::batch_of;
 use crate::base::limits::{self, MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_TERMS};
-use crate::schema::conform::{Source, conform};
+use crate::schema::conform::{Provenance, conform};
 use crate::schema::{children, column_names, data_type_name, is_variant, type_name};
 
 /// An expression whose casts are explicit and whose constant parts are folded.
@@ -149,7 +149,7 @@ impl Bound {
         if is_variant(column)
             && let Some(json) = self.as_literal()
         {
-            return Ok(Self::literal(conform(json, column, Source::Caller)?));
+            return Ok(Self::literal(conform(json, column, Provenance::Caller)?));
         }
 
         let from = self.data_type();

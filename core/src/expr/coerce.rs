@@ -12,7 +12,7 @@ use super::bind::Bound;
 use super::{Arithmetic, Op, is_case_condition};
 use crate::base::Result;
 use crate::base::error::invalid_expression;
-use crate::base::kernels::exact_cast;
+use crate::base::kernels::checked_cast;
 use crate::schema::{canonical_scalar, children, data_type_name, is_variant, timestamp};
 
 /// The digits of the largest long.
@@ -264,14 +264,14 @@ fn parse_if_finer(text: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
         (DataType::Utf8, DataType::Decimal128(..)) => DataType::Decimal256(76, 38),
         _ => return None,
     };
-    let value = exact_cast(text, &finest).ok()?;
+    let value = checked_cast(text, &finest).ok()?;
     lossless_cast(&value, to).is_none().then_some(value)
 }
 
 /// The value in another type, if casting it back gives the original.
 fn lossless_cast(value: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
-    let cast = exact_cast(value, to).ok()?;
-    let round_trip = exact_cast(&cast, value.data_type()).ok()?;
+    let cast = checked_cast(value, to).ok()?;
+    let round_trip = checked_cast(&cast, value.data_type()).ok()?;
     (&round_trip == value).then_some(cast)
 }
 

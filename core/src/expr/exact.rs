@@ -11,7 +11,7 @@ use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
-use crate::base::kernels::exact_cast;
+use crate::base::kernels::checked_cast;
 use crate::schema::data_type_name;
 
 /// From here on, a double cannot tell a whole number from the next one.
@@ -22,19 +22,19 @@ const MAX_EXACT_DOUBLE: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 /// A fraction may become the nearest float, as it does wherever floats are used.
 pub fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     let from = values.data_type();
-    let cast = exact_cast(values, to)?;
+    let cast = checked_cast(values, to)?;
 
     let is_changed = if to.is_floating() && !from.is_integer() {
         // Rounding is expected here, so only an overflow counts.
         test_as_doubles(values, &cast, |before, after| before.is_finite() && !after.is_finite())?
     } else if from.is_floating() {
         // A double this large may have been rounded already, by the arithmetic that gave it.
-        let round_trip = exact_cast(&cast, from)?;
+        let round_trip = checked_cast(&cast, from)?;
         test_as_doubles(values, &round_trip, |before, after| {
             before != after || before.abs() >= MAX_EXACT_DOUBLE
         })?
     } else {
-        let round_trip = exact_cast(&cast, from)?;
+        let round_trip = checked_cast(&cast, from)?;
         cmp::neq(values, &round_trip)?
     };
 
@@ -55,7 +55,7 @@ pub fn check_quotient(
     divisor: &ArrayRef,
 ) -> Result<(), ArrowError> {
     let product = numeric::mul(&to_decimal256(quotient)?, &to_decimal256(divisor)?)?;
-    let expected = exact_cast(dividend, product.data_type())?;
+    let expected = checked_cast(dividend, product.data_type())?;
     let is_cut = cmp::neq(&product, &expected)?;
 
     match first_true(&is_cut) {
@@ -72,7 +72,7 @@ pub fn check_quotient(
 fn to_decimal256(decimals: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     match decimals.data_type() {
         &DataType::Decimal128(precision, scale) => {
-            exact_cast(decimals, &DataType::Decimal256(precision, scale))
+            checked_cast(decimals, &DataType::Decimal256(precision, scale))
         }
         _ => Ok(Arc::clone(decimals)),
     }
@@ -84,8 +84,8 @@ fn test_as_doubles(
     after: &ArrayRef,
     test: impl Fn(f64, f64) -> bool,
 ) -> Result<BooleanArray, ArrowError> {
-    let before = exact_cast(before, &DataType::Float64)?;
-    let after = exact_cast(after, &DataType::Float64)?;
+    let before = checked_cast(before, &DataType::Float64)?;
+    let after = checked_cast(after, &DataType::Float64)?;
 
     let pairs =
         std::iter::zip(before.as_primitive::<Float64Type>(), after.as_primitive::<Float64Type>());

@@ -19,7 +19,7 @@ use freshlake_store_api::internal::{Keys, is_key_type};
 use super::{Arithmetic, Op, exact, nested};
 use crate::base::Result;
 use crate::base::error::invalid_expression;
-use crate::base::kernels::{exact_cast, repeat};
+use crate::base::kernels::{checked_cast, repeat};
 use crate::schema::variant;
 
 /// Past this many values, searching a sorted `IN` list beats comparing with each.
@@ -122,7 +122,7 @@ pub(super) fn run_kernel(op: &Op, args: &[Operand], rows: usize) -> Result<Array
         (Op::Cast(to), [value]) if value.array.data_type().is_null() => {
             Ok(new_null_array(to, rows))
         }
-        (Op::Cast(to), [value]) => exact_cast(&value.array, to),
+        (Op::Cast(to), [value]) => checked_cast(&value.array, to),
         (Op::ExactCast(to), [value]) => exact::cast(&value.array, to),
 
         (Op::Concat, [first, rest @ ..]) => {
@@ -248,7 +248,7 @@ fn calculate(
 
 /// Dividing by zero gives null, so that `b <> 0 AND a / b > 1` does not fail on the rows it skips.
 fn null_if_zero(divisor: &Operand) -> Result<Operand, ArrowError> {
-    let zero = exact_cast(&Int64Array::from(vec![0]), divisor.array.data_type())?;
+    let zero = checked_cast(&Int64Array::from(vec![0]), divisor.array.data_type())?;
     let is_zero = cmp::eq(&divisor.comparable().array, &Operand::constant(zero))?;
     let array = nullif(&divisor.array, &is_zero)?;
     Ok(Operand { array, is_constant: divisor.is_constant })

@@ -31,7 +31,7 @@ impl Written {
     }
 
     /// Returns `result`, after removing the files if it is an error.
-    pub async fn unless_failed<T>(&self, lake: &Lake, result: Result<T>) -> Result<T> {
+    pub async fn discard_on_error<T>(&self, lake: &Lake, result: Result<T>) -> Result<T> {
         if result.is_err() {
             self.discard(lake).await;
         }

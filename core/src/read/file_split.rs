@@ -62,7 +62,7 @@ impl FileSplit {
         }
 
         let dead = dead_rows(&plan, &self.file, &self.tails).await?;
-        Ok(reader.read_coded(candidates, move |batch, rows| {
+        Ok(reader.read_with_dictionaries(candidates, move |batch, rows| {
             let live = rows.mask_without(&dead);
             plan.finish(&batch, live)
         }))
@@ -147,7 +147,7 @@ pub async fn matching_rows(plan: Arc<Plan>, file: Arc<DataFile>) -> Result<Roari
     let candidates = candidate_rows(&plan, &reader, &file, 0..u64::MAX).await?;
     let dead = dead_rows(&plan, &file, &[]).await?;
 
-    let batches = reader.read_coded(candidates, move |batch, rows| {
+    let batches = reader.read_with_dictionaries(candidates, move |batch, rows| {
         let live = rows.mask_without(&dead);
         let positions: RoaringBitmap = match plan.matches(&batch, live)? {
             None => rows.positions().collect(),

@@ -10,7 +10,7 @@ use super::view::ReadView;
 use crate::base::counters::Counters;
 use crate::base::error::invalid_argument;
 use crate::base::{Error, Result, RowProblem, tasks};
-use crate::schema::conform::{Source, conform_batch};
+use crate::schema::conform::{Provenance, conform_batch};
 
 pub async fn get(view: &ReadView, keys: &RecordBatch, counters: Counters) -> Result<RecordBatch> {
     let config = view.snapshot().config();
@@ -86,5 +86,5 @@ fn key_columns(keys: &RecordBatch, key_schema: &SchemaRef) -> Result<RecordBatch
         }
         positions.push(position);
     }
-    conform_batch(&keys.project(&positions)?, key_schema, Source::Caller)
+    conform_batch(&keys.project(&positions)?, key_schema, Provenance::Caller)
 }

@@ -14,7 +14,7 @@ use crate::base::{Error, Result, tasks};
 use crate::files::deletion_vector;
 use crate::files::index::KeyIndex;
 use crate::files::parquet::read::FileReader;
-use crate::schema::conform::{Source, conform_batch};
+use crate::schema::conform::{Provenance, conform_batch};
 use crate::table::data_file::DataFile;
 use crate::table::routing::{bucket_of_key, by_bucket, by_partition};
 use crate::table::{Routing, TableConfig};
@@ -87,7 +87,7 @@ async fn run(
     for tail in shards.iter().filter_map(|shard| view.tail(shard)) {
         let in_tail = tail.find(plan, &keys, || hint(wanted)).await?;
         for batch in in_tail.rows {
-            found.push(conform_batch(&batch, &plan.read_schema, Source::Stored)?);
+            found.push(conform_batch(&batch, &plan.read_schema, Provenance::Stored)?);
         }
         let unwritten: Vec<u32> =
             (0..keys.len() as u32).filter(|&key| !in_tail.is_written[key as usize]).collect();

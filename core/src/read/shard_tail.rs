@@ -20,7 +20,7 @@ use crate::files::index::HidingKeys;
 use crate::merge::Strategy;
 use crate::merge::masks::Masks;
 use crate::merge::on_read::{self, InTail};
-use crate::schema::conform::{Source, conform_batch};
+use crate::schema::conform::{Provenance, conform_batch};
 use crate::table::TableConfig;
 
 /// A store's view, and what a reader needs to tell which of its rows stand.
@@ -85,7 +85,7 @@ impl ShardTail {
             let masked = masked.clone();
             tasks::cpu(batch_bytes(&batch), move || {
                 let standing = masked.standing_rows(&batch)?;
-                plan.finish(&conform_batch(&standing, &plan.read_schema, Source::Stored)?, None)
+                plan.finish(&conform_batch(&standing, &plan.read_schema, Provenance::Stored)?, None)
             })
         };
         Ok(rows.and_then(finish).boxed())

@@ -24,7 +24,7 @@ use crate::table::TableConfig;
 pub struct Origin {
     pub shard: ShardId,
     /// Each batch was written with at least this many of the table's columns.
-    pub least_columns: usize,
+    pub min_columns: usize,
 }
 
 /// A view's readers, with batches of exactly the system columns and the requested ones.
@@ -60,7 +60,7 @@ pub struct RawCount {
 impl RawCount {
     /// Fails unless the readers yielded as many rows as were sealed. Call it once they have all
     /// ended.
-    pub fn settle(self) -> Result<()> {
+    pub fn check(self) -> Result<()> {
         let returned = self.returned.load(Ordering::Relaxed);
         if returned != self.sealed {
             return Err(Error::RowCountMismatch {
@@ -73,7 +73,7 @@ impl RawCount {
     }
 }
 
-/// The readers of a sealed segment, and the count to settle once they have ended.
+/// The readers of a sealed segment, and the count to check once they have ended.
 pub async fn commit_readers(
     origin: &Origin,
     store: &Store,
@@ -108,14 +108,14 @@ fn checked(
     schema: &SchemaRef,
     config: &TableConfig,
 ) -> Stream<RecordBatch> {
-    let Origin { shard, least_columns } = origin.clone();
+    let Origin { shard, min_columns } = origin.clone();
     let schema = schema.clone();
     let table_schema = config.schema().clone();
 
     // A batch can lack only a column that was added after it was written, which is nullable.
     let may_lack = move |field: &FieldRef| {
         let found = table_schema.fields().find(field.name());
-        found.is_some_and(|(position, field)| position >= least_columns && field.is_nullable())
+        found.is_some_and(|(position, field)| position >= min_columns && field.is_nullable())
     };
 
     // Empty batches are dropped unchecked. One may be all that the requested range leaves of older

@@ -1,7 +1,7 @@
 //! Converting arrays and batches to a table's types.
 //!
 //! Columns, and the fields of structs, are matched by name, and one that is absent is filled with
-//! nulls. What else may differ depends on the [`Source`] of the data.
+//! nulls. What else may differ depends on the [`Provenance`] of the data.
 
 use std::sync::Arc;
 
@@ -15,12 +15,12 @@ use arrow::error::ArrowError;
 use super::{
     any_field, canonical_scalar, children, data_type_name, is_variant, position_of, variant,
 };
-use crate::base::kernels::{batch_of, exact_cast};
+use crate::base::kernels::{batch_of, checked_cast};
 use crate::base::{Error, Result};
 
 /// Where arrays come from, which decides what may differ.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Source {
+pub enum Provenance {
     /// A caller: names must match exactly, no field may be dropped, and no value may change.
     Caller,
     /// A file or a store: names may differ in case, unwanted fields are dropped, and physical types
@@ -32,7 +32,7 @@ pub enum Source {
 pub fn conform_batch(
     batch: &RecordBatch,
     schema: &SchemaRef,
-    source: Source,
+    source: Provenance,
 ) -> Result<RecordBatch> {
     let given = batch.schema_ref().fields();
     let rows = batch.num_rows();
@@ -46,7 +46,7 @@ fn conform_fields(
     columns: &[ArrayRef],
     rows: usize,
     wanted: &Fields,
-    source: Source,
+    source: Provenance,
 ) -> Result<Vec<ArrayRef>> {
     let mut is_used = vec![false; given.len()];
     let mut conformed = Vec::with_capacity(wanted.len());
@@ -61,7 +61,7 @@ fn conform_fields(
         conformed.push(column);
     }
 
-    if source == Source::Caller
+    if source == Provenance::Caller
         && let Some(unused) = is_used.iter().position(|used| !used)
     {
         let extra = &given[unused];
@@ -76,22 +76,22 @@ fn conform_fields(
 }
 
 /// The position in `given` of the field that the table has at `position`, under `name`.
-fn find_given(given: &Fields, name: &str, position: usize, source: Source) -> Option<usize> {
+fn find_given(given: &Fields, name: &str, position: usize, source: Provenance) -> Option<usize> {
     // Fields nearly always come in the table's order, which saves a search for each.
     if given.get(position).is_some_and(|field| field.name() == name) {
         return Some(position);
     }
     match source {
-        Source::Caller => given.find(name).map(|(index, _)| index),
-        Source::Stored => position_of(given, name),
+        Provenance::Caller => given.find(name).map(|(index, _)| index),
+        Provenance::Stored => position_of(given, name),
     }
 }
 
 /// The same values in the type of `field`, or [`Error::SchemaMismatch`].
-pub fn conform(array: &ArrayRef, field: &Field, source: Source) -> Result<ArrayRef> {
+pub fn conform(array: &ArrayRef, field: &Field, source: Provenance) -> Result<ArrayRef> {
     let from = array.data_type();
     let to = field.data_type();
-    if from == to && (source == Source::Stored || !needs_checking(field)) {
+    if from == to && (source == Provenance::Stored || !needs_checking(field)) {
         return Ok(array.clone());
     }
     if from.is_null() {
@@ -104,11 +104,11 @@ pub fn conform(array: &ArrayRef, field: &Field, source: Source) -> Result<ArrayR
     }
     match (from, to) {
         (DataType::Dictionary(_, value_type), _) => {
-            let decoded = exact_cast(array, value_type).map_err(invalid)?;
+            let decoded = checked_cast(array, value_type).map_err(invalid)?;
             conform(&decoded, field, source)
         }
         (DataType::LargeList(element) | DataType::FixedSizeList(element, _), DataType::List(_)) => {
-            let list = exact_cast(array, &DataType::List(element.clone())).map_err(invalid)?;
+            let list = checked_cast(array, &DataType::List(element.clone())).map_err(invalid)?;
             conform(&list, field, source)
         }
         (DataType::Struct(_), DataType::Struct(wanted)) => {
@@ -128,7 +128,7 @@ fn conform_struct(
     array: &StructArray,
     field: &Field,
     wanted: &Fields,
-    source: Source,
+    source: Provenance,
 ) -> Result<ArrayRef> {
     let rows = array.len();
     let columns = conform_fields(array.fields(), array.columns(), rows, wanted, source)?;
@@ -143,7 +143,7 @@ fn conform_list(
     list: &ListArray,
     field: &Field,
     element: &FieldRef,
-    source: Source,
+    source: Provenance,
 ) -> Result<ArrayRef> {
     let values =
         conform(list.values(), element, source).map_err(|error| with_parent(field, error))?;
@@ -158,7 +158,7 @@ fn conform_map(
     map: &MapArray,
     field: &Field,
     entry: &FieldRef,
-    source: Source,
+    source: Provenance,
 ) -> Result<ArrayRef> {
     // Writers name the key and the value in several ways, so these are matched by position.
     let key_and_value = children(entry.data_type());
@@ -177,12 +177,12 @@ fn conform_map(
     Ok(Arc::new(conformed))
 }
 
-fn conform_scalar(array: &ArrayRef, field: &Field, source: Source) -> Result<ArrayRef> {
+fn conform_scalar(array: &ArrayRef, field: &Field, source: Provenance) -> Result<ArrayRef> {
     let from = array.data_type();
     let to = field.data_type();
     let invalid = |error: ArrowError| does_not_fit(field, error);
-    if source == Source::Stored {
-        return exact_cast(array, to).map_err(invalid);
+    if source == Provenance::Stored {
+        return checked_cast(array, to).map_err(invalid);
     }
 
     let is_widening = canonical_scalar(from).is_some_and(|canonical| widens(&canonical, to));
@@ -195,7 +195,7 @@ fn conform_scalar(array: &ArrayRef, field: &Field, source: Source) -> Result<Arr
         return Err(mismatch(field, reason));
     }
 
-    let cast = exact_cast(array, to).map_err(invalid)?;
+    let cast = checked_cast(array, to).map_err(invalid)?;
     check_values(array, &cast).map_err(invalid)?;
     Ok(cast)
 }
@@ -235,7 +235,7 @@ fn check_values(given: &ArrayRef, cast: &ArrayRef) -> Result<(), ArrowError> {
         DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Date64
     );
     if may_round {
-        let round_trip = exact_cast(cast, given.data_type())?;
+        let round_trip = checked_cast(cast, given.data_type())?;
         if cmp::neq(given, &round_trip)?.true_count() > 0 {
             let reason = "Delta keeps microseconds and whole days, so round the values first";
             return Err(ArrowError::CastError(reason.into()));
@@ -288,7 +288,7 @@ mod tests {
     }
 
     /// Conforms one row, whose columns have these names and hold 1, 2 and so on, to `a` and `b`.
-    fn conform_row(names: &[&str], source: Source) -> Result<Vec<Option<i64>>> {
+    fn conform_row(names: &[&str], source: Provenance) -> Result<Vec<Option<i64>>> {
         let values = (1i64..).map(|value| shared(Int64Array::from(vec![value])));
         let batch = RecordBatch::try_from_iter(names.iter().zip(values))?;
         let schema = Arc::new(parse_schema("a long, b long")?);
@@ -319,7 +319,7 @@ mod tests {
             ),
         ];
         for (given, type_name, expected) in cases {
-            let found = conform(&given, &column(type_name), Source::Caller).unwrap();
+            let found = conform(&given, &column(type_name), Provenance::Caller).unwrap();
             assert_eq!(found.to_data(), expected.to_data(), "{given:?} as {type_name}");
         }
     }
@@ -339,7 +339,7 @@ mod tests {
             (shared(longs), "array<integer>", "column `c.element` is integer in the table"),
         ];
         for (given, type_name, expected) in cases {
-            let error = conform(&given, &column(type_name), Source::Caller).unwrap_err();
+            let error = conform(&given, &column(type_name), Provenance::Caller).unwrap_err();
             assert!(error.to_string().contains(expected), "{given:?} as {type_name}: {error}");
         }
     }
@@ -347,13 +347,13 @@ mod tests {
     #[test]
     fn columns_are_matched_by_name() {
         let cases = [
-            (vec!["b", "a"], Source::Caller, Ok([Some(2i64), Some(1)])),
-            (vec!["b"], Source::Caller, Ok([None, Some(1)])),
-            (vec!["a", "x"], Source::Caller, Err("column `x` is not in the table")),
-            (vec!["a", "x"], Source::Stored, Ok([Some(1), None])),
-            (vec!["A"], Source::Caller, Err("column `A` is not in the table")),
-            (vec!["A"], Source::Stored, Ok([Some(1), None])),
-            (vec!["a", "a"], Source::Caller, Err("column `a` is given twice")),
+            (vec!["b", "a"], Provenance::Caller, Ok([Some(2i64), Some(1)])),
+            (vec!["b"], Provenance::Caller, Ok([None, Some(1)])),
+            (vec!["a", "x"], Provenance::Caller, Err("column `x` is not in the table")),
+            (vec!["a", "x"], Provenance::Stored, Ok([Some(1), None])),
+            (vec!["A"], Provenance::Caller, Err("column `A` is not in the table")),
+            (vec!["A"], Provenance::Stored, Ok([Some(1), None])),
+            (vec!["a", "a"], Provenance::Caller, Err("column `a` is given twice")),
         ];
         for (names, source, expected) in cases {
             let found = conform_row(&names, source);

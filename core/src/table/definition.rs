@@ -132,7 +132,10 @@ impl TableDefinition {
 }
 
 /// The actions that create the table. They are checked by parsing them as a reader would.
-pub fn first_actions(definition: &TableDefinition, env: &dyn Env) -> Result<(Protocol, Metadata)> {
+pub fn creation_actions(
+    definition: &TableDefinition,
+    env: &dyn Env,
+) -> Result<(Protocol, Metadata)> {
     for name in definition.properties.keys() {
         property::check_known(name)?;
     }

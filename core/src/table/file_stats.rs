@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use super::data_file::DataFile;
 use super::partition::{MICROS_PER_DAY, PORTABLE_DAYS};
-use crate::base::kernels::exact_cast;
+use crate::base::kernels::checked_cast;
 
 /// One JSON value for each column, by name. Numbers stay text, so that decimals keep every digit.
 type ByColumn = BTreeMap<String, Box<RawValue>>;
@@ -165,7 +165,7 @@ fn parse_bound(raw: &RawValue, data_type: &DataType) -> Option<Value> {
         DataType::Utf8 => Some(Value::String(text)),
         _ if data_type.is_integer() => text.parse().ok().map(Value::Integer),
         _ => {
-            let array = exact_cast(&StringArray::from(vec![text]), data_type).ok()?;
+            let array = checked_cast(&StringArray::from(vec![text]), data_type).ok()?;
             Value::from_array(&array, 0)
         }
     }

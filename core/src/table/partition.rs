@@ -15,7 +15,7 @@ use freshlake_store_api::Value;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::base::error::corrupt;
-use crate::base::kernels::{batch_of, exact_cast};
+use crate::base::kernels::{batch_of, checked_cast};
 use crate::base::limits::MAX_PARTITION_FOLDER_BYTES;
 use crate::base::{Error, Result, RowProblem};
 use crate::schema::is_same_name;
@@ -177,7 +177,7 @@ fn to_array(field: &FieldRef, text: Option<&str>) -> Result<ArrayRef> {
     let Some(text) = text else { return Ok(new_null_array(field.data_type(), 1)) };
     match field.data_type() {
         DataType::Binary => Ok(Arc::new(BinaryArray::from(vec![text.as_bytes()]))),
-        data_type => exact_cast(&StringArray::from(vec![text]), data_type).map_err(|error| {
+        data_type => checked_cast(&StringArray::from(vec![text]), data_type).map_err(|error| {
             corrupt(format!("a value of partition column `{}`", field.name()), error)
         }),
     }

@@ -40,7 +40,7 @@ fn one_row(offset: i64) -> Part {
 fn after(steps: &[Step]) -> Ledger<()> {
     let mut ledger = Ledger::new();
     let offsets = OffsetRange::new(offset(10), offset(10));
-    let recovered = Recovered { offsets, least_columns: 0, masks: Masks::default() };
+    let recovered = Recovered { offsets, min_columns: 0, masks: Masks::default() };
     ledger.add_shard(id(), Shard::new((), recovered));
     for &step in steps {
         match step {

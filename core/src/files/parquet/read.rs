@@ -33,7 +33,7 @@ use crate::base::error::corrupt;
 use crate::base::kernels::{batch_of, keep, repeat};
 use crate::base::limits::{BATCH_BYTES, BATCH_ROWS};
 use crate::base::tasks::{self, Stream};
-use crate::schema::conform::{Source, conform};
+use crate::schema::conform::{Provenance, conform};
 use crate::schema::position_of;
 use crate::table::data_file::DataFile;
 use crate::table::{Lake, TableConfig, partition};
@@ -132,7 +132,7 @@ impl FileReader {
     /// Streams all rows but those at the `dead` positions. It fails as [`read`](Self::read) does.
     pub fn read_live(self: &Arc<Self>, dead: Arc<RoaringBitmap>) -> Stream<RecordBatch> {
         let schema = self.schema.clone();
-        self.read_coded(self.all_rows(), move |batch, rows| {
+        self.read_with_dictionaries(self.all_rows(), move |batch, rows| {
             let live = keep(&batch, rows.mask_without(&dead))?;
             decode_dictionaries(live, &schema)
         })
@@ -149,14 +149,14 @@ impl FileReader {
         process: impl Fn(RecordBatch, Rows) -> Result<T> + Send + Sync + 'static,
     ) -> Stream<T> {
         let schema = self.schema.clone();
-        self.read_coded(rows, move |batch, rows| {
+        self.read_with_dictionaries(rows, move |batch, rows| {
             let batch = decode_dictionaries(batch, &schema)?;
             process(batch, rows)
         })
     }
 
     /// Like [`read`](Self::read), but string and binary columns may come as dictionaries.
-    pub fn read_coded<T: Send + 'static>(
+    pub fn read_with_dictionaries<T: Send + 'static>(
         self: &Arc<Self>,
         mut rows: Rows,
         process: impl Fn(RecordBatch, Rows) -> Result<T> + Send + Sync + 'static,
@@ -340,7 +340,7 @@ impl FileReader {
         if let Some(batch) = stored
             && let Some(index) = position_of(batch.schema_ref().fields(), field.name())
         {
-            return conform(batch.column(index), field, Source::Stored);
+            return conform(batch.column(index), field, Provenance::Stored);
         }
         Ok(new_null_array(field.data_type(), rows))
     }

@@ -14,7 +14,7 @@ use super::properties::writer_properties;
 use super::row_groups::RowGroupWriter;
 use crate::base::{Error, Result};
 use crate::files::index::sidecar::SortedKeys;
-use crate::schema::conform::{Source, conform_batch};
+use crate::schema::conform::{Provenance, conform_batch};
 use crate::table::TableConfig;
 
 /// Bounds the keys that are sorted in memory for one sidecar.
@@ -68,7 +68,7 @@ impl FileEncoder {
         }
         self.rows += batch.num_rows();
 
-        let stored = conform_batch(batch, &self.schema, Source::Stored)?;
+        let stored = conform_batch(batch, &self.schema, Provenance::Stored)?;
         let shredded = layout.shredding.apply(&stored)?;
         self.row_groups.write(&shredded, layout.row_group_rows as usize).map_err(encoding_failed)
     }

@@ -20,7 +20,7 @@ use arrow::error::ArrowError;
 use parquet::variant::{GetOptions, Variant, VariantArray, unshred_variant, variant_get};
 
 use self::path::VariantPath;
-use super::conform::Source;
+use super::conform::Provenance;
 use super::{children, is_variant, variant_field};
 
 /// The encoding of a dictionary with no names.
@@ -36,7 +36,7 @@ pub fn guarded<T>(work: impl FnOnce() -> Result<T, ArrowError>) -> Result<T, Arr
 }
 
 /// Canonical variants, from JSON text or from variants in any layout. A caller's are validated.
-pub fn canonical(array: &ArrayRef, source: Source) -> Result<ArrayRef, ArrowError> {
+pub fn canonical(array: &ArrayRef, source: Provenance) -> Result<ArrayRef, ArrowError> {
     if array.data_type().is_string() {
         let texts = cast(array, &DataType::Utf8)?;
         return json::variant_from_json(texts.as_string::<i32>().iter(), |_, error| Err(error));
@@ -45,7 +45,7 @@ pub fn canonical(array: &ArrayRef, source: Source) -> Result<ArrayRef, ArrowErro
     guarded(|| {
         let unshredded = unshred_variant(&VariantArray::try_new(array)?)?;
         let variants = from_unshredded(&unshredded)?;
-        if source == Source::Caller {
+        if source == Provenance::Caller {
             validate(variants.as_struct())?;
         }
         Ok(variants)
@@ -107,5 +107,5 @@ pub fn get(
         other => other,
     })?;
 
-    if is_variant(to) { canonical(&part, Source::Stored) } else { Ok(part) }
+    if is_variant(to) { canonical(&part, Provenance::Stored) } else { Ok(part) }
 }
