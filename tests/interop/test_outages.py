@@ -196,6 +196,9 @@ def update(freshlake, binary, tmp_path):
         ("price", "price + 0.001"),
         ("price", "wide - 12345678901234567890"),
         ("ratio", "big"),
+        ("ratio", "big / 1"),
+        ("big", "CAST(big / 1 AS decimal(38,0))"),
+        ("at", "'2026-01-01 10:00:00.1234567'"),
         ("day", "at"),
     ],
 )

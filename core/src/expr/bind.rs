@@ -43,7 +43,7 @@ impl Bound {
     /// Binds the new value of a column. It is stored exactly, or evaluating it fails.
     pub fn assignment(expr: &Expr, schema: &Schema, column: &Field) -> Result<Self> {
         let is_exact = column.data_type().is_numeric() && !column.data_type().is_floating();
-        let rounding = if is_exact { Rounding::Refused } else { Rounding::Allowed };
+        let rounding = if is_exact { Rounding::Refused } else { Rounding::OfResult };
         Self::bind(expr, schema, rounding)?.assigned_to(column)
     }
 

@@ -25,6 +25,8 @@ const DECIMAL128_DIGITS: u8 = 38;
 pub enum Rounding {
     /// Integers are divided as doubles.
     Allowed,
+    /// The result may be rounded, but an integer that a double would round cannot be an operand.
+    OfResult,
     /// Integers are divided as decimals, so that a long keeps every digit. The fraction may be cut,
     /// because the user has cast the result to an integer.
     UnderCast,
@@ -37,8 +39,10 @@ impl Rounding {
     pub(super) fn for_arguments_of(self, op: &Op) -> Self {
         match op {
             Op::Cast(to) if to.is_integer() && self != Self::Allowed => Self::UnderCast,
-            // Another cast asks for rounding, and the operands of a test are never stored.
-            Op::Cast(_) | Op::Compare(_) | Op::IsDistinct | Op::In | Op::IsNull => Self::Allowed,
+            // Another cast asks for its result to be rounded, and for nothing more.
+Op::Cast(_) if self != Self::Allowed => Self::OfResult,
+// The operands of a test are never stored.
+Op::Compare(_) | Op::IsDistinct | Op::In | Op::IsNull => Self::Allowed,
             _ => self,
         }
     }
@@ -119,7 +123,8 @@ fn arithmetic_arguments(
         .iter()
         .any(|arg| matches!(arg.data_type(), DataType::Decimal128(..) | DataType::Decimal256(..)));
     let has_time_of_day = args.iter().any(is_interval_with_time_of_day);
-    let uses_doubles = has_float || (is_division && !has_decimal && rounding == Rounding::Allowed);
+    let may_round = matches!(rounding, Rounding::Allowed | Rounding::OfResult);
+let uses_doubles = has_float || (is_division && !has_decimal && may_round);
 
     let coerce = |arg: Bound| match arg.data_type() {
         // A date would drop the hours that are added to it.
@@ -129,7 +134,10 @@ fn arithmetic_arguments(
             let found = data_type_name(found);
             Err(invalid_expression(format!("arithmetic needs numbers, not a {found}")))
         }
-        _ if uses_doubles => cast_to(arg, &DataType::Float64),
+        found if uses_doubles && found.is_integer() && rounding != Rounding::Allowed => {
+cast_exactly(arg, &DataType::Float64)
+}
+_ if uses_doubles => cast_to(arg, &DataType::Float64),
         DataType::Decimal128(..) => Ok(arg),
         &DataType::Decimal256(_, scale) => {
             cast_to(arg, &DataType::Decimal128(DECIMAL128_DIGITS, scale))
@@ -307,13 +315,22 @@ fn cast_to(arg: Bound, to: &DataType) -> Result<Bound> {
 
 /// Like [`cast_to`], but refuses a constant that does not fit the type.
 pub fn cast_constant_exactly(arg: Bound, to: &DataType) -> Result<Bound> {
-    if arg.as_literal().is_some_and(|value| !constant_fits(value, to)) {
+    let is_cut = arg.as_text().is_some_and(|text| has_nanoseconds(text, to));
+    if is_cut || arg.as_literal().is_some_and(|value| !constant_fits(value, to)) {
         let to = data_type_name(to);
         return Err(invalid_expression(format!(
             "the constant is not a {to}; use CAST to round it"
         )));
     }
     cast_to(arg, to)
+}
+
+/// Whether text for a timestamp has digits below the microseconds that one holds.
+fn has_nanoseconds(text: &str, to: &DataType) -> bool {
+    let (DataType::Timestamp(..), Some((_, fraction))) = (to, text.split_once('.')) else {
+        return false;
+    };
+    fraction.bytes().take_while(u8::is_ascii_digit).skip(6).any(|digit| digit != b'0')
 }
 
 /// Like [`cast_to`], but evaluation fails on a value that the cast would round.

@@ -19,8 +19,9 @@ const MAX_DEPTH: usize = 100;
 /// Parses JSON texts into the values of a `variant` column. `None` gives a null row.
 ///
 /// # Errors
-/// A text is refused if it is not JSON, repeats a key in an object, or is nested more than 100
-/// levels deep. Its row and the reason go to `on_error`. If that returns `Ok` the row is null, and
+/// A text is refused if it is not JSON, repeats a key in an object, has a whole number of more than
+/// 38 digits, or is nested more than 100 levels deep.
+/// Its row and the reason go to `on_error`. If that returns `Ok` the row is null, and
 /// otherwise its error is returned.
 pub fn variant_from_json<'a>(
     texts: impl Iterator<Item = Option<&'a str>>,
@@ -95,7 +96,7 @@ fn append(
 }
 
 /// An integer if the text is one. Otherwise a double if that keeps the digits, or else a decimal if
-/// that does, or else the nearest double.
+/// that does, or else the nearest double. A whole number is never rounded.
 fn number(text: &str) -> Result<Variant<'static, 'static>, ArrowError> {
     if let Ok(integer) = text.parse::<i64>() {
         return Ok(narrowest_integer(integer));
@@ -107,6 +108,10 @@ fn number(text: &str) -> Result<Variant<'static, 'static>, ArrowError> {
         && double.to_string() == text.trim_end_matches('0').trim_end_matches('.');
     if !double_keeps_digits && let Some(decimal) = decimal(whole, fraction) {
         return Ok(Variant::from(decimal));
+    }
+    if !text.contains(['.', 'e', 'E']) {
+        let reason = "a variant holds whole numbers of up to 38 digits; put this one in quotes";
+        return Err(ArrowError::JsonError(reason.into()));
     }
     Ok(Variant::from(double))
 }
@@ -128,4 +133,19 @@ fn decimal(whole: &str, fraction: &str) -> Option<VariantDecimal16> {
     let unscaled: i128 = [whole, fraction].concat().parse().ok()?;
     let scale = u8::try_from(fraction.len()).ok()?;
     VariantDecimal16::try_new(unscaled, scale).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_number_is_exact_or_refused() {
+        let longest = "9".repeat(38);
+        let variants = variant_from_json([Some(longest.as_str())].into_iter(), |_, error| Err(error));
+        assert_eq!(variant_to_json(&variants.unwrap()).unwrap().value(0), longest);
+
+        let too_long = format!("[{longest}1]");
+        assert!(variant_from_json([Some(too_long.as_str())].into_iter(), |_, error| Err(error)).is_err());
+    }
 }
