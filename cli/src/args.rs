@@ -1,101 +1,6 @@
-//! The commands, and the flags that several share.
+//! The arguments that several subcommands share, and the error for their misuse.
 
-use clap::{Args, Parser, Subcommand};
-
-use crate::changes::ChangesArgs;
-use crate::create::CreateArgs;
-use crate::describe::{HistoryArgs, InfoArgs};
-use crate::ingest::IngestArgs;
-use crate::maintain::{CompactArgs, DeleteArgs, UpdateArgs, VacuumArgs};
-use crate::query::{GetArgs, ScanArgs};
-
-/// Stream rows into Delta Lake tables, exactly once, and query them.
-#[derive(Parser)]
-#[command(
-    name = "freshlake",
-    version,
-    after_help = "Examples:
-  freshlake ingest orders orders.csv --key id
-  freshlake scan orders --where \"status = 'paid'\" --columns id,amount
-  freshlake get orders 1002
-
-Rows go to stdout, and all else to stderr. The exit code is 0 on success, 1 on failure and 2 on misuse."
-)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-    /// End with a JSON line of counters on stderr
-    #[arg(long, global = true)]
-    pub stats: bool,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Create an empty table
-    #[command(
-        after_help = "Example:\n  freshlake create orders --schema 'id long, status string, amount decimal(9,2)' --key id"
-    )]
-    Create(CreateArgs),
-    /// Add files or a pipe to a table, creating it if need be; a second run adds only what is missing
-    #[command(after_help = "Examples:
-  freshlake ingest orders orders.csv --key id
-  freshlake ingest orders changes.csv --op-column op --rejects bad.jsonl
-  tail -f events.jsonl | freshlake ingest orders - --format debezium --commit-interval 1s")]
-    Ingest(Box<IngestArgs>),
-    /// Print a table's rows
-    #[command(
-        after_help = "Examples:\n  freshlake scan orders --where 'amount > 100' --columns id,status\n  freshlake scan orders --version 1 --count"
-    )]
-    Scan(ScanArgs),
-    /// Print the rows with these keys
-    #[command(
-        after_help = "Examples:\n  freshlake get orders 1002 1003\n  freshlake get stock berlin 17    # a key of two columns"
-    )]
-    Get(GetArgs),
-    /// Run a SQL query over tables; needs a build with the `sql` feature
-    #[command(
-        after_help = "Example:\n  freshlake sql --table o=orders 'SELECT status, sum(amount) FROM o GROUP BY status'"
-    )]
-    Sql(crate::sql::SqlArgs),
-    /// Delete committed rows
-    #[command(
-        after_help = "Example:\n  freshlake delete orders --where \"status = 'new' AND amount < 10\""
-    )]
-    Delete(DeleteArgs),
-    /// Change committed rows
-    #[command(
-        after_help = "Example:\n  freshlake update orders --set 'amount = amount * 2' --where 'id = 1001'"
-    )]
-    Update(UpdateArgs),
-    /// Print each commit's row changes, with before and after images
-    #[command(
-        after_help = "Examples:\n  freshlake changes orders --from 2\n  freshlake changes orders --cursor orders.cursor --follow"
-    )]
-    Changes(ChangesArgs),
-    /// Rewrite small and much-deleted files
-    #[command(after_help = "Example:\n  freshlake compact orders")]
-    Compact(CompactArgs),
-    /// Remove the files that no retained version needs
-    #[command(after_help = "Example:\n  freshlake vacuum orders --retain 2d --dry-run")]
-    Vacuum(VacuumArgs),
-    /// Check that a table's files are present, sound and as its log says, and each key there once
-    #[command(after_help = "Example:\n  freshlake verify orders")]
-    Verify(TableArg),
-    /// Print the rows of a log store, committed or not, with their kinds and offsets
-    #[command(
-        after_help = "Examples:\n  freshlake tail orders.log --follow\n  freshlake tail orders.log --shard bucket-0 --output arrow > bucket-0.arrows"
-    )]
-    Tail(crate::tail::TailArgs),
-    /// Show a table's schema, settings, files and watermarks
-    #[command(after_help = "Example:\n  freshlake info orders")]
-    Info(InfoArgs),
-    /// List a table's commits, newest first
-    #[command(after_help = "Example:\n  freshlake history orders --limit 10")]
-    History(HistoryArgs),
-    /// Print a shell's completion script
-    #[command(after_help = "Example:\n  source <(freshlake completions bash)")]
-    Completions { shell: clap_complete::Shell },
-}
+use clap::Args;
 
 #[derive(Args)]
 pub struct TableArg {
@@ -110,19 +15,21 @@ impl TableArg {
     }
 }
 
-/// Flags that parse, but do not go together.
+/// Flags that parse, but do not go together. It makes the exit code 2.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Misuse(pub String);
+#[error("{reason}")]
+pub struct Misuse {
+    reason: String,
+}
 
 pub fn misuse(reason: impl Into<String>) -> anyhow::Error {
-    Misuse(reason.into()).into()
+    Misuse { reason: reason.into() }.into()
 }
 
 /// Parses `NAME=VALUE`.
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .filter(|(name, _)| !name.is_empty())
-        .map(|(name, value)| (name.into(), value.into()))
-        .ok_or("expected NAME=VALUE")
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.into(), value.into())),
+        _ => Err("expected NAME=VALUE"),
+    }
 }

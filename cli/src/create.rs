@@ -1,13 +1,15 @@
 //! `freshlake create`, and the table flags that `ingest` shares.
 
-use anyhow::{Result, bail};
+use std::fmt::Display;
+
+use anyhow::{Error, Result, anyhow};
 use clap::Args;
-use freshlake::arrow::datatypes::Schema;
-use freshlake::internal::schema::type_name;
+use freshlake::arrow::datatypes::{Field, Schema};
+use freshlake::types::type_name;
 use freshlake::{Mode, Table, TableConfig, TableDefinition, parse_schema};
+use freshlake_ingest::find_column;
 
 use crate::args::{TableArg, pair};
-use crate::input::names;
 use crate::{Stats, output};
 
 #[derive(Args)]
@@ -43,15 +45,15 @@ pub struct TableFlags {
 }
 
 impl TableFlags {
+    /// A new table of these columns, as the flags describe it.
     pub fn definition(&self, schema: Schema) -> TableDefinition {
-        let (key, partition_by) =
-            (resolve(&self.key, &schema), resolve(&self.partition_by, &schema));
-        let mut definition = self
-            .properties
-            .iter()
-            .fold(TableDefinition::new(schema), |definition, (name, value)| {
-                definition.property(name, value)
-            });
+        let key = resolve(&self.key, &schema);
+        let partition_by = resolve(&self.partition_by, &schema);
+
+        let mut definition = TableDefinition::new(schema);
+        for (name, value) in &self.properties {
+            definition = definition.property(name, value);
+        }
         if !key.is_empty() {
             definition = definition.key(key);
         }
@@ -66,94 +68,85 @@ impl TableFlags {
 
     /// Refuses flags that describe another table than the one that exists.
     pub fn check(&self, config: &TableConfig) -> Result<()> {
-        let listed = |given: &[String], has: &[String]| {
-            (!given.is_empty() && resolve(given, config.schema()) != has)
-                .then(|| if has.is_empty() { "none".into() } else { has.join(",") })
-        };
-        let lacks = |field: &freshlake::arrow::datatypes::FieldRef| {
-            !config
-                .schema()
-                .field_with_name(field.name())
-                .is_ok_and(|has| has.data_type() == field.data_type())
-        };
-        let property = |(name, value): &(String, String)| {
-            (config.properties().get(name) != Some(value)).then(|| {
-                format!(
-                    "{name}={}",
-                    config.properties().get(name).map_or("(unset)", String::as_str)
-                )
-            })
-        };
-        let differences = [
-            ("--key", listed(&self.key, config.key())),
-            ("--partition-by", listed(&self.partition_by, config.partition_by())),
-            (
-                "--mode",
-                self.mode.filter(|mode| *mode != config.mode()).map(|_| config.mode().to_string()),
-            ),
-            (
-                "--buckets",
-                self.buckets
-                    .filter(|buckets| *buckets != config.buckets())
-                    .map(|_| config.buckets().to_string()),
-            ),
-            (
-                "--schema",
-                self.schema
-                    .as_ref()
-                    .filter(|schema| schema.fields().iter().any(lacks))
-                    .map(|_| format!("'{}'", spelled(config.schema()))),
-            ),
-            ("--property", self.properties.iter().find_map(property)),
-        ];
-        match differences.into_iter().find_map(|(flag, has)| Some((flag, has?))) {
-            Some((flag, has)) => bail!(
-                "{flag} does not match the table, which has {has}; that cannot change, so leave the flag out or use a new table"
-            ),
-            None => Ok(()),
+        let schema = config.schema();
+        check_columns("--key", &self.key, config.key(), schema)?;
+        check_columns("--partition-by", &self.partition_by, config.partition_by(), schema)?;
+        if self.mode.is_some_and(|mode| mode != config.mode()) {
+            return Err(mismatch("--mode", config.mode()));
         }
+        if self.buckets.is_some_and(|buckets| buckets != config.buckets()) {
+            return Err(mismatch("--buckets", config.buckets()));
+        }
+        // The table may have more columns than are given, since it may have evolved.
+        if let Some(given) = &self.schema
+            && !given.fields().iter().all(|field| has_column(schema, field))
+        {
+            return Err(mismatch("--schema", format_args!("'{}'", schema_text(schema))));
+        }
+        for (name, value) in &self.properties {
+            let stored = config.properties().get(name);
+            if stored != Some(value) {
+                let stored = stored.map_or("(unset)", String::as_str);
+                return Err(mismatch("--property", format_args!("{name}={stored}")));
+            }
+        }
+        Ok(())
     }
 }
 
-/// The schema's own spelling of each name.
+/// Checks a flag that lists columns, if it is given, against the table's list.
+fn check_columns(flag: &str, given: &[String], stored: &[String], schema: &Schema) -> Result<()> {
+    if given.is_empty() || resolve(given, schema) == stored {
+        return Ok(());
+    }
+    let stored = if stored.is_empty() { "none".into() } else { stored.join(",") };
+    Err(mismatch(flag, stored))
+}
+
+fn has_column(schema: &Schema, field: &Field) -> bool {
+    let found = schema.field_with_name(field.name());
+    found.is_ok_and(|found| found.data_type() == field.data_type())
+}
+
+fn mismatch(flag: &str, stored: impl Display) -> Error {
+    anyhow!(
+        "{flag} does not match the table, which has {stored}; that cannot change, so leave the flag out or use a new table"
+    )
+}
+
+/// Each name as the schema writes it. A name that the schema lacks stays as it is.
 fn resolve(given: &[String], schema: &Schema) -> Vec<String> {
-    given
-        .iter()
-        .map(|name| {
-            names::find(schema.fields(), name)
-                .map_or(name, |index| schema.field(index).name())
-                .clone()
-        })
-        .collect()
+    let resolve_one = |name: &String| match find_column(schema.fields(), name) {
+        Some(index) => schema.field(index).name().clone(),
+        None => name.clone(),
+    };
+    given.iter().map(resolve_one).collect()
 }
 
 /// A schema as `--schema` takes it.
-pub fn spelled(schema: &Schema) -> String {
-    let column = |field: &freshlake::arrow::datatypes::FieldRef| {
-        let quote =
-            if field.name().chars().all(|c| c.is_alphanumeric() || c == '_') { "" } else { "`" };
-        format!("{quote}{}{quote} {}", field.name(), type_name(field))
-    };
-    schema.fields().iter().map(column).collect::<Vec<_>>().join(", ")
+pub fn schema_text(schema: &Schema) -> String {
+    let mut columns = Vec::new();
+    for field in schema.fields() {
+        let name = field.name();
+        let is_plain = name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        let quote = if is_plain { "" } else { "`" };
+        columns.push(format!("{quote}{name}{quote} {}", type_name(field)));
+    }
+    columns.join(", ")
 }
 
+/// Tells the user of a table that has just been created.
 pub fn announce(location: &str, config: &TableConfig) {
-    output::note(format_args!(
-        "created {} table {location}: {}",
-        config.mode(),
-        spelled(config.schema())
-    ));
+    let columns = schema_text(config.schema());
+    output::note(format_args!("created {} table {location}: {columns}", config.mode()));
     if config.properties().contains_key("freshlake.shredding") {
         output::note("note: it has shredded variants, and most outside readers refuse such tables");
     }
 }
 
 pub async fn run(CreateArgs { table, flags }: CreateArgs) -> Result<Stats> {
-    let created = Table::create(
-        &table.location,
-        flags.definition(flags.schema.clone().unwrap_or_else(Schema::empty)),
-    )
-    .await?;
+    let schema = flags.schema.clone().unwrap_or_else(Schema::empty);
+    let created = Table::create(&table.location, flags.definition(schema)).await?;
     announce(&table.location, &created.config());
     Ok(serde_json::json!({"version": 0}))
 }

@@ -7,8 +7,9 @@ use clap::Args;
 use freshlake::arrow::array::{
     ArrayRef, RecordBatch, StringArray, TimestampMillisecondArray, UInt64Array,
 };
-use freshlake::internal::schema::type_name;
+use freshlake::types::type_name;
 use freshlake::{CommitInfo, Snapshot};
+use freshlake_ingest::{ingested_files, is_ingest_position};
 use indicatif::HumanBytes;
 use serde_json::{Map, Value, json};
 
@@ -37,18 +38,24 @@ pub async fn info(args: InfoArgs) -> Result<Stats> {
     Ok(json!({"version": facts["version"]}))
 }
 
+/// All that `info` tells, as it prints it for programs.
 fn facts(snapshot: &Snapshot, rows: u64) -> Value {
     let config = snapshot.config();
-    let (files, bytes, deleted) = snapshot.files().fold((0, 0u64, 0u64), |sum, file| {
-        (sum.0 + 1, sum.1.saturating_add(file.bytes), sum.2.saturating_add(file.deleted_rows))
-    });
+    let mut files = 0u64;
+    let mut bytes = 0u64;
+    let mut deleted = 0u64;
+    for file in snapshot.files() {
+        files += 1;
+        bytes = bytes.saturating_add(file.bytes);
+        deleted = deleted.saturating_add(file.deleted_rows);
+    }
+
     let columns = config.schema().fields().iter().map(|field| {
         json!({"name": field.name(), "type": type_name(field), "nullable": field.is_nullable()})
     });
-    let watermarks = snapshot.watermarks().map(|(shard, at)| (shard.to_string(), at.get().into()));
-    let [ingested, sources] = crate::ingest::files_among(snapshot).map(|all| {
-        all.into_iter().map(|(name, at)| (name.into(), at.into())).collect::<Map<_, _>>()
-    });
+    let watermarks = object(snapshot.watermarks().map(|(shard, at)| (shard, at.get())));
+    let sources = object(snapshot.source_positions().filter(|(name, _)| !is_ingest_position(name)));
+    let ingested = object(ingested_files(snapshot));
     json!({
         "id": config.id().as_str(),
         "version": snapshot.version().get(),
@@ -62,56 +69,54 @@ fn facts(snapshot: &Snapshot, rows: u64) -> Value {
         "files": files,
         "bytes": bytes,
         "schema": columns.collect::<Vec<_>>(),
-        "watermarks": watermarks.collect::<Map<_, _>>(),
+        "watermarks": watermarks,
         "sources": sources,
         "ingested": ingested,
         "properties": config.properties(),
     })
 }
 
+fn object(numbers: impl IntoIterator<Item = (impl ToString, i64)>) -> Map<String, Value> {
+    numbers.into_iter().map(|(name, number)| (name.to_string(), number.into())).collect()
+}
+
+/// The same facts, laid out for a terminal.
 fn for_people(facts: &Value) -> String {
-    fn text(value: &Value) -> String {
-        match value {
-            Value::String(text) => output::inert(text),
-            Value::Array(names) if names.is_empty() => "none".into(),
-            Value::Array(names) => names.iter().map(text).collect::<Vec<_>>().join(", "),
-            other => other.to_string(),
+    let mut lines = Vec::new();
+    for name in ["id", "version", "mode", "key", "partition_by", "buckets", "rows"] {
+        lines.push(format!("{:14}{}", name.replace('_', " "), text(&facts[name])));
+    }
+    let percent = 100.0 * facts["deleted_share"].as_f64().unwrap_or(0.0);
+    lines.push(format!("deleted rows  {} ({percent:.1}% of those stored)", facts["deleted_rows"]));
+    let size = HumanBytes(facts["bytes"].as_u64().unwrap_or(0));
+    lines.push(format!("files         {} ({size})", facts["files"]));
+
+    lines.push("\nschema".into());
+    for column in facts["schema"].as_array().into_iter().flatten() {
+        let constraint = if column["nullable"] == true { "" } else { " not null" };
+        lines.push(format!("  {} {}{constraint}", text(&column["name"]), text(&column["type"])));
+    }
+
+    for section in ["watermarks", "sources", "ingested", "properties"] {
+        let Some(entries) = facts[section].as_object() else { continue };
+        if !entries.is_empty() {
+            lines.push(format!("\n{section}"));
+        }
+        for (name, value) in entries {
+            lines.push(format!("  {} = {}", output::inert(name), text(value)));
         }
     }
-    let mut lines: Vec<_> = ["id", "version", "mode", "key", "partition_by", "buckets", "rows"]
-        .map(|name| format!("{:14}{}", name.replace('_', " "), text(&facts[name])))
-        .into();
-    lines.push(format!(
-        "deleted rows  {} ({:.1}% of those stored)",
-        facts["deleted_rows"],
-        100.0 * facts["deleted_share"].as_f64().unwrap_or(0.0)
-    ));
-    lines.push(format!(
-        "files         {} ({})\n\nschema",
-        facts["files"],
-        HumanBytes(facts["bytes"].as_u64().unwrap_or(0))
-    ));
-    let column = |column: &Value| {
-        format!(
-            "  {} {}{}",
-            text(&column["name"]),
-            text(&column["type"]),
-            if column["nullable"] == true { "" } else { " not null" }
-        )
-    };
-    lines.extend(facts["schema"].as_array().into_iter().flatten().map(column));
-    for (section, entries) in ["watermarks", "sources", "ingested", "properties"]
-        .into_iter()
-        .filter_map(|name| Some((name, facts[name].as_object().filter(|all| !all.is_empty())?)))
-    {
-        lines.push(format!("\n{section}"));
-        lines.extend(
-            entries
-                .iter()
-                .map(|(name, value)| format!("  {} = {}", output::inert(name), text(value))),
-        );
-    }
     lines.join("\n")
+}
+
+/// A fact without JSON's quotes and brackets.
+fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => output::inert(text),
+        Value::Array(names) if names.is_empty() => "none".into(),
+        Value::Array(names) => names.iter().map(text).collect::<Vec<_>>().join(", "),
+        other => other.to_string(),
+    }
 }
 
 #[derive(Args)]
@@ -126,18 +131,18 @@ pub struct HistoryArgs {
 }
 
 pub async fn history(args: HistoryArgs) -> Result<Stats> {
-    let commits = args.table.open().await?.history(args.limit.unwrap_or(usize::MAX)).await?;
+    let table = args.table.open().await?;
+    let commits = table.history(args.limit.unwrap_or(usize::MAX)).await?;
+
     let numbers = |of: fn(&CommitInfo) -> u64| {
         Arc::new(commits.iter().map(of).collect::<UInt64Array>()) as ArrayRef
     };
     let texts = |of: fn(&CommitInfo) -> Option<&str>| {
         Arc::new(commits.iter().map(of).collect::<StringArray>()) as ArrayRef
     };
-    let times = TimestampMillisecondArray::from_iter_values(
-        commits.iter().map(|commit| commit.timestamp_ms),
-    )
-    .with_timezone("UTC");
-    args.output.print(&RecordBatch::try_from_iter([
+    let times = commits.iter().map(|commit| commit.timestamp_ms);
+    let times = TimestampMillisecondArray::from_iter_values(times).with_timezone("UTC");
+    let batch = RecordBatch::try_from_iter([
         ("version", numbers(|commit| commit.version.get())),
         ("timestamp", Arc::new(times)),
         ("operation", texts(|commit| commit.operation.as_deref())),
@@ -145,6 +150,8 @@ pub async fn history(args: HistoryArgs) -> Result<Stats> {
         ("files_removed", numbers(|commit| commit.files_removed)),
         ("files_changed", numbers(|commit| commit.files_changed)),
         ("engine", texts(|commit| commit.engine.as_deref())),
-    ])?)?;
+    ])?;
+
+    args.output.print(&batch)?;
     Ok(json!({"commits": commits.len()}))
 }

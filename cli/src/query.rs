@@ -1,20 +1,17 @@
 //! `freshlake scan` and `freshlake get`.
 
-use std::sync::Arc;
-
 use anyhow::{Result, anyhow};
 use clap::Args;
 use freshlake::arrow::array::RecordBatch;
-use freshlake::internal::read::{counters::Counters, get};
+use freshlake::arrow::datatypes::SchemaRef;
 use freshlake::store::log::LogReader;
 use freshlake::{Expr, ReadView};
+use freshlake_ingest::parse_column;
 use futures::TryStreamExt;
 
 use crate::Stats;
 use crate::args::{TableArg, misuse};
-use crate::input::cells::Cell;
-use crate::input::conventions::Conventions;
-use crate::input::convert::Converter;
+use crate::ingest::wording;
 use crate::output::{self, OutputFlag};
 use crate::stores::Store;
 
@@ -34,16 +31,14 @@ struct ViewArgs {
 impl ViewArgs {
     async fn open(&self) -> Result<ReadView> {
         let table = self.table.open().await?;
-        Ok(match (self.version, &self.store) {
-            (Some(version), _) => table.view_at(version).await?,
-            (_, Some(Store::Log(folder))) => {
-                table.view_with_tail(&LogReader::open(folder)?).await?
-            }
-            (_, Some(_)) => {
-                return Err(misuse("only a log store can be read from another process"));
-            }
-            _ => table.view().await?,
-        })
+        if let Some(version) = self.version {
+            return Ok(table.view_at(version).await?);
+        }
+        match &self.store {
+            None => Ok(table.view().await?),
+            Some(Store::Log(folder)) => Ok(table.view_with_tail(&LogReader::open(folder)?).await?),
+            Some(_) => Err(misuse("only a log store can be read from another process")),
+        }
     }
 }
 
@@ -82,11 +77,13 @@ pub async fn scan(args: ScanArgs) -> Result<Stats> {
             scan.select(columns)?
         };
     }
+
     let schema = scan.schema()?;
     if args.count {
         output::print(scan.count().await?)?;
     } else {
-        let (mut printer, mut batches) = (args.output.printer(schema)?, scan.stream()?);
+        let mut printer = args.output.printer(schema)?;
+        let mut batches = scan.stream()?;
         while let Some(batch) = batches.try_next().await? {
             printer.write(&batch)?;
         }
@@ -108,35 +105,33 @@ pub struct GetArgs {
 
 pub async fn get(args: GetArgs) -> Result<Stats> {
     let view = args.view.open().await?;
-    let (key, counters) =
-        (view.snapshot().config().internal.key_schema.clone(), Counters::default());
-    let width = key.fields().len();
+    let config = view.snapshot().config();
+    let width = config.key().len();
     if width > 0 && !args.values.len().is_multiple_of(width) {
-        return Err(misuse(format!(
-            "the key is ({}), so give {width} values for each row",
-            view.snapshot().config().key().join(", ")
-        )));
+        let key = config.key().join(", ");
+        return Err(misuse(format!("the key is ({key}), so give {width} values for each row")));
     }
-    let column = |(index, field): (usize, &freshlake::arrow::datatypes::FieldRef)| {
-        let cells: Vec<_> = args
-            .values
-            .iter()
-            .skip(index)
-            .step_by(width)
-            .map(|value| Cell::Text(value.into()))
-            .collect();
-        let mut problem = None;
-        let array =
-            Converter::new(&Conventions::default())
-                .column(field, &cells, &mut |_, cause| _ = problem.get_or_insert(cause));
-        problem.map_or(array, |cause| Err(anyhow!("key column `{}`: {cause}", field.name())))
-    };
-    let columns = key.fields().iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
-    let keys = if width == 0 {
-        RecordBatch::new_empty(key)
-    } else {
-        RecordBatch::try_new(Arc::clone(&key), columns)?
-    };
-    args.output.print(&get::get(&view, &keys, counters.clone()).await?)?;
-    Ok(serde_json::to_value(counters.stats())?)
+
+    let keys = parse_keys(config.key_schema(), &args.values)?;
+    let (rows, stats) = view.get_with_stats(&keys).await?;
+    args.output.print(&rows)?;
+    Ok(serde_json::to_value(stats)?)
+}
+
+/// `values` has the first key's columns, then the second key's, and so on.
+fn parse_keys(key_schema: &SchemaRef, values: &[String]) -> Result<RecordBatch> {
+    let width = key_schema.fields().len();
+    if width == 0 {
+        // The lookup itself refuses a table without a key.
+        return Ok(RecordBatch::new_empty(key_schema.clone()));
+    }
+    let mut columns = Vec::with_capacity(width);
+    for (index, field) in key_schema.fields().iter().enumerate() {
+        let texts = values.iter().skip(index).step_by(width).map(String::as_str);
+        let column = parse_column(field, texts).map_err(|message| {
+            anyhow!("key column `{}`: {}", field.name(), wording::message(&message))
+        })?;
+        columns.push(column);
+    }
+    Ok(RecordBatch::try_new(key_schema.clone(), columns)?)
 }

@@ -1,80 +1,63 @@
-//! The file that `--rejects` names.
+//! The file that `--rejects` names, which gets a line of JSON for each bad row.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use freshlake_ingest::{BadRow, RawRecord};
 
+use super::wording;
 use crate::args::misuse;
-use crate::input::Chunk;
-use crate::input::cells::Problem;
 use crate::output::json;
 
-pub struct Rejects(BufWriter<File>);
+pub struct RejectsFile {
+    file: BufWriter<File>,
+}
 
-impl Rejects {
+impl RejectsFile {
     /// Appends, since a second run of a file passes over the bad rows that the first has met.
-    pub fn open(path: Option<&Path>, inputs: &[PathBuf]) -> Result<Option<Self>> {
-        let Some(path) = path else { return Ok(None) };
-        if path.canonicalize().is_ok_and(|path| {
-            inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == path))
-        }) {
-            return Err(misuse(format!(
-                "--rejects {} is also an input; name another file",
-                path.display()
-            )));
+    pub fn open(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
+        let shown = path.display();
+        if is_among(path, inputs) {
+            return Err(misuse(format!("--rejects {shown} is also an input; name another file")));
         }
         let file = File::options()
             .create(true)
             .append(true)
             .open(path)
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(Some(Self(BufWriter::new(file))))
+            .with_context(|| format!("cannot write {shown}"))?;
+        Ok(Self { file: BufWriter::new(file) })
     }
 
-    /// `records_before` is how many records of the input come before the chunk.
-    pub fn write(
-        &mut self,
-        file: &str,
-        chunk: &Chunk,
-        records_before: u64,
-        problems: &[Problem],
-    ) -> Result<()> {
-        for problem in problems {
-            let row = match chunk {
-                Chunk::Text(_, records) => {
-                    String::from_utf8_lossy(&records[problem.record].raw).into_owned()
-                }
-                Chunk::Columnar(batch) => String::from_utf8_lossy(
-                    json::lines(&batch.slice(problem.record, 1))?.trim_ascii(),
-                )
-                .into_owned(),
-            };
-            let line = chunk.line(problem.record, records_before);
-            let Problem { column, cause, .. } = problem;
+    pub fn append(&mut self, rows: &[BadRow]) -> Result<()> {
+        for row in rows {
             let entry = serde_json::json!({
-                "file": file, "line": line, "column": column, "error": cause, "row": row
+                "file": row.input,
+                "line": row.line,
+                "column": row.column,
+                "error": wording::message(&row.message),
+                "row": text_of(&row.record)?,
             });
-            writeln!(self.0, "{entry}")?;
+            writeln!(self.file, "{entry}")?;
         }
-        self.0.flush().context("cannot write the rejects")
+        // The table is about to move past these rows, so they must not wait in a buffer.
+        self.file.flush().context("cannot write the rejects")
     }
 }
 
-/// The message that stops a run.
-pub fn refusal(file: &str, chunk: &Chunk, records_before: u64, problem: &Problem) -> anyhow::Error {
-    let unit = if matches!(chunk, Chunk::Text(..)) { "line" } else { "row" };
-    let column =
-        problem.column.as_ref().map(|column| format!(", column `{column}`")).unwrap_or_default();
-    let advice = if problem.is_fatal {
-        ""
-    } else {
-        "\nThe rows before it are kept. Mend it and run this again, or set bad rows aside with --rejects FILE."
-    };
-    anyhow::anyhow!(
-        "{file}, {unit} {}{column}: {}{advice}",
-        chunk.line(problem.record, records_before),
-        problem.cause
-    )
+fn is_among(path: &Path, others: &[PathBuf]) -> bool {
+    let Ok(path) = path.canonicalize() else { return false };
+    others.iter().any(|other| other.canonicalize().is_ok_and(|other| other == path))
+}
+
+fn text_of(record: &RawRecord) -> Result<String> {
+    match record {
+        RawRecord::Text(bytes) => Ok(String::from_utf8_lossy(bytes).into_owned()),
+        RawRecord::Columnar(row) => {
+            let line = json::lines(row)?;
+            Ok(String::from_utf8_lossy(line.trim_ascii()).into_owned())
+        }
+        _ => bail!("a record of this kind cannot be written to the rejects"),
+    }
 }

@@ -2,24 +2,24 @@
 
 use std::borrow::Cow;
 
-use freshlake::RowKind;
 use freshlake::arrow::datatypes::DataType;
-use freshlake::internal::limits::{self, MAX_COLUMNS};
-pub use freshlake::internal::variant::object::JsonObject;
+use freshlake::limits::MAX_COLUMNS;
+use freshlake::{RowKind, RowProblem};
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
+use crate::message::{Message, Remedy};
+
+/// One value, as the input has it.
 #[derive(Clone, Debug, Default)]
 pub enum Cell<'a> {
     #[default]
     Null,
     /// Text whose type is for its column to say.
     Text(Cow<'a, str>),
-    /// Still as it was written, so that numbers keep every digit.
+    /// JSON that is not parsed yet, so that numbers keep every digit.
     Json(&'a RawValue),
 }
-
-pub type Object<'a> = IndexMap<String, &'a RawValue>;
 
 impl<'a> Cell<'a> {
     pub fn json(value: &'a RawValue) -> Self {
@@ -27,24 +27,28 @@ impl<'a> Cell<'a> {
     }
 
     /// The text, a JSON string's contents, or any other JSON as it is written.
-    pub fn text(&self) -> Result<Option<Cow<'_, str>>, String> {
-        Ok(match self {
-            Self::Null => None,
-            Self::Text(text) => Some(Cow::Borrowed(text)),
-            Self::Json(value) => {
-                Some(match value.get().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-                    Some(escaped) if escaped.contains('\\') => Cow::Owned(
-                        serde_json::from_str(value.get())
-                            .map_err(|error| format!("the string is not valid: {error}"))?,
-                    ),
-                    plain => Cow::Borrowed(plain.unwrap_or(value.get())),
-                })
-            }
-        })
+    pub fn text(&self) -> Result<Option<Cow<'_, str>>, Message> {
+        let json = match self {
+            Self::Null => return Ok(None),
+            Self::Text(text) => return Ok(Some(Cow::Borrowed(text))),
+            Self::Json(value) => value.get(),
+        };
+        let contents = json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let text = match contents {
+            None => Cow::Borrowed(json),
+            Some(plain) if !plain.contains('\\') => Cow::Borrowed(plain),
+            Some(_) => match serde_json::from_str(json) {
+                Ok(unescaped) => Cow::Owned(unescaped),
+                Err(error) => {
+                    return Err(Message::new(format!("the string is not valid: {error}")));
+                }
+            },
+        };
+        Ok(Some(text))
     }
 
-    /// The JSON of a nested value, which in CSV is the cell's text.
-    pub fn source(&self) -> Option<&str> {
+    /// The JSON of a nested value, which in CSV is the cell's text. A blank cell has none.
+    pub fn as_json(&self) -> Option<&str> {
         match self {
             Self::Null => None,
             Self::Text(text) => Some(text.trim()).filter(|text| !text.is_empty()),
@@ -72,16 +76,22 @@ impl Row {
 /// Why a record cannot be stored.
 #[derive(Clone, Debug)]
 pub struct Problem {
+    /// The record's place in the chunk.
     pub record: usize,
     pub column: Option<String>,
-    pub cause: String,
-    /// Going on without the record would leave the table wrong, so `--rejects` does not take it.
+    pub message: Message,
+    /// Going on without the record would leave the table wrong, so it cannot be set aside.
     pub is_fatal: bool,
 }
 
 impl Problem {
-    pub fn new(record: usize, column: Option<&str>, cause: impl Into<String>) -> Self {
-        Self { record, column: column.map(Into::into), cause: cause.into(), is_fatal: false }
+    pub fn new(record: usize, column: Option<&str>, message: Message) -> Self {
+        Self { record, column: column.map(Into::into), message, is_fatal: false }
+    }
+
+    /// A record whose row the table does not take.
+    pub fn refused(record: usize, problem: &RowProblem) -> Self {
+        Self::new(record, None, Message::new(problem.to_string()))
     }
 
     #[must_use]
@@ -92,11 +102,13 @@ impl Problem {
 
 #[derive(Default)]
 pub struct Column<'a> {
+    /// One cell for each row.
     pub cells: Vec<Cell<'a>>,
     /// The type that the input itself gives it.
     pub declared: Option<DataType>,
 }
 
+/// What a decoder makes of a chunk. A record gives some rows, or a problem, or is passed over.
 #[derive(Default)]
 pub struct Cells<'a> {
     pub columns: IndexMap<String, Column<'a>>,
@@ -124,30 +136,68 @@ impl<'a> Cells<'a> {
         self.rows.push(row);
     }
 
-    /// Whether so many names have come that the chunk must not grow; then it has a fatal problem.
-    pub fn is_too_wide(&mut self, record: usize) -> bool {
-        let Err(error) = check_width(self.columns.len()) else { return false };
-        self.problems.push(Problem::new(record, None, error.to_string()).fatal());
+    /// Whether so many names have come that the chunk must not grow. If so, the record gets a fatal
+    /// problem.
+    pub fn refuse_if_too_wide(&mut self, record: usize) -> bool {
+        let Err(message) = check_width(self.columns.len()) else { return false };
+        self.problems.push(Problem::new(record, None, message).fatal());
         true
     }
 
+    /// Fills up the columns that the last rows left out.
     pub fn finish(mut self) -> Self {
-        self.columns
-            .values_mut()
-            .for_each(|column| column.cells.resize(self.rows.len(), Cell::Null));
+        for column in self.columns.values_mut() {
+            column.cells.resize(self.rows.len(), Cell::Null);
+        }
         self
+    }
+
+    /// Each row as its kind and its cells that are not null, and then each problem's text.
+    #[cfg(test)]
+    pub fn describe(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (index, row) in self.rows.iter().enumerate() {
+            let mut line = format!("{:?}", row.kind);
+            for (name, column) in &self.columns {
+                if let Some(text) = column.cells[index].text().unwrap() {
+                    line.push_str(&format!(" {name}={text}"));
+                }
+            }
+            lines.push(line);
+        }
+        lines.extend(self.problems.iter().map(|problem| problem.message.text().to_owned()));
+        lines
     }
 }
 
-pub fn check_width(columns: usize) -> freshlake::Result<()> {
-    limits::check("the number of columns", columns, MAX_COLUMNS)
+pub fn check_width(columns: usize) -> Result<(), Message> {
+    if columns > MAX_COLUMNS {
+        let text = format!("the number of columns is over the limit of {MAX_COLUMNS}");
+        return Err(Message::new(text));
+    }
+    Ok(())
 }
 
-pub const NOT_UTF8: &str =
-    "the text is not UTF-8; name its encoding, as in --encoding windows-1252";
+pub fn not_utf8() -> Message {
+    Message::with_remedy("the text is not UTF-8", Remedy::NameEncoding)
+}
 
-/// Text for a message: quoted, and short.
-pub fn quoted(text: &str) -> String {
-    let start: String = text.chars().take(60).collect();
-    format!("`{start}{}`", if start.len() < text.len() { "..." } else { "" })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_text_of_json_is_a_strings_contents_or_the_value_as_written() {
+        let cases = [
+            ("null", None),
+            ("1.50", Some("1.50")),
+            (r#""null""#, Some("null")),
+            (r#""a\n\u00e9""#, Some("a\né")),
+            (r#"["a", 1]"#, Some(r#"["a", 1]"#)),
+        ];
+        for (json, expected) in cases {
+            let cell = Cell::json(serde_json::from_str(json).unwrap());
+            assert_eq!(cell.text().unwrap().as_deref(), expected, "{json}");
+        }
+    }
 }

@@ -1,23 +1,33 @@
 //! How an input writes what can be read in two ways, such as `1,234` or `01/02/2026`.
 //!
-//! Each column answers for itself, since columns often come from different systems. A value with
-//! two readings is read as the column's other values show. The first value that is read settles the
-//! column's convention, and one that contradicts it is refused.
+//! An option decides, if one is set. Otherwise each column answers for itself, since columns often
+//! come from different systems:
+//!
+//! 1. A value that is valid in only one way is read in that way.
+//! 2. A value with two readings is read as the column's [`Evidence`] shows, and is refused if that
+//!    shows nothing or both.
+//! 3. The first value that is read settles the column's convention, and a later one that
+//!    contradicts it is refused.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime};
 use freshlake::arrow::datatypes::DataType;
 
-use super::text::{DateOrder, DecimalMark, day_and_month, with_mark};
+use super::record::Syntax;
+use super::text::{self, DateReadings, Reading, Unreadable, with_mark};
+use crate::message::{Message, Remedy, quoted};
+use crate::options::{DateOrder, DecimalMark, InputOptions};
 
 /// Which conventions a column's unambiguous values follow.
 #[derive(Clone, Copy, Default)]
 pub struct Evidence {
-    pub point: bool,
-    pub comma: bool,
-    pub dmy: bool,
-    pub mdy: bool,
+    point: bool,
+    comma: bool,
+    dmy: bool,
+    mdy: bool,
 }
 
 impl Evidence {
@@ -32,74 +42,184 @@ impl Evidence {
             self.point |= point && !comma;
             self.comma |= comma && !point;
         }
-        if let Some((dmy, mdy)) = day_and_month(text.split(' ').next().unwrap_or(text)) {
+        let before_time = text.split(' ').next().unwrap_or(text);
+        if let Some(DateReadings { dmy, mdy }) = DateReadings::of(before_time) {
             self.dmy |= dmy.is_some() && mdy.is_none();
             self.mdy |= mdy.is_some() && dmy.is_none();
         }
     }
 }
 
-/// Each column's evidence. It costs a pass over the input, so it waits until a value is in doubt.
-pub type Survey =
-    LazyLock<HashMap<String, Evidence>, Box<dyn FnOnce() -> HashMap<String, Evidence> + Send>>;
+pub type EvidenceByColumn = HashMap<String, Evidence>;
 
-/// What the values read so far have settled.
+/// Gathers the evidence. That may cost a pass over the input, so it waits until a value is in doubt.
+pub type Gather = Box<dyn FnOnce() -> EvidenceByColumn + Send>;
+
+/// What the values of a column that were read so far have settled.
 #[derive(Default)]
-pub struct Settled {
+struct Settled {
     mark: OnceLock<DecimalMark>,
     order: OnceLock<DateOrder>,
-    /// Whether Debezium sends the column's decimals in base64, rather than as digits.
-    pub has_base64_decimals: OnceLock<bool>,
+    has_base64_decimals: OnceLock<bool>,
+}
+
+/// What an input's syntax suggests of a number such as `1.234`.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum PointHint {
+    /// Commas part the fields, or it is JSON, so the point is surely a decimal mark.
+    #[default]
+    Sure,
+    /// The point is a decimal mark, unless other values of the column have a decimal comma.
+    Likely,
+    /// Semicolons part the fields, as they do where commas are decimal marks.
+    Doubtful,
 }
 
 /// The conventions of one column.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Conventions {
-    pub decimal: Option<DecimalMark>,
-    pub date_order: Option<DateOrder>,
-    /// Commas part the fields, or it is JSON, so `1.234` surely has a decimal point.
-    pub favours_point: bool,
-    /// Semicolons part the fields, as they do where commas are decimal marks.
-    pub suspects_comma: bool,
+    decimal_mark: Option<DecimalMark>,
+    date_order: Option<DateOrder>,
+    point_hint: PointHint,
     pub is_debezium: bool,
     /// The type that the input itself gives the column.
     pub declared: Option<DataType>,
-    pub name: String,
-    pub survey: Option<Arc<Survey>>,
-    pub settled: Arc<Settled>,
+    name: String,
+    evidence: Option<Arc<LazyLock<EvidenceByColumn, Gather>>>,
+    settled: Arc<Settled>,
 }
 
-impl Default for Conventions {
-    fn default() -> Self {
-        Self {
-            decimal: None,
-            date_order: None,
-            favours_point: true,
-            suspects_comma: false,
-            is_debezium: false,
-            declared: None,
-            name: String::new(),
-            survey: None,
-            settled: Arc::default(),
-        }
-    }
+/// A date and time as it is written.
+#[derive(Clone, Copy)]
+pub struct Timestamp {
+    pub local: NaiveDateTime,
+    /// Its offset from UTC, if it names one.
+    pub offset: Option<FixedOffset>,
 }
 
 impl Conventions {
-    pub fn evidence(&self) -> Evidence {
-        self.survey
-            .as_ref()
-            .and_then(|survey| LazyLock::force(survey).get(&self.name).copied())
-            .unwrap_or_default()
+    /// The conventions for this column's unquoted JSON values. A JSON number has a decimal point,
+    /// whatever the options say of text.
+    pub fn for_bare_json(&self) -> Self {
+        Self { date_order: self.date_order, ..Self::default() }
     }
 
-    pub fn agrees_on_mark(&self, mark: DecimalMark) -> bool {
-        *self.settled.mark.get_or_init(|| mark) == mark
+    /// Whether Debezium sends the column's decimals in base64, once a value has shown it.
+    pub fn has_base64_decimals(&self) -> &OnceLock<bool> {
+        &self.settled.has_base64_decimals
     }
 
-    pub fn agrees_on_order(&self, order: DateOrder) -> bool {
-        *self.settled.order.get_or_init(|| order) == order
+    fn evidence(&self) -> Evidence {
+        let Some(evidence) = &self.evidence else { return Evidence::default() };
+        LazyLock::force(evidence).get(&self.name).copied().unwrap_or_default()
     }
+
+    /// A number as Rust parses it: with a decimal point and no grouping.
+    pub fn number<'a>(&self, text: &'a str) -> Reading<Cow<'a, str>> {
+        let read = |mark| with_mark(text, mark).ok_or(Unreadable::Invalid);
+        if let Some(mark) = self.decimal_mark {
+            return read(mark);
+        }
+        if !text.contains([',', '.']) {
+            return read(DecimalMark::Point);
+        }
+
+        let mark = self.decimal_mark_of(text)?;
+        let number = read(mark)?;
+        if *self.settled.mark.get_or_init(|| mark) != mark {
+            let finding = "has another decimal mark than the column's earlier values";
+            return Err(ambiguous(text, finding, Remedy::UnifyDecimalMarks));
+        }
+        Ok(number)
+    }
+
+    fn decimal_mark_of(&self, text: &str) -> Reading<DecimalMark> {
+        let has_comma = text.contains(',');
+        if self.point_hint == PointHint::Sure && !has_comma {
+            return Ok(DecimalMark::Point);
+        }
+        let Some(with_comma) = with_mark(text, DecimalMark::Comma) else {
+            return Ok(DecimalMark::Point);
+        };
+        let Some(with_point) = with_mark(text, DecimalMark::Point) else {
+            return Ok(DecimalMark::Comma);
+        };
+        match self.evidence() {
+            Evidence { point: false, comma: true, .. } => Ok(DecimalMark::Comma),
+            Evidence { point: true, comma: false, .. } => Ok(DecimalMark::Point),
+            Evidence { comma: false, .. } if !has_comma && self.point_hint == PointHint::Likely => {
+                Ok(DecimalMark::Point)
+            }
+            _ => {
+                let finding = format!("may be {with_point} or {with_comma}");
+                Err(ambiguous(text, &finding, Remedy::ChooseDecimalMark))
+            }
+        }
+    }
+
+    fn date(&self, text: &str) -> Reading<NaiveDate> {
+        // chrono reads `%Y` from a single digit, which would turn 1/2/3 into a date.
+        let has_year = text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() == 4);
+        if !has_year {
+            return Err(Unreadable::Invalid);
+        }
+        let Some(readings) = DateReadings::of(text) else {
+            return text::unambiguous_date(text).ok_or(Unreadable::Invalid);
+        };
+        if let Some(order) = self.date_order {
+            return readings.in_order(order).ok_or(Unreadable::Invalid);
+        }
+
+        let order = match (readings.dmy, readings.mdy) {
+            (None, None) => return Err(Unreadable::Invalid),
+            (Some(_), None) => DateOrder::Dmy,
+            (None, Some(_)) => DateOrder::Mdy,
+            (Some(dmy), Some(mdy)) if dmy == mdy => return Ok(dmy),
+            (Some(dmy), Some(mdy)) => self.order_by_evidence(text).ok_or_else(|| {
+                ambiguous(text, &format!("may be {dmy} or {mdy}"), Remedy::ChooseDateOrder)
+            })?,
+        };
+        if *self.settled.order.get_or_init(|| order) != order {
+            let finding = "has its day and month in another order than the column's earlier values";
+            return Err(ambiguous(text, finding, Remedy::UnifyDateOrders));
+        }
+        readings.in_order(order).ok_or(Unreadable::Invalid)
+    }
+
+    fn order_by_evidence(&self, text: &str) -> Option<DateOrder> {
+        match self.evidence() {
+            Evidence { dmy: true, mdy: false, .. } => Some(DateOrder::Dmy),
+            Evidence { dmy: false, mdy: true, .. } => Some(DateOrder::Mdy),
+            // Where dates are written with points, the day comes first.
+            Evidence { mdy: false, .. } if text.contains('.') => Some(DateOrder::Dmy),
+            _ => None,
+        }
+    }
+
+    /// A date, with or without a time.
+    pub fn timestamp(&self, text: &str) -> Reading<Timestamp> {
+        let timestamp = if let Ok(instant) = DateTime::parse_from_rfc3339(text) {
+            Timestamp { local: instant.naive_local(), offset: Some(*instant.offset()) }
+        } else if let Some(colon) = text.find(':') {
+            // The time starts with the digits before the first colon.
+            let time_start = text[..colon].trim_end_matches(|c: char| c.is_ascii_digit()).len();
+            let (date, clock) = text.split_at(time_start);
+            let (time, offset) = text::time(clock).ok_or(Unreadable::Invalid)?;
+            let date = self.date(date.trim_end_matches([' ', 'T', ',']))?;
+            Timestamp { local: date.and_time(time), offset }
+        } else {
+            Timestamp { local: self.date(text)?.into(), offset: None }
+        };
+
+        if !timestamp.local.and_utc().timestamp_subsec_nanos().is_multiple_of(1000) {
+            return Err(Unreadable::Lossy("is finer than the microseconds that Delta keeps"));
+        }
+        Ok(timestamp)
+    }
+}
+
+fn ambiguous(text: &str, finding: &str, remedy: Remedy) -> Unreadable {
+    Unreadable::Ambiguous(Message::with_remedy(format!("{} {finding}", quoted(text)), remedy))
 }
 
 /// The conventions of all columns of one input.
@@ -109,10 +229,24 @@ pub struct InputConventions {
 }
 
 impl InputConventions {
-    pub fn new(common: Conventions) -> Self {
+    pub fn new(options: &InputOptions, syntax: Option<&Syntax>, gather: Gather) -> Self {
+        let point_hint = match syntax {
+            Some(Syntax::Csv(dialect)) if dialect.delimiter == b';' => PointHint::Doubtful,
+            Some(Syntax::Csv(dialect)) if dialect.delimiter != b',' => PointHint::Likely,
+            _ => PointHint::Sure,
+        };
+        let common = Conventions {
+            decimal_mark: options.decimal_mark,
+            date_order: options.date_order,
+            point_hint,
+            is_debezium: matches!(syntax, Some(Syntax::Debezium(_))),
+            evidence: Some(Arc::new(LazyLock::new(gather))),
+            ..Conventions::default()
+        };
         Self { common, settled: Mutex::default() }
     }
 
+    /// One column's conventions. Every call for the same name shares what has been settled.
     pub fn of_column(&self, name: &str, declared: Option<&DataType>) -> Conventions {
         let mut settled = self.settled.lock().unwrap_or_else(PoisonError::into_inner);
         Conventions {
@@ -121,5 +255,66 @@ impl InputConventions {
             settled: settled.entry(name.into()).or_default().clone(),
             ..self.common.clone()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::PointHint::*;
+    use super::*;
+
+    /// The conventions of a column that has these values.
+    fn column_of(values: &[&str], point_hint: PointHint) -> Conventions {
+        let mut evidence = Evidence::default();
+        for value in values {
+            evidence.note(value);
+        }
+        let gather: Gather = Box::new(move || HashMap::from([(String::new(), evidence)]));
+        let evidence = Some(Arc::new(LazyLock::new(gather)));
+        Conventions { point_hint, evidence, ..Conventions::default() }
+    }
+
+    #[test]
+    fn a_number_with_two_readings_follows_its_column() {
+        let cases: [(&str, &[&str], _, _); 8] = [
+            ("1,234", &["2,5"], Sure, Some("1.234")),
+            ("1,234", &["2.5"], Sure, Some("1234")),
+            ("1,234", &[], Sure, None),
+            ("1,234", &["2,5", "2.5"], Sure, None),
+            ("1.234", &["2,5"], Sure, Some("1.234")),
+            ("1.234", &["2,5"], Likely, Some("1234")),
+            ("1.234", &[], Likely, Some("1.234")),
+            ("1.234", &[], Doubtful, None),
+        ];
+        for (text, others, hint, expected) in cases {
+            let number = column_of(others, hint).number(text).ok();
+            assert_eq!(number.as_deref(), expected, "{text} among {others:?}");
+        }
+    }
+
+    #[test]
+    fn a_date_with_two_readings_follows_its_column() {
+        let cases: [(&str, &[&str], _); 7] = [
+            ("01/02/2026", &["31/01/2026"], Some("2026-02-01")),
+            ("01/02/2026", &["01/31/2026 10:00"], Some("2026-01-02")),
+            ("01/02/2026", &[], None),
+            ("02/02/2026", &[], Some("2026-02-02")),
+            ("01.02.2026", &[], Some("2026-02-01")),
+            ("2026-02-01", &[], Some("2026-02-01")),
+            ("1/2/3", &[], None),
+        ];
+        for (text, others, expected) in cases {
+            let date = column_of(others, Sure).date(text).ok().map(|date| date.to_string());
+            assert_eq!(date.as_deref(), expected, "{text} among {others:?}");
+        }
+    }
+
+    #[test]
+    fn the_first_value_settles_a_column() {
+        let column = Conventions::default();
+        assert!(column.number("2.5").is_ok());
+        assert!(matches!(column.number("2,5"), Err(Unreadable::Ambiguous(_))));
+        assert!(column.date("31/01/2026").is_ok());
+        assert!(matches!(column.date("01/31/2026"), Err(Unreadable::Ambiguous(_))));
     }
 }

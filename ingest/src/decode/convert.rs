@@ -1,29 +1,55 @@
 //! From cells to an array of a column's type.
 
+use std::iter::repeat_n;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use freshlake::arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, ListArray, MapArray, PrimitiveArray, StringArray,
     StructArray,
 };
 use freshlake::arrow::buffer::{NullBuffer, OffsetBuffer};
 use freshlake::arrow::compute::filter;
-use freshlake::arrow::datatypes::*;
-use freshlake::internal::schema::type_name;
-use freshlake::internal::schema::{children, is_variant};
+use freshlake::arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Field, Fields, Float32Type,
+    Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
+};
+use freshlake::types::{children, is_variant, type_name, variant_from_json};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::cells::{Cell, JsonObject, quoted};
+use super::cells::Cell;
 use super::conventions::Conventions;
 use super::debezium::schemaless;
-use super::names;
-use super::text::{self, Exact, OUT_OF_RANGE, Reading, Unreadable};
+use super::json_object::JsonObject;
+use super::names::find_column;
+use super::scalars;
+use super::text::{self, Reading, Unreadable};
+use crate::message::{Message, Remedy, quoted};
 
-/// Is told each row that cannot be converted, and why. Such a row comes out null.
-pub type Report<'a> = &'a mut dyn FnMut(usize, String);
+/// Reads texts as values of a column, as ingest reads the fields of CSV. Use it for values that
+/// people type, such as the keys to look up.
+///
+/// A blank text is null, unless the column holds strings or binaries. Nested values are JSON.
+///
+/// # Errors
+///
+/// The message for the first text that is no value of the type, has two readings, or would have to
+/// be rounded.
+pub fn parse_column<'a>(
+    field: &Field,
+    texts: impl IntoIterator<Item = &'a str>,
+) -> Result<ArrayRef, Message> {
+    let cells: Vec<_> = texts.into_iter().map(|text| Cell::Text(text.into())).collect();
+    let mut first_problem = None;
+    let mut report = |_: usize, message: Message| {
+        first_problem.get_or_insert(message);
+    };
+    let array = Converter::new(&Conventions::default()).column(field, &cells, &mut report);
+    first_problem.map_or(array, Err)
+}
+
+/// Is told each row that cannot be converted, and why.
+type Report<'a> = &'a mut dyn FnMut(usize, Message);
 
 pub struct Converter<'a> {
     conventions: &'a Conventions,
@@ -34,93 +60,46 @@ impl<'a> Converter<'a> {
         Self { conventions }
     }
 
+    /// An array with one value for each cell. The value of a reported row means nothing.
     pub fn column(
         &self,
         field: &Field,
         cells: &[Cell<'_>],
         report: Report<'_>,
-    ) -> Result<ArrayRef> {
-        let declared = self.conventions.declared.as_ref();
-        let scalars = Scalars { field, cells, conventions: self.conventions, report };
-        Ok(match field.data_type() {
-            _ if is_variant(field) => variants(cells, scalars.report)?,
-            DataType::Utf8 => Arc::new(strings(cells, scalars.report)),
-            DataType::Boolean => Arc::new(scalars.parse::<_, BooleanArray>(|text, _| {
-                text::boolean(text).ok_or(Unreadable::Invalid)
-            })),
-            DataType::Int8 => scalars.primitive::<Int8Type>(integer),
-            DataType::Int16 => scalars.primitive::<Int16Type>(integer),
-            DataType::Int32 => scalars.primitive::<Int32Type>(integer),
-            DataType::Int64 => scalars.primitive::<Int64Type>(integer),
-            DataType::Float32 => scalars.primitive::<Float32Type>(|text, how| {
-                float(text, how, declared, &DataType::Float32)
-            }),
-            DataType::Float64 => scalars.primitive::<Float64Type>(|text, how| {
-                float(text, how, declared, &DataType::Float64)
-            }),
-            &DataType::Decimal128(precision, scale) => {
-                scalars.primitive::<Decimal128Type>(|text, how| {
-                    Some(Exact::new(&how.number(text)?).scaled(scale)?)
-                        .filter(|&digits| {
-                            Decimal128Type::is_valid_decimal_precision(digits, precision)
-                        })
-                        .ok_or(OUT_OF_RANGE)
-                })
-            }
-            DataType::Date32 => {
-                scalars.primitive::<Date32Type>(|text, how| match how.timestamp(text)? {
-                    (time, _) if time.time() == chrono::NaiveTime::MIN => {
-                        Ok(Date32Type::from_naive_date(time.date()))
-                    }
-                    _ => {
-                        Err(Unreadable::Lossy("has a time of day, which a date column would drop"))
-                    }
-                })
-            }
-            DataType::Timestamp(_, zone) => {
-                scalars.primitive::<TimestampMicrosecondType>(|text, how| {
-                    match how.timestamp(text)? {
-                        (_, Some(offset)) if zone.is_none() && offset.local_minus_utc() != 0 => {
-                            Err(Unreadable::Lossy(
-                                "has a time zone, which a timestamp_ntz column would drop",
-                            ))
-                        }
-                        (time, offset) => Ok(time.and_utc().timestamp_micros()
-                            - offset.map_or(0, |offset| {
-                                i64::from(offset.local_minus_utc()) * 1_000_000
-                            })),
-                    }
-                })
-            }
-            DataType::Binary => Arc::new(scalars.parse::<_, BinaryArray>(|text, _| {
-                binary(text, self.conventions.is_debezium).ok_or(Unreadable::Invalid)
-            })),
-            DataType::Struct(fields) => self.structs(field, fields, cells, scalars.report)?,
-            DataType::List(_) | DataType::Map(..) => {
-                self.collections(field, cells, scalars.report)?
-            }
-            other => bail!("text cannot be read as {other}"),
-        })
+    ) -> Result<ArrayRef, Message> {
+        match field.data_type() {
+            _ if is_variant(field) => variants(cells, report),
+            DataType::Utf8 => Ok(Arc::new(strings(cells, report))),
+            DataType::Struct(fields) => self.structs(field, fields, cells, report),
+            DataType::List(_) | DataType::Map(..) => self.collections(field, cells, report),
+            _ => ScalarColumn { field, cells, conventions: self.conventions }.convert(report),
+        }
     }
 
-    /// Converts the parts of nested values; `owners` has the row of each.
-    fn parts(
+    /// Converts one child of nested values: a struct's field, a list's elements, or a map's keys or
+    /// values. `owners` has the row of each cell, and a bad cell makes its row invalid.
+    fn child(
         &self,
         field: &Field,
         cells: &[Cell<'_>],
         owners: &[usize],
         is_valid: &mut [bool],
         report: Report<'_>,
-    ) -> Result<ArrayRef> {
-        let mut refuse = |part: usize, cause: String| {
-            if std::mem::take(&mut is_valid[owners[part]]) {
-                report(owners[part], format!("in `{}`, {cause}", field.name()));
+    ) -> Result<ArrayRef, Message> {
+        let mut refuse = |index: usize, message: Message| {
+            let row = owners[index];
+            // A row that is invalid already is null, or has been reported.
+            if is_valid[row] {
+                is_valid[row] = false;
+                report(row, message.prefixed(format_args!("in `{}`, ", field.name())));
             }
         };
         let array = self.column(field, cells, &mut refuse)?;
-        (0..array.len())
-            .filter(|&part| !field.is_nullable() && array.is_null(part))
-            .for_each(|part| refuse(part, "a null is not allowed".into()));
+        if !field.is_nullable() {
+            for index in (0..array.len()).filter(|&index| array.is_null(index)) {
+                refuse(index, Message::new("a null is not allowed"));
+            }
+        }
         Ok(array)
     }
 
@@ -130,93 +109,90 @@ impl<'a> Converter<'a> {
         fields: &Fields,
         cells: &[Cell<'_>],
         report: Report<'_>,
-    ) -> Result<ArrayRef> {
-        let (mut members, mut is_valid) =
-            (vec![vec![Cell::Null; cells.len()]; fields.len()], vec![false; cells.len()]);
-        for (row, JsonObject(object)) in nested(field, cells, report) {
+    ) -> Result<ArrayRef, Message> {
+        let mut child_cells = vec![vec![Cell::Null; cells.len()]; fields.len()];
+        let mut is_valid = vec![false; cells.len()];
+        for (row, JsonObject { members }) in parse_nested(field, cells, report) {
             is_valid[row] = true;
-            for (name, value) in object {
-                match names::find(fields, &name) {
-                    Some(index) if matches!(members[index][row], Cell::Null) => {
-                        members[index][row] = Cell::json(value)
-                    }
-                    Some(_) if value.get() == "null" => {}
-                    Some(index) => report(
-                        row,
-                        format!(
-                            "two keys of the object match the field `{}`, since case and spacing do not count; declare the column as a map or a variant",
-                            fields[index].name()
-                        ),
-                    ),
-                    None => report(
-                        row,
-                        format!(
-                            "the struct has no field {}, and a struct's fields cannot change",
-                            quoted(&name)
-                        ),
-                    ),
+            for (name, value) in members {
+                let Some(index) = find_column(fields, &name) else {
+                    let text = format!(
+                        "the struct has no field {}, and a struct's fields cannot change",
+                        quoted(&name)
+                    );
+                    report(row, Message::new(text));
+                    continue;
+                };
+                let cell = &mut child_cells[index][row];
+                if matches!(cell, Cell::Null) {
+                    *cell = Cell::json(value);
+                } else if value.get() != "null" {
+                    let text = format!(
+                        "two keys of the object match the field `{}`, since case and spacing do not count; declare the column as a map or a variant",
+                        fields[index].name()
+                    );
+                    report(row, Message::new(text));
                 }
             }
         }
+
         let owners: Vec<_> = (0..cells.len()).collect();
-        let columns = fields
-            .iter()
-            .zip(&members)
-            .map(|(field, cells)| self.parts(field, cells, &owners, &mut is_valid, report))
-            .collect::<Result<_>>()?;
+        let mut columns = Vec::with_capacity(fields.len());
+        for (field, cells) in fields.iter().zip(&child_cells) {
+            columns.push(self.child(field, cells, &owners, &mut is_valid, report)?);
+        }
         Ok(Arc::new(StructArray::try_new(fields.clone(), columns, Some(is_valid.into()))?))
     }
 
-    /// Lists, and maps from objects.
+    /// Lists from arrays, and maps from objects.
     fn collections(
         &self,
         field: &Field,
         cells: &[Cell<'_>],
         report: Report<'_>,
-    ) -> Result<ArrayRef> {
+    ) -> Result<ArrayRef, Message> {
+        // A list has one child, its elements, and a map has two, its keys and its values.
         let fields = children(field.data_type());
-        let (mut parts, mut owners, mut is_valid) =
-            (vec![Vec::new(); fields.len()], Vec::new(), vec![false; cells.len()]);
-        if let [keys, values] = &mut parts[..] {
-            for (row, JsonObject(object)) in nested(field, cells, report) {
+        let mut child_cells = vec![Vec::new(); fields.len()];
+        let mut owners = Vec::new();
+        let mut is_valid = vec![false; cells.len()];
+        if let [keys, values] = &mut child_cells[..] {
+            for (row, JsonObject { members }) in parse_nested(field, cells, report) {
                 is_valid[row] = true;
-                owners.extend(std::iter::repeat_n(row, object.len()));
-                values.extend(object.values().map(|value| Cell::json(value)));
-                keys.extend(object.into_keys().map(|key| Cell::Text(key.into())));
+                owners.extend(repeat_n(row, members.len()));
+                values.extend(members.values().map(|value| Cell::json(value)));
+                keys.extend(members.into_keys().map(|key| Cell::Text(key.into())));
             }
         } else {
-            for (row, elements) in nested::<Vec<&RawValue>>(field, cells, report) {
+            for (row, elements) in parse_nested::<Vec<&RawValue>>(field, cells, report) {
                 is_valid[row] = true;
-                owners.extend(std::iter::repeat_n(row, elements.len()));
-                parts[0].extend(elements.into_iter().map(Cell::json));
+                owners.extend(repeat_n(row, elements.len()));
+                child_cells[0].extend(elements.into_iter().map(Cell::json));
             }
         }
-        let columns = fields
-            .iter()
-            .zip(&parts)
-            .map(|(field, cells)| self.parts(field, cells, &owners, &mut is_valid, report))
-            .collect::<Result<Vec<_>>>()?;
-        let (is_kept, mut lengths) = (
-            owners.iter().map(|&row| Some(is_valid[row])).collect::<BooleanArray>(),
-            vec![0; cells.len()],
-        );
-        owners.iter().for_each(|&row| lengths[row] += usize::from(is_valid[row]));
-        let mut columns =
-            columns.iter().map(|column| filter(column, &is_kept)).collect::<Result<Vec<_>, _>>()?;
-        let (offsets, nulls) =
-            (OffsetBuffer::from_lengths(lengths), Some(NullBuffer::from(is_valid)));
-        Ok(match field.data_type() {
-            DataType::Map(entry, _) => Arc::new(MapArray::try_new(
-                entry.clone(),
-                offsets,
-                StructArray::try_new(fields.into(), columns, None)?,
-                nulls,
-                false,
-            )?),
-            _ => {
-                Arc::new(ListArray::try_new(fields[0].clone(), offsets, columns.remove(0), nulls)?)
-            }
-        })
+
+        let mut columns = Vec::with_capacity(fields.len());
+        for (field, cells) in fields.iter().zip(&child_cells) {
+            columns.push(self.child(field, cells, &owners, &mut is_valid, report)?);
+        }
+
+        // The entries of invalid rows must go, since they may hold nulls that the type forbids.
+        let is_kept: BooleanArray = owners.iter().map(|&row| Some(is_valid[row])).collect();
+        for column in &mut columns {
+            *column = filter(column.as_ref(), &is_kept)?;
+        }
+        let mut lengths = vec![0; cells.len()];
+        for &row in &owners {
+            lengths[row] += usize::from(is_valid[row]);
+        }
+
+        let offsets = OffsetBuffer::from_lengths(lengths);
+        let nulls = Some(NullBuffer::from(is_valid));
+        if let DataType::Map(entry, _) = field.data_type() {
+            let entries = StructArray::try_new(fields.into(), columns, None)?;
+            return Ok(Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, false)?));
+        }
+        Ok(Arc::new(ListArray::try_new(fields[0].clone(), offsets, columns.remove(0), nulls)?))
     }
 }
 
@@ -224,165 +200,194 @@ fn invalid(text: &str, field: &Field) -> String {
     format!("{} is not a valid {}", quoted(text), type_name(field))
 }
 
-/// The rows that hold a `T`.
-fn nested<'a, T: serde::Deserialize<'a>>(
+/// The rows whose JSON is a `T`, with that value. Any other row that is not null is reported.
+fn parse_nested<'a, T: Deserialize<'a>>(
     field: &Field,
     cells: &'a [Cell<'_>],
     report: Report<'_>,
 ) -> Vec<(usize, T)> {
-    let sources = cells.iter().enumerate().filter_map(|(row, cell)| Some((row, cell.source()?)));
-    sources
-        .filter_map(|(row, source)| {
-            Some((
-                row,
-                serde_json::from_str(source)
-                    .inspect_err(|error| {
-                        report(row, format!("{}: {error}", invalid(source, field)))
-                    })
-                    .ok()?,
-            ))
-        })
-        .collect()
+    let mut parsed = Vec::new();
+    for (row, cell) in cells.iter().enumerate() {
+        let Some(json) = cell.as_json() else { continue };
+        match serde_json::from_str(json) {
+            Ok(value) => parsed.push((row, value)),
+            Err(error) => report(row, Message::new(format!("{}: {error}", invalid(json, field)))),
+        }
+    }
+    parsed
 }
 
 fn strings(cells: &[Cell<'_>], report: Report<'_>) -> StringArray {
-    cells
-        .iter()
-        .enumerate()
-        .map(|(row, cell)| cell.text().map_err(|cause| report(row, cause)).unwrap_or_default())
-        .collect()
+    let texts = cells.iter().enumerate().map(|(row, cell)| match cell.text() {
+        Ok(text) => text,
+        Err(message) => {
+            report(row, message);
+            None
+        }
+    });
+    texts.collect()
 }
 
-/// In CSV a variant is written as JSON.
-fn variants(cells: &[Cell<'_>], report: Report<'_>) -> Result<ArrayRef> {
-    let texts = cells.iter().map(Cell::source);
-    Ok(freshlake::internal::variant::json::parse_all(texts, |row, cause| {
-        report(row, cause.to_string());
+/// In CSV too, a variant is written as JSON.
+fn variants(cells: &[Cell<'_>], report: Report<'_>) -> Result<ArrayRef, Message> {
+    let array = variant_from_json(cells.iter().map(Cell::as_json), |row, cause| {
+        report(row, Message::new(cause.to_string()));
         Ok(())
-    })?)
+    })?;
+    Ok(array)
 }
 
-struct Scalars<'a, 'r> {
+/// The cells of a column whose values are parsed from text, one by one.
+struct ScalarColumn<'a> {
     field: &'a Field,
     cells: &'a [Cell<'a>],
     conventions: &'a Conventions,
-    report: Report<'r>,
 }
 
-impl Scalars<'_, '_> {
-    fn parse<T, A: FromIterator<Option<T>>>(
-        self,
-        parse: impl Fn(&str, &Conventions) -> Reading<T>,
-    ) -> A {
-        let json =
-            Conventions { date_order: self.conventions.date_order, ..Conventions::default() };
-        let read = |cell: &Cell<'_>| {
-            let decoded = schemaless::decode(cell, self.field.data_type(), self.conventions)?;
-            let cell = decoded.as_ref().unwrap_or(cell);
-            let Some(text) = cell.text()? else { return Ok(None) };
-            let text = text.trim();
-            if text.is_empty() && *self.field.data_type() != DataType::Binary {
-                return Ok(None);
-            }
-            // A JSON number has a decimal point, whatever the flags say of text.
-            let is_bare = matches!(cell, Cell::Json(value) if !value.get().starts_with('"'));
-            parse(text, if is_bare { &json } else { self.conventions }).map(Some).map_err(
-                |unreadable| match unreadable {
-                    Unreadable::Invalid
-                        if matches!(cell, Cell::Text(_)) && !text.contains(char::is_numeric) =>
-                    {
-                        format!("{}; if it stands for null, give --null", invalid(text, self.field))
-                    }
-                    Unreadable::Invalid => invalid(text, self.field),
-                    Unreadable::Ambiguous(message) => message,
-                    Unreadable::Lossy(why) => {
-                        format!("{} {why} ({})", quoted(text), type_name(self.field))
-                    }
-                },
-            )
-        };
-        self.cells
-            .iter()
-            .enumerate()
-            .map(|(row, cell)| {
-                read(cell).map_err(|cause| (self.report)(row, cause)).unwrap_or_default()
-            })
-            .collect()
+impl ScalarColumn<'_> {
+    fn convert(&self, report: Report<'_>) -> Result<ArrayRef, Message> {
+        let data_type = self.field.data_type();
+        let is_declared = self.conventions.declared.as_ref() == Some(data_type);
+        let is_base64 = self.conventions.is_debezium;
+        Ok(match data_type {
+            DataType::Boolean => Arc::new(self.parse::<_, BooleanArray>(report, |text, _| {
+                text::boolean(text).ok_or(Unreadable::Invalid)
+            })),
+            DataType::Binary => Arc::new(
+                self.parse::<_, BinaryArray>(report, |text, _| scalars::binary(text, is_base64)),
+            ),
+            DataType::Int8 => self.primitive::<Int8Type>(report, scalars::integer),
+            DataType::Int16 => self.primitive::<Int16Type>(report, scalars::integer),
+            DataType::Int32 => self.primitive::<Int32Type>(report, scalars::integer),
+            DataType::Int64 => self.primitive::<Int64Type>(report, scalars::integer),
+            DataType::Float32 => self.primitive::<Float32Type>(report, |text, conventions| {
+                scalars::float(text, conventions, is_declared)
+            }),
+            DataType::Float64 => self.primitive::<Float64Type>(report, |text, conventions| {
+                scalars::float(text, conventions, is_declared)
+            }),
+            &DataType::Decimal128(precision, scale) => self
+                .primitive::<Decimal128Type>(report, |text, conventions| {
+                    scalars::decimal(text, conventions, precision, scale)
+                }),
+            DataType::Date32 => self.primitive::<Date32Type>(report, scalars::date),
+            DataType::Timestamp(_, zone) => self
+                .primitive::<TimestampMicrosecondType>(report, |text, conventions| {
+                    scalars::timestamp(text, conventions, zone.is_some())
+                }),
+            other => return Err(Message::new(format!("text cannot be read as {other}"))),
+        })
     }
 
     fn primitive<T: ArrowPrimitiveType>(
-        self,
+        &self,
+        report: Report<'_>,
         parse: impl Fn(&str, &Conventions) -> Reading<T::Native>,
     ) -> ArrayRef {
-        let data_type = self.field.data_type().clone();
-        Arc::new(self.parse::<_, PrimitiveArray<T>>(parse).with_data_type(data_type))
+        let array = self.parse::<_, PrimitiveArray<T>>(report, parse);
+        Arc::new(array.with_data_type(self.field.data_type().clone()))
+    }
+
+    fn parse<T, A: FromIterator<Option<T>>>(
+        &self,
+        report: Report<'_>,
+        parse: impl Fn(&str, &Conventions) -> Reading<T>,
+    ) -> A {
+        let for_bare_json = self.conventions.for_bare_json();
+        let values = self.cells.iter().enumerate().map(|(row, cell)| {
+            self.parse_cell(cell, &for_bare_json, &parse).unwrap_or_else(|message| {
+                report(row, message);
+                None
+            })
+        });
+        values.collect()
+    }
+
+    fn parse_cell<T>(
+        &self,
+        cell: &Cell<'_>,
+        for_bare_json: &Conventions,
+        parse: impl Fn(&str, &Conventions) -> Reading<T>,
+    ) -> Result<Option<T>, Message> {
+        let decoded = schemaless::decode(cell, self.field.data_type(), self.conventions)?;
+        let cell = decoded.as_ref().unwrap_or(cell);
+        let Some(text) = cell.text()? else { return Ok(None) };
+        let text = text.trim();
+        if text.is_empty() && *self.field.data_type() != DataType::Binary {
+            return Ok(None);
+        }
+
+        let is_bare_json = matches!(cell, Cell::Json(value) if !value.get().starts_with('"'));
+        let conventions = if is_bare_json { for_bare_json } else { self.conventions };
+        match parse(text, conventions) {
+            Ok(value) => Ok(Some(value)),
+            Err(unreadable) => Err(self.explain(unreadable, cell, text)),
+        }
+    }
+
+    fn explain(&self, unreadable: Unreadable, cell: &Cell<'_>, text: &str) -> Message {
+        // CSV writers have many words for null, such as `NA`, and none of them has a digit.
+        let may_mean_null = matches!(cell, Cell::Text(_)) && !text.contains(char::is_numeric);
+        match unreadable {
+            Unreadable::Invalid if may_mean_null => {
+                Message::with_remedy(invalid(text, self.field), Remedy::NameNull)
+            }
+            Unreadable::Invalid => Message::new(invalid(text, self.field)),
+            Unreadable::Ambiguous(message) => message,
+            Unreadable::Lossy(why) => {
+                Message::new(format!("{} {why} ({})", quoted(text), type_name(self.field)))
+            }
+        }
     }
 }
 
-fn integer<T: TryFrom<i128> + std::str::FromStr>(
-    text: &str,
-    conventions: &Conventions,
-) -> Reading<T> {
-    text.parse().or_else(|_| {
-        T::try_from(Exact::new(&conventions.number(text)?).scaled(0)?).map_err(|_| OUT_OF_RANGE)
-    })
-}
+#[cfg(test)]
+mod tests {
+    use freshlake::arrow::util::display::array_value_to_string;
 
-/// `declared` is the type that the input gives the value, and `column` the one that `T` stands for.
-fn float<T: std::str::FromStr + std::fmt::LowerExp + Into<f64> + Copy>(
-    text: &str,
-    conventions: &Conventions,
-    declared: Option<&DataType>,
-    column: &DataType,
-) -> Reading<T> {
-    if text::non_finite(text).is_some() {
-        return text.parse().map_err(|_| Unreadable::Invalid);
-    }
-    let written = conventions.number(text)?;
-    let number: T =
-        written.parse().ok().filter(|&number: &T| number.into().is_finite()).ok_or(OUT_OF_RANGE)?;
-    let is_kept = match declared {
-        Some(declared) if declared == column => true,
+    use super::*;
 
-        _ => has_digits_of(number, &written),
-    };
-    if is_kept {
-        Ok(number)
-    } else if written.contains(['.', 'e', 'E']) {
-        Err(Unreadable::Lossy("has more digits than the column keeps, and would be rounded"))
-    } else {
-        Err(Unreadable::Lossy("is an integer that the column would round"))
+    fn parse(type_name: &str, text: &str) -> Result<String, Message> {
+        let schema = freshlake::parse_schema(&format!("c {type_name}")).unwrap();
+        let array = parse_column(schema.field(0), [text])?;
+        Ok(array_value_to_string(&array, 0).unwrap())
     }
-}
 
-/// Whether a float, printed in one of the usual ways, gives back the number that it was read from.
-fn has_digits_of<T: std::fmt::LowerExp + Into<f64> + Copy>(number: T, written: &str) -> bool {
-    let safe_digits = if size_of::<T>() == size_of::<f32>() { f32::DIGITS } else { f64::DIGITS };
-    if written.len() <= safe_digits as usize && !written.contains(['e', 'E']) {
-        return true;
+    #[test]
+    fn text_becomes_the_value_that_it_means() {
+        let cases = [
+            ("long", " 12.0 ", "12"),
+            ("long", "1,234,567", "1234567"),
+            ("string", " a ", " a "),
+            ("boolean", "Yes", "true"),
+            ("decimal(9,2)", "1.5", "1.50"),
+            ("date", "31.01.2026", "2026-01-31"),
+            ("timestamp_ntz", "2026-01-31 10:00", "2026-01-31T10:00:00"),
+            ("array<long>", "[1, 2]", "[1, 2]"),
+            ("struct<a long>", r#"{"A": 1}"#, "{a: 1}"),
+            ("map<string,long>", r#"{"k": 1}"#, "{k: 1}"),
+        ];
+        for (type_name, text, expected) in cases {
+            assert_eq!(parse(type_name, text).unwrap(), expected);
+        }
     }
-    let exact = Exact::new(written);
-    let double: f64 = number.into();
-    if !written.contains(['.', 'e', 'E']) {
-        return Exact::new(&format!("{double:.0}")) == exact;
-    }
-    // No double has more than 767 significant digits.
-    let places = exact.significant_digits().clamp(1, 800) - 1;
-    Exact::new(&format!("{number:e}")) == exact
-        || Exact::new(&format!("{double:e}")) == exact
-        || Exact::new(&format!("{double:.places$e}")) == exact
-}
 
-/// Hexadecimal, as `scan` prints it, or Debezium's base64.
-fn binary(text: &str, is_base64: bool) -> Option<Vec<u8>> {
-    if is_base64 {
-        return BASE64_STANDARD.decode(text).ok();
+    #[test]
+    fn a_value_that_would_change_is_refused() {
+        let cases = [
+            ("long", "NA", "`NA` is not a valid long; if it stands for null"),
+            ("long", "1,234", "`1,234` may be 1234 or 1.234"),
+            ("long", "1e19", "`1e19` is outside the column's range"),
+            ("decimal(9,2)", "1.234", "`1.234` has more decimal places than the column"),
+            ("date", "2026-01-31 10:00", "`2026-01-31 10:00` has a time of day"),
+            ("timestamp_ntz", "2026-01-31 10:00+01", "`2026-01-31 10:00+01` has a time zone"),
+            ("struct<a long>", r#"{"a": 1.5}"#, "in `a`, `1.5` has more decimal places"),
+            ("struct<a long>", r#"{"b": 1}"#, "the struct has no field `b`"),
+            ("struct<a long>", r#"{"a": 1, "A": 2}"#, "two keys of the object match the field `a`"),
+        ];
+        for (type_name, text, expected) in cases {
+            let message = parse(type_name, text).unwrap_err().to_string();
+            assert!(message.starts_with(expected), "{message}");
+        }
     }
-    let hex = text.strip_prefix("\\x").or_else(|| text.strip_prefix("0x")).unwrap_or(text);
-    (0..hex.len())
-        .step_by(2)
-        .map(|at| {
-            u8::from_str_radix(hex.get(at..at + 2).filter(|pair| !pair.starts_with('+'))?, 16).ok()
-        })
-        .collect()
 }

@@ -7,7 +7,7 @@ pub fn plain(name: &str) -> String {
     name.to_lowercase().split_whitespace().collect::<Vec<_>>().join("_")
 }
 
-/// The same for names that differ only in case and spacing.
+/// A form that is the same for all names that differ only in case and spacing.
 pub fn folded(name: &str) -> String {
     plain(name).replace('-', "_")
 }
@@ -16,10 +16,35 @@ pub fn are_alike(a: &str, b: &str) -> bool {
     a == b || folded(a) == folded(b)
 }
 
-/// The field with exactly this name, or else one that differs only in case and spacing.
-pub fn find(fields: &Fields, name: &str) -> Option<usize> {
-    fields
-        .find(name)
-        .map(|(index, _)| index)
-        .or_else(|| fields.iter().position(|field| are_alike(field.name(), name)))
+/// The index of the column that ingest takes an input's name to mean.
+///
+/// That is the field with exactly this name, or else the first that differs only in case and in
+/// whether it has spaces, `-` or `_`. So `Order ID` finds `order_id`.
+pub fn find_column(fields: &Fields, name: &str) -> Option<usize> {
+    match fields.find(name) {
+        Some((index, _)) => Some(index),
+        None => fields.iter().position(|field| are_alike(field.name(), name)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use freshlake::arrow::datatypes::{DataType, Field};
+
+    use super::*;
+
+    #[test]
+    fn an_exact_name_wins_over_an_alike_one() {
+        let field = |name: &str| Field::new(name, DataType::Utf8, true);
+        let fields = Fields::from(vec![field("order_id"), field("Order-ID")]);
+        let cases = [
+            ("order_id", Some(0)),
+            ("Order-ID", Some(1)),
+            (" ORDER  id ", Some(0)),
+            ("orderid", None),
+        ];
+        for (name, expected) in cases {
+            assert_eq!(find_column(&fields, name), expected, "{name}");
+        }
+    }
 }

@@ -1,10 +1,11 @@
 //! Noticing that one or two values, such as `n/a` or `Total`, keep a column from having a type.
 
-use super::cells::{Cell, quoted};
+use super::cells::Cell;
 use super::conventions::Conventions;
 use super::text::Unreadable;
+use crate::message::{Message, Remedy, quoted};
 
-/// With more kinds of odd value than this, the column is simply text.
+/// With more distinct odd values than this, the column is simply text.
 const MAX_ODD_VALUES: usize = 2;
 
 #[derive(Default)]
@@ -19,7 +20,8 @@ pub struct OddValues {
 impl OddValues {
     /// `is_column_text` says whether this value or an earlier one has made the column text.
     pub fn observe(&mut self, cell: &Cell<'_>, is_column_text: bool) {
-        if self.odd.len() > MAX_ODD_VALUES || cell.source().is_none() {
+        let is_blank = || cell.as_json().is_none();
+        if self.odd.len() > MAX_ODD_VALUES || is_blank() {
             return;
         }
         if !is_column_text || is_typed(cell) {
@@ -32,20 +34,15 @@ impl OddValues {
         }
     }
 
-    pub fn note(&self, column: &str) -> Option<String> {
-        if !(1..=MAX_ODD_VALUES.min(self.typed)).contains(&self.odd.len()) {
+    /// Names the odd values, if they are few and the column has at least as many typed ones.
+    pub fn note(&self, column: &str) -> Option<Message> {
+        if self.odd.is_empty() || self.odd.len() > MAX_ODD_VALUES.min(self.typed) {
             return None;
         }
         let values: Vec<_> = self.odd.iter().map(|value| quoted(value)).collect();
-        let way_out = if self.is_json {
-            "to keep its type, declare it with --schema"
-        } else {
-            "if that stands for null give --null, and otherwise correct it or give --schema"
-        };
-        Some(format!(
-            "note: column `{column}` is text only because of {}; {way_out}",
-            values.join(" and ")
-        ))
+        let text = format!("column `{column}` is text only because of {}", values.join(" and "));
+        let remedy = if self.is_json { Remedy::DeclareType } else { Remedy::NameNullOrCorrect };
+        Some(Message::with_remedy(text, remedy))
     }
 }
 

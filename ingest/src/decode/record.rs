@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use freshlake::arrow::array::RecordBatch;
 
 use super::cells::Cells;
@@ -11,66 +10,49 @@ use super::{csv, debezium, json};
 /// One CSV row or JSON value.
 #[derive(Default)]
 pub struct Record {
+    /// The line that it starts on, counted from 1.
     pub line: u64,
     /// As it was written, without its line ending.
     pub raw: Vec<u8>,
-    /// A CSV row's fields without their quotes, and where each ends.
-    pub(super) fields: Vec<u8>,
-    pub(super) ends: Vec<usize>,
+    /// The input ended before the record's line did.
+    pub lacks_ending: bool,
+    /// A CSV row's fields, without their quotes or anything between them.
+    pub field_bytes: Vec<u8>,
+    /// Where each field ends in `field_bytes`.
+    pub field_ends: Vec<usize>,
     /// Which of a CSV row's fields are written as `""`.
-    pub(super) quoted_empty_fields: Vec<usize>,
-    /// The input ended inside its quotes.
-    pub(super) is_cut: bool,
-    /// The input ended before its line did.
-    pub(super) lacks_ending: bool,
+    pub quoted_empty_fields: Vec<usize>,
+    /// The input ended inside a CSV row's quotes.
+    pub has_open_quote: bool,
 }
 
-pub type Records = Box<dyn Iterator<Item = Result<Record>> + Send>;
+impl Record {
+    /// How many fields a CSV row has.
+    pub fn width(&self) -> usize {
+        self.field_ends.len()
+    }
 
-/// How records become cells.
+    /// A CSV row's fields, without their quotes.
+    pub fn fields(&self) -> impl Iterator<Item = &[u8]> {
+        let starts = [0].iter().chain(&self.field_ends);
+        starts.zip(&self.field_ends).map(|(&start, &end)| &self.field_bytes[start..end])
+    }
+
+    #[cfg(test)]
+    pub fn of(text: &str) -> Self {
+        Self { raw: text.into(), ..Self::default() }
+    }
+}
+
+/// How text records become cells.
 pub enum Syntax {
     Csv(csv::Dialect),
     Json,
     Debezium(debezium::SourceTables),
 }
 
-pub enum Chunk {
-    Text(Arc<Syntax>, Vec<Record>),
-    Columnar(RecordBatch),
-}
-
-impl Chunk {
-    pub(crate) fn len(&self) -> usize {
-        match self {
-            Self::Text(_, records) => records.len(),
-            Self::Columnar(batch) => batch.num_rows(),
-        }
-    }
-
-    /// The columns of its last row, in a format whose rows have all the columns of their source.
-    pub fn last_columns(&self) -> Option<Vec<String>> {
-        match self {
-            Self::Columnar(batch) => {
-                Some(batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect())
-            }
-            Self::Text(syntax, records) => match &**syntax {
-                Syntax::Csv(dialect) => Some(dialect.names.clone()),
-                Syntax::Debezium(_) => syntax.cells(records, &[]).column_sets.pop(),
-                Syntax::Json => None,
-            },
-        }
-    }
-
-    /// A record's line, or in a format without lines its row, counted from 1.
-    pub fn line(&self, record: usize, records_before: u64) -> u64 {
-        match self {
-            Self::Text(_, records) => records.get(record).map_or(1, |record| record.line),
-            Self::Columnar(_) => records_before + record as u64 + 1,
-        }
-    }
-}
-
 impl Syntax {
+    /// `key` is the table's key, which says what counts in the old row of a change event.
     pub fn cells<'a>(&'a self, records: &'a [Record], key: &[String]) -> Cells<'a> {
         match self {
             Self::Csv(dialect) => dialect.cells(records),
@@ -81,17 +63,52 @@ impl Syntax {
 
     /// What a record's meaning depends on besides itself.
     pub fn header(&self) -> &[u8] {
-        if let Self::Csv(dialect) = self { &dialect.header } else { &[] }
+        match self {
+            Self::Csv(dialect) => &dialect.header,
+            Self::Json | Self::Debezium(_) => &[],
+        }
     }
 }
 
-/// Stops a record from growing without end, as one with an open quote would.
-pub fn check_length(record: &Record) -> Result<()> {
-    let limit = freshlake::internal::limits::MAX_ROW_BYTES;
-    anyhow::ensure!(
-        record.raw.len() <= limit,
-        "the row at line {} is over the limit of {limit} bytes; a quote or a bracket may be left open",
-        record.line
-    );
-    Ok(())
+/// Consecutive records of one input. In Parquet and Arrow, each row is a record.
+pub enum Chunk {
+    Text(Arc<Syntax>, Vec<Record>),
+    Columnar(RecordBatch),
+}
+
+impl Chunk {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Text(_, records) => records.len(),
+            Self::Columnar(batch) => batch.num_rows(),
+        }
+    }
+
+    /// The first `count` records, and the rest.
+    pub fn split_at(self, count: usize) -> (Self, Self) {
+        match self {
+            Self::Text(syntax, mut rest) => {
+                let first = rest.drain(..count).collect();
+                (Self::Text(syntax.clone(), first), Self::Text(syntax, rest))
+            }
+            Self::Columnar(batch) => {
+                let rest = batch.slice(count, batch.num_rows() - count);
+                (Self::Columnar(batch.slice(0, count)), Self::Columnar(rest))
+            }
+        }
+    }
+
+    /// The columns of its last row, in a format whose rows have all the columns of their source.
+    pub fn last_columns(&self) -> Option<Vec<String>> {
+        match self {
+            Self::Columnar(batch) => {
+                Some(batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect())
+            }
+            Self::Text(syntax, records) => match syntax.as_ref() {
+                Syntax::Csv(dialect) => Some(dialect.names.clone()),
+                Syntax::Debezium(_) => syntax.cells(records, &[]).column_sets.pop(),
+                Syntax::Json => None,
+            },
+        }
+    }
 }

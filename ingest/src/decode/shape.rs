@@ -1,336 +1,364 @@
 //! From a chunk of any format to rows of the table's columns, with their kinds and offsets.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use freshlake::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
-use freshlake::arrow::compute::{cast, filter_record_batch};
+use freshlake::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringArray,
+};
+use freshlake::arrow::compute::kernels::zip::zip;
+use freshlake::arrow::compute::{
+    CastOptions, cast, cast_with_options, filter_record_batch, is_null,
+};
 use freshlake::arrow::datatypes::{DataType, Field, Int64Type, Schema};
-use freshlake::arrow::row::{RowConverter, SortField};
-use freshlake::internal::schema::conform::{Source, batch_of, conform, conform_batch, exact_cast};
-use freshlake::internal::tail::check::nulls;
-use freshlake::{RowKind, RowProblem, TableConfig};
+use freshlake::arrow::error::ArrowError;
+use freshlake::types::{conform, conform_batch};
+use freshlake::{RowKind, RowProblem, TableConfig, WriteBatch};
+use indexmap::IndexMap;
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
-
-use super::ColumnFlags;
-use crate::input::cells::{Cell, Cells, Problem, Row, quoted};
-use crate::input::conventions::InputConventions;
-use crate::input::convert::Converter;
-use crate::input::{Chunk, names};
+use super::cells::{Cell, Cells, Problem, Row};
+use super::conventions::InputConventions;
+use super::convert::Converter;
+use super::names::{are_alike, find_column};
+use super::operations;
+use super::record::Chunk;
+use crate::message::{Message, quoted};
+use crate::options::IngestOptions;
 
 /// The rows of a chunk's good records, and the problems of the others.
 pub struct Shaped {
+    /// All of the table's columns, in its order.
     pub batch: RecordBatch,
+    /// One for each row of the batch, in the order of their records.
     pub rows: Vec<Row>,
+    /// At most one for each record, in their order.
     pub problems: Vec<Problem>,
     /// The records that rightly give no row, such as repeats. They count as skipped.
     pub passed_over: Vec<usize>,
-    /// As in [`Cells`](crate::input::cells::Cells).
+    /// As in [`Cells::column_sets`].
     pub column_sets: Vec<Vec<String>>,
 }
 
-pub fn check_flags(flags: &ColumnFlags, schema: &Schema) -> Result<()> {
-    let Some(name) = &flags.offset_column else { return Ok(()) };
-    match names::find(schema.fields(), name).map(|index| schema.field(index)) {
-        None => bail!("--offset-column `{name}` is not a column of the table"),
-        Some(field) if !field.data_type().is_integer() => {
-            bail!(
-                "--offset-column `{name}` is a {}, not an integer",
-                freshlake::internal::schema::type_name(field)
-            )
-        }
-        Some(_) => Ok(()),
-    }
+/// Why a whole chunk does not fit the table.
+pub enum ShapeError {
+    /// `record` is the first that has a value under that name.
+    UnknownColumn {
+        name: String,
+        record: usize,
+    },
+    NoOpColumn {
+        column: String,
+    },
+    Failed(Message),
 }
 
-type Columns = Vec<(String, ArrayRef)>;
-
-pub struct Shaper<'a> {
-    pub config: &'a TableConfig,
-    pub flags: &'a ColumnFlags,
-    pub conventions: &'a InputConventions,
-}
-
-/// Why a chunk has no shape yet.
-pub enum Unshaped {
-    UnknownColumn { name: String, record: usize },
-    Failed(anyhow::Error),
-}
-
-impl<E: Into<anyhow::Error>> From<E> for Unshaped {
+impl<E: Into<Message>> From<E> for ShapeError {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
 }
 
-impl Shaper<'_> {
-    pub fn shape(&self, chunk: &Chunk) -> Result<Shaped, Unshaped> {
-        let (columns, Cells { mut rows, mut problems, passed_over, column_sets, .. }) =
-            self.columns(chunk)?;
-        let (operations, columns): (Vec<_>, Vec<_>) =
-            columns.into_iter().partition(|(name, _)| self.is_op_column(name));
-        if let Some(name) = &self.flags.op_column {
-            let operations = match operations.first() {
-                Some((_, operations)) => cast(operations, &DataType::Utf8)?,
+/// One of the input's columns, with the name and the type that the table gives it.
+struct Converted {
+    name: String,
+    array: ArrayRef,
+}
+
+pub struct Shaper<'a> {
+    config: &'a TableConfig,
+    op_column: Option<&'a str>,
+    offset_column: Option<&'a str>,
+    conventions: &'a InputConventions,
+}
+
+impl<'a> Shaper<'a> {
+    pub fn new(
+        config: &'a TableConfig,
+        options: &'a IngestOptions,
+        conventions: &'a InputConventions,
+    ) -> Self {
+        Self {
+            config,
+            op_column: options.op_column.as_deref(),
+            offset_column: options.offset_column.as_deref(),
+            conventions,
+        }
+    }
+
+    pub fn shape(&self, chunk: &Chunk) -> Result<Shaped, ShapeError> {
+        let (columns, cells) = match chunk {
+            Chunk::Text(syntax, records) => {
+                let mut cells = syntax.cells(records, self.config.key());
+                (self.convert_cells(&mut cells)?, cells)
+            }
+            Chunk::Columnar(batch) => {
+                let rows = (0..batch.num_rows()).map(|record| Row::new(record, RowKind::Insert));
+                (self.cast_batch(batch)?, Cells { rows: rows.collect(), ..Cells::default() })
+            }
+        };
+        let Cells { mut rows, mut problems, passed_over, column_sets, .. } = cells;
+
+        let (op_columns, columns): (Vec<_>, Vec<_>) =
+            columns.into_iter().partition(|column| self.is_op_column(&column.name));
+        if let Some(name) = self.op_column {
+            let words = match op_columns.first() {
+                Some(column) => cast(&column.array, &DataType::Utf8)?,
                 None if matches!(chunk, Chunk::Columnar(_)) => {
-                    return Err(anyhow::anyhow!(
-                        "the input has no column `{name}` for --op-column"
-                    )
-                    .into());
+                    return Err(ShapeError::NoOpColumn { column: name.into() });
                 }
+                // A JSON row may leave out any column, so each row of text is refused by itself.
                 None => Arc::new(StringArray::new_null(rows.len())),
             };
-            for (row, operation) in rows.iter_mut().zip(operations.as_string::<i32>()) {
-                match operation.and_then(kind) {
-                    Some(kind) => {
-                        row.kind = kind;
-                        row.is_update_image = operation.is_some_and(is_update_image);
-                    }
-                    None => problems.push(Problem::new(
-                        row.record,
-                        Some(name),
-                        format!(
-                            "{} is no operation; use I, U or D",
-                            operation.map_or("null".into(), quoted)
-                        ),
-                    )),
-                }
-            }
+            apply_operations(name, words.as_string(), &mut rows, &mut problems);
         }
-        if self.config.key().is_empty() {
-            let refused = rows.iter().filter(|row| row.kind != RowKind::Insert);
-            problems
-                .extend(refused.map(|row| {
-                    Problem::new(row.record, None, RowProblem::NotAnInsert.to_string())
-                }));
-        }
+
         let batch = self.assemble(columns, rows.len())?;
-        let required = nulls(&batch, self.config, |row| rows[row].kind.is_upsert());
-        problems.extend(
-            required
-                .map(|(row, problem)| Problem::new(rows[row].record, None, problem.to_string())),
-        );
-        if let Some(offsets) = self.offset_column(&batch).filter(|offsets| offsets.null_count() > 0)
-        {
-            problems.extend((0..rows.len()).filter(|&row| offsets.is_null(row)).map(|row| {
-                Problem::new(
-                    rows[row].record,
-                    self.flags.offset_column.as_deref(),
-                    "the offset is null",
-                )
-            }));
-        }
+        self.check_rows(&batch, &rows, &mut problems);
+
+        // The sort is stable, so each record keeps the problem that was found first.
         problems.sort_by_key(|problem| problem.record);
         problems.dedup_by_key(|problem| problem.record);
         let bad: HashSet<_> = problems.iter().map(|problem| problem.record).collect();
-        Ok(Shaped { batch, rows, problems, passed_over, column_sets }
-            .retain(|record| bad.is_empty() || !bad.contains(&record))?)
+        let shaped = Shaped { batch, rows, problems, passed_over, column_sets };
+        if bad.is_empty() {
+            return Ok(shaped);
+        }
+        Ok(shaped.retain(|record| !bad.contains(&record))?)
     }
 
-    pub fn is_op_column(&self, name: &str) -> bool {
-        self.flags.op_column.as_ref().is_some_and(|op| names::are_alike(op, name))
+    fn is_op_column(&self, name: &str) -> bool {
+        self.op_column.is_some_and(|op_column| are_alike(op_column, name))
     }
 
     /// The table's column for an input's, or a text column for the operations.
-    fn field(&self, name: &str, record: impl FnOnce() -> usize) -> Result<Field, Unshaped> {
+    fn field_for(&self, name: &str) -> Option<Field> {
         if self.is_op_column(name) {
-            return Ok(Field::new(name, DataType::Utf8, true));
+            return Some(Field::new(name, DataType::Utf8, true));
         }
-        let index = names::find(self.config.schema().fields(), name)
-            .ok_or_else(|| Unshaped::UnknownColumn { name: name.into(), record: record() })?;
-        Ok(self.config.schema().field(index).clone())
+        let schema = self.config.schema();
+        find_column(schema.fields(), name).map(|index| schema.field(index).clone())
     }
 
-    /// The converted columns, and all else that is known of the records.
-    fn columns<'c>(&self, chunk: &'c Chunk) -> Result<(Columns, Cells<'c>), Unshaped> {
-        let (syntax, records) = match chunk {
-            Chunk::Text(syntax, records) => (syntax, records),
-            Chunk::Columnar(batch) => {
-                let fitted = |(name, column): (&String, &ArrayRef)| {
-                    self.field(name, || 0)
-                        .and_then(|field| Ok((field.name().clone(), fit(column, &field)?)))
-                };
-                let columns = batch
-                    .schema_ref()
-                    .fields()
-                    .iter()
-                    .map(|field| field.name())
-                    .zip(batch.columns())
-                    .map(fitted)
-                    .collect::<Result<_, _>>()?;
-                let rows =
-                    (0..batch.num_rows()).map(|record| Row::new(record, RowKind::Insert)).collect();
-                return Ok((columns, Cells { rows, ..Cells::default() }));
-            }
-        };
-        let (mut cells, mut columns) = (syntax.cells(records, self.config.key()), Vec::new());
-        for (name, column) in &cells.columns {
-            let first_value = || {
-                column
-                    .cells
-                    .iter()
-                    .position(|cell| !matches!(cell, Cell::Null))
-                    .map_or(0, |row| cells.rows[row].record)
+    /// Converts each column of cells, and adds a problem for each cell that does not convert.
+    fn convert_cells(&self, cells: &mut Cells<'_>) -> Result<Vec<Converted>, ShapeError> {
+        let Cells { columns, rows, problems, .. } = cells;
+        let mut converted = Vec::new();
+        for (name, column) in columns.iter() {
+            let Some(field) = self.field_for(name) else {
+                let first_value = column.cells.iter().position(|cell| !matches!(cell, Cell::Null));
+                let record = first_value.map_or(0, |row| rows[row].record);
+                return Err(ShapeError::UnknownColumn { name: name.clone(), record });
             };
-            let field = self.field(name, first_value)?;
-            let mut report = |row: usize, cause| {
-                cells.problems.push(Problem::new(cells.rows[row].record, Some(field.name()), cause))
+            let mut report = |row: usize, message| {
+                problems.push(Problem::new(rows[row].record, Some(field.name()), message));
             };
-            columns.push((
-                field.name().clone(),
-                Converter::new(&self.conventions.of_column(name, column.declared.as_ref()))
-                    .column(&field, &column.cells, &mut report)?,
-            ));
+            let conventions = self.conventions.of_column(name, column.declared.as_ref());
+            let array = Converter::new(&conventions).column(&field, &column.cells, &mut report)?;
+            converted.push(Converted { name: field.name().clone(), array });
         }
-        Ok((columns, cells))
+        Ok(converted)
     }
 
-    /// All of the table's columns, in order. JSON rows may spell one name in several ways.
-    fn assemble(&self, columns: Columns, rows: usize) -> Result<RecordBatch> {
-        let mut merged = indexmap::IndexMap::<String, ArrayRef>::new();
-        for (name, column) in columns {
-            let column = match merged.get(&name) {
-                Some(other) if (0..rows).any(|row| other.is_valid(row) && column.is_valid(row)) => {
-                    bail!(
+    fn cast_batch(&self, batch: &RecordBatch) -> Result<Vec<Converted>, ShapeError> {
+        let mut converted = Vec::new();
+        for (given, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            let Some(field) = self.field_for(given.name()) else {
+                return Err(ShapeError::UnknownColumn { name: given.name().clone(), record: 0 });
+            };
+            let array = cast_losslessly(column, &field)?;
+            converted.push(Converted { name: field.name().clone(), array });
+        }
+        Ok(converted)
+    }
+
+    /// All of the table's columns, in order, with nulls where the input has none.
+    fn assemble(&self, columns: Vec<Converted>, rows: usize) -> Result<RecordBatch, Message> {
+        // JSON rows may write one column's name in several ways, which gives an array for each.
+        let mut merged = IndexMap::<String, ArrayRef>::new();
+        for Converted { name, mut array } in columns {
+            if let Some(earlier) = merged.get(&name) {
+                if (0..rows).any(|row| earlier.is_valid(row) && array.is_valid(row)) {
+                    return Err(Message::new(format!(
                         "a row gives column `{name}` twice, under names that differ in case or spacing"
-                    )
+                    )));
                 }
-                Some(other) => freshlake::arrow::compute::kernels::zip::zip(
-                    &freshlake::arrow::compute::is_null(other)?,
-                    &column,
-                    other,
-                )?,
-                None => column,
-            };
-            merged.insert(name, column);
+                array = zip(&is_null(earlier)?, &array, earlier)?;
+            }
+            merged.insert(name, array);
         }
-        let fields: Vec<_> = merged
+
+        let given_fields: Vec<_> = merged
             .iter()
-            .map(|(name, column)| Field::new(name, column.data_type().clone(), true))
+            .map(|(name, array)| Field::new(name, array.data_type().clone(), true))
             .collect();
-        let nullable: Vec<_> = self
-            .config
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| field.as_ref().clone().with_nullable(true))
-            .collect();
-        Ok(conform_batch(
-            &batch_of(Arc::new(Schema::new(fields)), merged.into_values().collect(), rows)?,
-            &Arc::new(Schema::new(nullable)),
-            Source::Caller,
-        )?)
+        let given = RecordBatch::try_new_with_options(
+            Arc::new(Schema::new(given_fields)),
+            merged.into_values().collect(),
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )?;
+
+        // Nulls are checked later and row by row, since a delete may have them where others may not.
+        let table_fields = self.config.schema().fields().iter();
+        let nullable: Vec<_> =
+            table_fields.map(|field| field.as_ref().clone().with_nullable(true)).collect();
+        Ok(conform_batch(&given, &Arc::new(Schema::new(nullable)))?)
     }
 
-    fn offset_column<'b>(&self, batch: &'b RecordBatch) -> Option<&'b ArrayRef> {
-        offset_column(self.flags, batch)
+    /// Finds the rows that the writer would refuse. It names only one in each write, so finding them
+    /// all here saves a write for each.
+    fn check_rows(&self, batch: &RecordBatch, rows: &[Row], problems: &mut Vec<Problem>) {
+        if self.config.key().is_empty() {
+            for row in rows.iter().filter(|row| row.kind != RowKind::Insert) {
+                problems.push(Problem::refused(row.record, &RowProblem::NotAnInsert));
+            }
+        }
+
+        let write = WriteBatch::new(batch.clone()).kinds(rows.iter().map(|row| row.kind));
+        for (row, problem) in write.refused_nulls(self.config) {
+            problems.push(Problem::refused(rows[row].record, &problem));
+        }
+
+        if let Some(name) = self.offset_column
+            && let Some(offsets) = column_named(batch, name)
+            && offsets.null_count() > 0
+        {
+            for (index, row) in rows.iter().enumerate() {
+                if offsets.is_null(index) {
+                    let message = Message::new("the offset is null");
+                    problems.push(Problem::new(row.record, Some(name), message));
+                }
+            }
+        }
     }
 }
 
-fn offset_column<'a>(flags: &ColumnFlags, batch: &'a RecordBatch) -> Option<&'a ArrayRef> {
-    Some(batch.column(names::find(batch.schema_ref().fields(), flags.offset_column.as_ref()?)?))
+/// Gives each row the kind that its word in the operation column names.
+fn apply_operations(
+    column: &str,
+    words: &StringArray,
+    rows: &mut [Row],
+    problems: &mut Vec<Problem>,
+) {
+    for (row, word) in rows.iter_mut().zip(words) {
+        if let Some(word) = word
+            && let Some(kind) = operations::kind_of(word)
+        {
+            row.kind = kind;
+            row.is_update_image = operations::is_update_image(word);
+        } else {
+            let shown = word.map_or_else(|| "null".into(), quoted);
+            let message = Message::new(format!("{shown} is no operation; use I, U or D"));
+            problems.push(Problem::new(row.record, Some(column), message));
+        }
+    }
+}
+
+fn column_named<'a>(batch: &'a RecordBatch, name: &str) -> Option<&'a ArrayRef> {
+    find_column(batch.schema_ref().fields(), name).map(|index| batch.column(index))
 }
 
 /// Casts a file's column to the table's type, also to a narrower one if every value survives.
-fn fit(column: &ArrayRef, field: &Field) -> freshlake::Result<ArrayRef> {
-    conform(column, field, Source::Caller).or_else(|mismatch| {
-        let (from, to) = (column.data_type(), field.data_type());
-        let is_kin = (from.is_numeric() && to.is_numeric())
-            || (from.is_temporal() && to.is_temporal())
-            || from.is_integer() && *to == DataType::Utf8;
-        exact_cast(column, to)
-            .ok()
-            .filter(|cast| is_kin && exact_cast(cast, from).is_ok_and(|back| &back == column))
-            .ok_or(mismatch)
-    })
+fn cast_losslessly(column: &ArrayRef, field: &Field) -> freshlake::Result<ArrayRef> {
+    let mismatch = match conform(column, field) {
+        Ok(conformed) => return Ok(conformed),
+        Err(mismatch) => mismatch,
+    };
+    let from = column.data_type();
+    let to = field.data_type();
+    let are_related = (from.is_numeric() && to.is_numeric())
+        || (from.is_temporal() && to.is_temporal())
+        || (from.is_integer() && *to == DataType::Utf8);
+    if are_related
+        && let Ok(narrowed) = cast_or_fail(column, to)
+        && cast_or_fail(&narrowed, from).is_ok_and(|back| &back == column)
+    {
+        return Ok(narrowed);
+    }
+    Err(mismatch)
 }
 
-fn kind(operation: &str) -> Option<RowKind> {
-    const SPELLINGS: [(RowKind, &[&str]); 4] = [
-        (
-            RowKind::UpdateAfter,
-            &["u", "+u", "update", "upsert", "update_after", "update_postimage"],
-        ),
-        (RowKind::Insert, &["i", "+i", "insert", "c", "create", "r", "read"]),
-        (RowKind::Delete, &["d", "-d", "delete"]),
-        (RowKind::UpdateBefore, &["-u", "update_before", "update_preimage"]),
-    ];
-    let operation = operation.trim();
-    let is_spelled =
-        |spellings: &[&str]| spellings.iter().any(|known| known.eq_ignore_ascii_case(operation));
-    SPELLINGS.iter().find(|(_, spellings)| is_spelled(spellings)).map(|(kind, _)| *kind)
-}
-
-/// A hash of each row's key, wide enough that no two keys share one.
-pub fn key_hashes(batch: &RecordBatch, config: &TableConfig) -> Result<Vec<u128>> {
-    let keys = config.internal.keys_of(batch)?;
-    Ok(keys.iter().map(|key| xxh3_128(&[&key.head.to_be_bytes(), key.rest].concat())).collect())
-}
-
-pub fn row_hashes(batch: &RecordBatch) -> Result<Vec<u64>> {
-    let fields = batch.columns().iter().map(|column| SortField::new(column.data_type().clone()));
-    let rows = RowConverter::new(fields.collect())?.convert_columns(batch.columns())?;
-    Ok(rows.iter().map(|row| xxh3_64(row.data())).collect())
-}
-
-fn is_update_image(operation: &str) -> bool {
-    ["update_preimage", "update_postimage"]
-        .iter()
-        .any(|image| image.eq_ignore_ascii_case(operation.trim()))
+/// A cast that fails where Arrow's default would give null.
+fn cast_or_fail(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }
 
 impl Shaped {
     /// Takes out the rows of some records, which are either passed over or bad.
-    pub fn without(mut self, passed_over: Vec<usize>, problems: Vec<Problem>) -> Result<Self> {
+    pub fn without(
+        mut self,
+        passed_over: Vec<usize>,
+        problems: Vec<Problem>,
+    ) -> freshlake::Result<Self> {
         let bad = problems.iter().map(|problem| problem.record);
-        let gone: HashSet<_> = passed_over.iter().copied().chain(bad).collect();
-        if gone.is_empty() {
+        let removed: HashSet<_> = passed_over.iter().copied().chain(bad).collect();
+        if removed.is_empty() {
             return Ok(self);
         }
         self.passed_over.extend(passed_over);
         self.problems.extend(problems);
         self.problems.sort_by_key(|problem| problem.record);
-        self.retain(|record| !gone.contains(&record))
+        self.retain(|record| !removed.contains(&record))
     }
 
     /// Keeps the rows of the records that pass.
-    pub fn retain(mut self, is_kept: impl Fn(usize) -> bool) -> Result<Self> {
+    pub fn retain(mut self, is_kept: impl Fn(usize) -> bool) -> freshlake::Result<Self> {
         if self.rows.iter().all(|row| is_kept(row.record)) {
             return Ok(self);
         }
-        self.batch = filter_record_batch(
-            &self.batch,
-            &self.rows.iter().map(|row| Some(is_kept(row.record))).collect::<BooleanArray>(),
-        )?;
+        let mask: BooleanArray = self.rows.iter().map(|row| Some(is_kept(row.record))).collect();
+        self.batch = filter_record_batch(&self.batch, &mask)?;
         self.rows.retain(|row| is_kept(row.record));
         Ok(self)
     }
 
-    /// The rows of these records.
-    pub fn records(&self, records: std::ops::Range<usize>) -> Self {
-        let [begin, end] = [records.start, records.end]
-            .map(|record| self.rows.partition_point(|row| row.record < record));
+    /// The rows of these records, and those of them that are passed over.
+    pub fn records(&self, records: Range<usize>) -> Self {
+        let start = self.rows.partition_point(|row| row.record < records.start);
+        let end = self.rows.partition_point(|row| row.record < records.end);
+        let passed_over =
+            self.passed_over.iter().copied().filter(|record| records.contains(record));
         Self {
-            batch: self.batch.slice(begin, end - begin),
-            rows: self.rows[begin..end].to_vec(),
+            batch: self.batch.slice(start, end - start),
+            rows: self.rows[start..end].to_vec(),
             problems: Vec::new(),
-            passed_over: self
-                .passed_over
-                .iter()
-                .copied()
-                .filter(|record| records.contains(record))
-                .collect(),
+            passed_over: passed_over.collect(),
             column_sets: Vec::new(),
         }
     }
 
-    /// The values of `--offset-column`.
-    pub fn offsets(&self, flags: &ColumnFlags) -> Result<Option<Vec<i64>>> {
-        let offsets = offset_column(flags, &self.batch)
-            .map(|column| cast(column, &DataType::Int64))
-            .transpose()?;
-        Ok(offsets.map(|offsets| offsets.as_primitive::<Int64Type>().values().to_vec()))
+    /// The values of the offset column, if the table has it.
+    pub fn offsets(&self, column: &str) -> freshlake::Result<Option<Vec<i64>>> {
+        let Some(column) = column_named(&self.batch, column) else { return Ok(None) };
+        let offsets = cast(column, &DataType::Int64)?;
+        Ok(Some(offsets.as_primitive::<Int64Type>().values().to_vec()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use freshlake::arrow::array::{Float64Array, Int64Array};
+
+    use super::*;
+
+    #[test]
+    fn a_column_is_narrowed_only_if_every_value_survives() {
+        let long = |value: i64| Arc::new(Int64Array::from(vec![value])) as ArrayRef;
+        let double = |value: f64| Arc::new(Float64Array::from(vec![value])) as ArrayRef;
+        let digits = Arc::new(StringArray::from(vec!["7"])) as ArrayRef;
+        let cases = [
+            (long(127), DataType::Int8, true),
+            (long(128), DataType::Int8, false),
+            (long(7), DataType::Utf8, true),
+            (double(2.0), DataType::Int64, true),
+            (double(2.5), DataType::Int64, false),
+            (double(0.5), DataType::Float32, true),
+            (double(0.1), DataType::Float32, false),
+            (digits, DataType::Int64, false),
+        ];
+        for (column, to, fits) in cases {
+            let field = Field::new("c", to, true);
+            assert_eq!(cast_losslessly(&column, &field).is_ok(), fits, "{column:?} as {field:?}");
+        }
     }
 }

@@ -1,13 +1,11 @@
 //! From a file or a pipe to UTF-8: gzip, byte-order marks and encodings.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::Result;
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use xxhash_rust::xxh3::Xxh3;
@@ -16,14 +14,27 @@ use super::Input;
 use super::gzip::{self, CheckedMembers};
 
 const BUFFER_BYTES: usize = 256 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub type Bytes = Box<dyn BufRead + Send>;
 
-struct Counted(Box<dyn Read + Send>, Arc<AtomicU64>);
+pub struct Opened {
+    pub bytes: Bytes,
+    /// The bytes are unpacked from gzip, so they are not those of the file.
+    pub is_gzip: bool,
+}
+
+/// Adds what it reads to a counter, for reports of progress.
+struct Counted {
+    inner: Box<dyn Read + Send>,
+    bytes_read: Arc<AtomicU64>,
+}
 
 impl Read for Counted {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.0.read(buffer).inspect(|&bytes| _ = self.1.fetch_add(bytes as u64, Ordering::Relaxed))
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.inner.read(buffer)?;
+        self.bytes_read.fetch_add(read as u64, Ordering::Relaxed);
+        Ok(read)
     }
 }
 
@@ -31,16 +42,19 @@ fn buffered(read: impl Read + Send + 'static) -> Bytes {
     Box::new(BufReader::with_capacity(BUFFER_BYTES, read))
 }
 
-/// The input's bytes, and whether they were unpacked from gzip.
-pub fn open(input: &Input, bytes_read: Arc<AtomicU64>) -> Result<(Bytes, bool)> {
-    let read: Box<dyn Read + Send> = match input.path.as_os_str() == "-" {
-        true => Box::new(std::io::stdin()),
-        false => Box::new(File::open(&input.path)?.take(input.bytes.unwrap_or(u64::MAX))),
+/// The input's bytes, unpacked if they are gzipped.
+pub fn open(input: &Input, bytes_read: Arc<AtomicU64>) -> io::Result<Opened> {
+    let inner: Box<dyn Read + Send> = if input.is_stdin() {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(&input.path)?.take(input.size.unwrap_or(u64::MAX)))
     };
-    let mut bytes = buffered(Counted(read, bytes_read));
-    let is_gzip = bytes.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-    let unpacked = match input.bytes {
-        _ if !is_gzip => bytes,
+    let mut bytes = buffered(Counted { inner, bytes_read });
+    if !bytes.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        return Ok(Opened { bytes, is_gzip: false });
+    }
+
+    let unpacked = match input.size {
         None => buffered(CheckedMembers::new(bytes)?),
         Some(size) => {
             if !input.has_sound_checksum.load(Ordering::Relaxed) {
@@ -50,35 +64,63 @@ pub fn open(input: &Input, bytes_read: Arc<AtomicU64>) -> Result<(Bytes, bool)> 
             buffered(MultiGzDecoder::new(bytes))
         }
     };
-    Ok((unpacked, is_gzip))
+    Ok(Opened { bytes: unpacked, is_gzip: true })
 }
 
+/// Converts text to UTF-8. A byte-order mark, or the zero bytes of UTF-16, overrule `encoding`.
+///
 /// UTF-8 passes through unchecked, so that a bad byte is reported with its row and never replaced.
-pub fn decode(mut bytes: Bytes, encoding: Option<&'static Encoding>) -> Result<Bytes> {
+pub fn decode(mut bytes: Bytes, encoding: Option<&'static Encoding>) -> io::Result<Bytes> {
     let encoding = match bytes.fill_buf()? {
         [0xEF, 0xBB, 0xBF, ..] => {
             bytes.consume(3);
-            None
+            UTF_8
         }
-        [0xFF, 0xFE, ..] | [1..=255, 0, ..] => Some(UTF_16LE),
-        [0xFE, 0xFF, ..] | [0, 1..=255, ..] => Some(UTF_16BE),
-        _ => encoding.filter(|encoding| *encoding != encoding_rs::UTF_8),
+        [0xFF, 0xFE, ..] | [1..=255, 0, ..] => UTF_16LE,
+        [0xFE, 0xFF, ..] | [0, 1..=255, ..] => UTF_16BE,
+        _ => encoding.unwrap_or(UTF_8),
     };
-    Ok(if encoding.is_none() {
-        bytes
-    } else {
-        buffered(DecodeReaderBytesBuilder::new().encoding(encoding).strip_bom(true).build(bytes))
-    })
+    if encoding == UTF_8 {
+        return Ok(bytes);
+    }
+    let decoder =
+        DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(bytes);
+    Ok(buffered(decoder))
 }
 
-/// A hash of a file's first `bytes` bytes.
-pub fn fingerprint(path: &Path, bytes: u64) -> std::io::Result<i64> {
-    let (mut file, mut hasher) = (buffered(File::open(path)?.take(bytes)), Xxh3::new());
+/// A hash of all that can be read.
+pub fn hash(read: impl Read + Send + 'static) -> io::Result<i64> {
+    let mut bytes = buffered(read);
+    let mut hasher = Xxh3::new();
     loop {
-        let read = file.fill_buf().inspect(|part| hasher.update(part))?.len();
-        if read == 0 {
+        let part = bytes.fill_buf()?;
+        if part.is_empty() {
             return Ok(hasher.digest() as i64);
         }
-        file.consume(read);
+        hasher.update(part);
+        let length = part.len();
+        bytes.consume(length);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_comes_out_as_utf8_without_its_mark() {
+        let latin = Some(encoding_rs::WINDOWS_1252);
+        let cases: [(&'static [u8], _); 6] = [
+            (b"a\xC3\xA9", None),
+            (b"\xEF\xBB\xBFa\xC3\xA9", latin),
+            (b"\xFF\xFEa\0\xE9\0", None),
+            (b"\xFE\xFF\0a\0\xE9", None),
+            (b"a\0\xE9\0", None),
+            (b"a\xE9", latin),
+        ];
+        for (bytes, encoding) in cases {
+            let text = io::read_to_string(decode(Box::new(bytes), encoding).unwrap());
+            assert_eq!(text.unwrap(), "aé", "{bytes:?}");
+        }
     }
 }

@@ -9,7 +9,8 @@ use flate2::bufread::{GzDecoder, MultiGzDecoder};
 
 /// Reads a whole file for its checksums alone.
 pub fn check(packed: impl BufRead) -> io::Result<()> {
-    io::copy(&mut MultiGzDecoder::new(packed), &mut io::sink()).map(drop).map_err(damaged)
+    io::copy(&mut MultiGzDecoder::new(packed), &mut io::sink()).map_err(damaged)?;
+    Ok(())
 }
 
 /// A pipe cannot be read twice, so each of its members waits in a temporary file until it ends.

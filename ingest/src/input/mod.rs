@@ -1,142 +1,175 @@
-//! Reading files and pipes as people and programs write them.
+//! From a file or a pipe to chunks of records, which [`crate::decode`] turns into columns.
 //!
-//! Text goes from bytes to *records*, from a chunk of records to *cells* by column, and from cells
-//! to arrays. Inference reads the same cells with the same parsers.
+//! [`bytes`] unpacks gzip and converts text to UTF-8. [`csv`] and [`json`] split text into records,
+//! and [`columnar`] reads Parquet and Arrow. A [`Reader`] gathers the records into chunks.
 
 mod bytes;
-pub mod cells;
 mod columnar;
-pub mod conventions;
-pub mod convert;
 mod csv;
-mod debezium;
 mod gzip;
-pub mod infer;
 mod json;
-pub mod names;
-mod odd_values;
 mod reader;
-mod record;
-pub mod text;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::mpsc::sync_channel;
 
-use anyhow::{Context, Result};
-use clap::{Args, ValueEnum};
+use encoding_rs::Encoding;
+use freshlake::limits::MAX_ROW_BYTES;
 
-pub use self::bytes::fingerprint;
-use self::debezium::SourceTables;
+use self::bytes::Bytes;
 pub use self::reader::Reader;
-use self::reader::Source;
-pub use self::record::{Chunk, Record, Syntax};
-use self::record::{Records, check_length};
-use self::text::{DateOrder, DecimalMark};
-use crate::args::misuse;
+use self::reader::Supply;
+use crate::decode::debezium::SourceTables;
+use crate::decode::record::{Record, Syntax};
+use crate::error::{Error, OptionsError, Result};
+use crate::message::Message;
+use crate::options::{Format, InputOptions};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
-    Csv,
-    Jsonl,
-    Debezium,
-    Parquet,
-    Arrow,
+/// The path that stands for stdin.
+const STDIN: &str = "-";
+
+type Records = Box<dyn Iterator<Item = Result<Record, Message>> + Send>;
+
+/// Input options that have been checked. All inputs of a run have clones of the same value.
+#[derive(Clone)]
+pub struct Settings {
+    options: InputOptions,
+    encoding: Option<&'static Encoding>,
+    source_tables: SourceTables,
 }
 
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Input")]
-pub struct InputFlags {
-    /// The input's format [default: by the file's ending, or else by its first bytes]
-    #[arg(long)]
-    pub format: Option<Format>,
-    /// CSV: the text that stands for null [default: an empty field without quotes]
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    null: Option<String>,
-    /// CSV: the character between fields, or `tab` [default: detected]
-    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
-    delimiter: Option<u8>,
-    /// CSV: how many lines stand above the header [default: detected]
-    #[arg(long, value_name = "N")]
-    skip_lines: Option<u64>,
-    /// CSV: there is no header, and the fields are the table's columns in order
-    #[arg(long)]
-    pub no_header: bool,
-    /// The decimal mark, for numbers such as 1,234 [default: as the column's other numbers show]
-    #[arg(long, value_name = "MARK")]
-    pub decimal: Option<DecimalMark>,
-    /// The order in dates such as 01/02/2026 [default: as the column's other dates show]
-    #[arg(long, value_name = "ORDER")]
-    pub date_order: Option<DateOrder>,
-    /// The text encoding, such as windows-1252 [default: UTF-8 or UTF-16]
-    #[arg(long, value_name = "NAME", value_parser = encoding)]
-    encoding: Option<&'static encoding_rs::Encoding>,
-    /// Leave out a last line that has no line ending, since it may be cut short
-    #[arg(long)]
-    pub whole_lines: bool,
-    /// Debezium: take only the events of the tables that match, as in orders or 'public.orders_*'
-    #[arg(long, value_name = "PATTERN", value_parser = SourceTables::matching)]
-    pub source_table: Option<SourceTables>,
-    /// Stands in where no pattern is given.
-    #[arg(skip)]
-    one_source_table: SourceTables,
-}
+impl Settings {
+    pub fn new(options: &InputOptions) -> Result<Self, OptionsError> {
+        let invalid = |option, reason| OptionsError::InvalidValue { option, reason };
+        if let Some(b'"' | b'\r' | b'\n') = options.delimiter {
+            return Err(invalid("delimiter", "it cannot be a quote or a line ending".into()));
+        }
 
-fn delimiter(text: &str) -> Result<u8, &'static str> {
-    match text.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
-        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
-        _ => Err("expected one ASCII character, or `tab`"),
+        let mut encoding = None;
+        if let Some(label) = &options.encoding {
+            encoding = Encoding::for_label(label.as_bytes());
+            if encoding.is_none() {
+                return Err(invalid("encoding", format!("there is no encoding `{label}`")));
+            }
+        }
+
+        let source_tables = match &options.source_table {
+            Some(pattern) => SourceTables::matching(pattern)
+                .map_err(|error| invalid("source_table", error.to_string()))?,
+            None => SourceTables::default(),
+        };
+        Ok(Self { options: options.clone(), encoding, source_tables })
     }
 }
 
-fn encoding(label: &str) -> Result<&'static encoding_rs::Encoding, &'static str> {
-    encoding_rs::Encoding::for_label(label.as_bytes()).ok_or("no such encoding")
-}
-
-/// A file, or a pipe that can be read only once.
+/// A file, or a pipe that can be read only once. Clones share what has been learned of it.
 #[derive(Clone)]
 pub struct Input {
     pub path: PathBuf,
     /// A regular file's size when the run began. Bytes that come later are for the next run.
-    pub bytes: Option<u64>,
-    pub flags: InputFlags,
-    /// The table's columns, or the key's: they help to find a header.
+    pub size: Option<u64>,
+    /// The table's columns, or the key's. They help to find a header.
     pub known_columns: Vec<String>,
+    settings: Settings,
     /// The number of the last line, once it is found to have no ending; otherwise 0.
     unended_line: Arc<AtomicU64>,
+    /// A gzipped file has passed its checksums, so it need not be checked when it is read again.
     has_sound_checksum: Arc<AtomicBool>,
 }
 
 impl Input {
-    pub fn new(path: &Path, flags: &InputFlags) -> Result<Self> {
-        let metadata = (path != "-")
-            .then(|| std::fs::metadata(path))
-            .transpose()
-            .with_context(|| format!("cannot read {}", path.display()))?;
-        if metadata.as_ref().is_some_and(std::fs::Metadata::is_dir) {
-            return Err(misuse(format!("{} is a folder; name the files in it", path.display())));
+    pub fn new(path: &Path, settings: &Settings) -> Result<Self> {
+        let mut size = None;
+        if path != STDIN {
+            let metadata = std::fs::metadata(path)
+                .map_err(|error| Error::unreadable(&path.display().to_string(), error))?;
+            if metadata.is_dir() {
+                return Err(OptionsError::Folder { path: path.into() }.into());
+            }
+            size = metadata.is_file().then_some(metadata.len());
         }
         Ok(Self {
             path: path.into(),
-            bytes: metadata.filter(std::fs::Metadata::is_file).map(|file| file.len()),
-            flags: flags.clone(),
+            size,
             known_columns: Vec::new(),
+            settings: settings.clone(),
             unended_line: Arc::default(),
             has_sound_checksum: Arc::default(),
         })
     }
 
-    /// The last line, if the input was read to its end and that line has no ending.
-    pub fn unended_line(&self) -> Option<u64> {
-        Some(self.unended_line.load(Ordering::Relaxed)).filter(|&line| line > 0)
+    pub fn name(&self) -> String {
+        if self.is_stdin() { "stdin".into() } else { self.path.display().to_string() }
     }
 
-    /// Notes a last line that has no ending, and with `--whole-lines` leaves it out.
+    fn is_stdin(&self) -> bool {
+        self.path.as_os_str() == STDIN
+    }
+
+    pub fn options(&self) -> &InputOptions {
+        &self.settings.options
+    }
+
+    /// The last line, if the input was read to its end and that line has no ending.
+    pub fn unended_line(&self) -> Option<u64> {
+        let line = self.unended_line.load(Ordering::Relaxed);
+        (line > 0).then_some(line)
+    }
+
+    /// A hash of the file's first `bytes` bytes, as they are on disk. Tables store it.
+    pub fn hash_start(&self, bytes: u64) -> std::io::Result<i64> {
+        bytes::hash(File::open(&self.path)?.take(bytes))
+    }
+
+    /// Starts a pass over the input, from its first byte if it is a file.
+    pub fn open(&self) -> Result<Reader, Message> {
+        let bytes_read = Arc::<AtomicU64>::default();
+        let bytes::Opened { mut bytes, is_gzip } = bytes::open(self, bytes_read.clone())?;
+
+        let mut format = self.options().format.or_else(|| format_by_name(&self.name()));
+        if format.is_none() {
+            format = columnar::sniff(bytes.fill_buf()?);
+        }
+        let seekable = (self.size.is_some() && !is_gzip).then_some(self.path.as_path());
+        let supply = match format {
+            Some(Format::Parquet) => Supply::Columnar(columnar::open_parquet(bytes, seekable)?),
+            Some(Format::Arrow) => Supply::Columnar(columnar::open_arrow(bytes, seekable)?),
+            Some(Format::Csv | Format::Jsonl | Format::Debezium) | None => {
+                self.open_text(bytes, format)?
+            }
+        };
+        Ok(Reader::new(supply, bytes_read))
+    }
+
+    fn open_text(&self, bytes: Bytes, format: Option<Format>) -> Result<Supply, Message> {
+        let mut text = bytes::decode(bytes, self.settings.encoding)?;
+        let is_csv = match format {
+            Some(format) => format == Format::Csv,
+            None => !json::sniff(text.fill_buf()?),
+        };
+        let (syntax, records) = if is_csv {
+            let (dialect, records) = csv::open(text, self.options(), &self.known_columns)?;
+            (Syntax::Csv(dialect), records)
+        } else if format == Some(Format::Debezium) {
+            (Syntax::Debezium(self.settings.source_tables.clone()), json::records(text))
+        } else {
+            (Syntax::Json, json::records(text))
+        };
+
+        let records = self.watch_last_line(records);
+        Ok(match self.size {
+            Some(_) => Supply::File(Arc::new(syntax), records),
+            None => Supply::pipe(Arc::new(syntax), records),
+        })
+    }
+
+    /// Notes a last line that has no ending, and leaves it out if only whole lines are wanted.
     fn watch_last_line(&self, records: Records) -> Records {
         let unended_line = self.unended_line.clone();
-        let wants_whole_lines = self.flags.whole_lines;
+        let wants_whole_lines = self.options().wants_whole_lines;
         Box::new(records.filter(move |record| match record {
             Ok(record) if record.lacks_ending => {
                 unended_line.store(record.line, Ordering::Relaxed);
@@ -145,63 +178,53 @@ impl Input {
             _ => true,
         }))
     }
+}
 
-    pub fn name(&self) -> String {
-        if self.path.as_os_str() == "-" { "stdin".into() } else { self.path.display().to_string() }
+fn format_by_name(name: &str) -> Option<Format> {
+    let name = name.to_lowercase();
+    let (_, ending) = name.trim_end_matches(".gz").rsplit_once('.')?;
+    match ending {
+        "csv" | "tsv" | "tab" | "psv" => Some(Format::Csv),
+        "jsonl" | "ndjson" | "json" => Some(Format::Jsonl),
+        "parquet" | "parq" | "pq" => Some(Format::Parquet),
+        "arrow" | "arrows" | "ipc" | "feather" => Some(Format::Arrow),
+        _ => None,
     }
+}
 
-    fn format_by_name(&self) -> Option<Format> {
-        match self.name().to_lowercase().trim_end_matches(".gz").rsplit_once('.')?.1 {
-            "csv" | "tsv" | "tab" | "psv" => Some(Format::Csv),
-            "jsonl" | "ndjson" | "json" => Some(Format::Jsonl),
-            "parquet" | "parq" | "pq" => Some(Format::Parquet),
-            "arrow" | "arrows" | "ipc" | "feather" => Some(Format::Arrow),
-            _ => None,
-        }
+/// Stops a record from growing without end, as one with an open quote would.
+fn check_length(record: &Record) -> Result<(), Message> {
+    if record.raw.len() > MAX_ROW_BYTES {
+        return Err(too_long(record.line));
     }
+    Ok(())
+}
 
-    pub fn open(&self) -> Result<Reader> {
-        let bytes_read = Arc::default();
-        let source =
-            self.source(&bytes_read).with_context(|| format!("cannot read {}", self.name()))?;
-        Ok(Reader::new(source, bytes_read))
-    }
+#[cold]
+fn too_long(line: u64) -> Message {
+    Message::new(format!(
+        "the row at line {line} is over the limit of {MAX_ROW_BYTES} bytes; a quote or a bracket may be left open"
+    ))
+}
 
-    fn source(&self, bytes_read: &Arc<AtomicU64>) -> Result<Source> {
-        let (mut stream, is_gzip) = bytes::open(self, bytes_read.clone())?;
-        let named = self.flags.format.or(self.format_by_name());
-        if let Some(format @ (Format::Parquet | Format::Arrow)) =
-            named.map_or_else(|| columnar::sniff(&mut stream), |named| Ok(Some(named)))?
-        {
-            let file = self.bytes.filter(|_| !is_gzip).map(|_| self.path.as_path());
-            return columnar::open(format, stream, file).map(Source::Columnar);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ending_names_the_format() {
+        let cases = [
+            ("a.csv", Some(Format::Csv)),
+            ("A.TSV.GZ", Some(Format::Csv)),
+            ("a.b.ndjson", Some(Format::Jsonl)),
+            ("a.pq", Some(Format::Parquet)),
+            ("a.feather", Some(Format::Arrow)),
+            ("a.txt", None),
+            ("a.gz", None),
+            ("stdin", None),
+        ];
+        for (name, expected) in cases {
+            assert_eq!(format_by_name(name), expected, "{name}");
         }
-        let mut text = bytes::decode(stream, self.flags.encoding)?;
-        let (syntax, records) = match named.map_or_else(
-            || {
-                json::sniff(&mut text)
-                    .map(|is_json| if is_json { Format::Jsonl } else { Format::Csv })
-            },
-            Ok,
-        )? {
-            Format::Csv => {
-                csv::open(text, self).map(|(dialect, records)| (Syntax::Csv(dialect), records))?
-            }
-            Format::Debezium => {
-                let tables =
-                    self.flags.source_table.as_ref().unwrap_or(&self.flags.one_source_table);
-                (Syntax::Debezium(tables.clone()), json::records(text))
-            }
-            _ => (Syntax::Json, json::records(text)),
-        };
-        let records = self.watch_last_line(records);
-        if self.bytes.is_some() {
-            return Ok(Source::File(Arc::new(syntax), records));
-        }
-        let (sender, receiver) = sync_channel(1024);
-        std::thread::spawn(move || {
-            records.map(|record| sender.send(record)).all(|sent| sent.is_ok())
-        });
-        Ok(Source::Pipe(Arc::new(syntax), receiver))
     }
 }

@@ -1,141 +1,173 @@
 //! Cutting an open input into chunks.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::mpsc::Receiver;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use freshlake::arrow::array::RecordBatch;
 
-use super::{Chunk, Record, Records, Syntax, columnar};
+use super::Records;
+use super::columnar::Batches;
+use crate::decode::record::{Chunk, Record, Syntax};
+use crate::message::Message;
 
-/// How long inference waits for more of a pipe, so that its result does not hang on a race.
+/// How long inference waits for more of a pipe, so that its result does not depend on a race.
 const FIRST_LOOK: Duration = Duration::from_millis(250);
 const CHUNK_BYTES: usize = 4 << 20;
-const CHUNK_RECORDS: usize = 16 << 10;
-/// A chunk has a cell for every name in every row, and a JSON row need not spell them out.
+const CSV_CHUNK_RECORDS: usize = 16 << 10;
+/// Lower than for CSV, since a chunk has a cell for every name in every row, even where a short
+/// JSON row leaves most names out.
 const JSON_CHUNK_RECORDS: usize = 2 << 10;
+/// How many records of a pipe may wait to be taken.
+const PIPE_RECORDS_AHEAD: usize = 1024;
 
+/// One pass over an input.
 pub struct Reader {
-    source: Source,
+    supply: Supply,
     /// A chunk that was looked at and put back, or the rest of one that was too long.
     held: Option<Chunk>,
     /// An error that waits until the records before it are taken.
-    failure: Option<anyhow::Error>,
-    pub bytes_read: Arc<AtomicU64>,
+    failure: Option<Message>,
+    bytes_read: Arc<AtomicU64>,
 }
 
-pub enum Source {
+/// Where a reader's records come from.
+pub enum Supply {
     File(Arc<Syntax>, Records),
     /// Another thread reads, so that a chunk can end with whatever has arrived.
-    Pipe(Arc<Syntax>, Receiver<Result<Record>>),
-    Columnar(columnar::Batches),
+    Pipe(Arc<Syntax>, Receiver<Result<Record, Message>>),
+    Columnar(Batches),
+}
+
+impl Supply {
+    /// Starts the thread that reads a pipe.
+    pub fn pipe(syntax: Arc<Syntax>, records: Records) -> Self {
+        let (sender, receiver) = sync_channel(PIPE_RECORDS_AHEAD);
+        std::thread::spawn(move || {
+            for record in records {
+                if sender.send(record).is_err() {
+                    break;
+                }
+            }
+        });
+        Self::Pipe(syntax, receiver)
+    }
 }
 
 impl Reader {
-    pub fn new(source: Source, bytes_read: Arc<AtomicU64>) -> Self {
-        Self { source, held: None, failure: None, bytes_read }
+    pub fn new(supply: Supply, bytes_read: Arc<AtomicU64>) -> Self {
+        Self { supply, held: None, failure: None, bytes_read }
     }
 
-    pub fn syntax(&self) -> Option<&Syntax> {
-        match &self.source {
-            Source::File(syntax, _) | Source::Pipe(syntax, _) => Some(syntax),
-            Source::Columnar(_) => None,
+    /// How the records become cells, if they are text.
+    pub fn syntax(&self) -> Option<&Arc<Syntax>> {
+        match &self.supply {
+            Supply::File(syntax, _) | Supply::Pipe(syntax, _) => Some(syntax),
+            Supply::Columnar(_) => None,
         }
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read.load(Ordering::Relaxed)
     }
 
     /// A chunk with no rows, which still tells the input's columns if it has a header or a schema.
     pub fn empty_chunk(&self) -> Chunk {
-        match &self.source {
-            Source::File(syntax, _) | Source::Pipe(syntax, _) => {
+        match &self.supply {
+            Supply::File(syntax, _) | Supply::Pipe(syntax, _) => {
                 Chunk::Text(syntax.clone(), Vec::new())
             }
-            Source::Columnar(batches) => Chunk::Columnar(RecordBatch::new_empty(batches.schema())),
+            Supply::Columnar(batches) => Chunk::Columnar(RecordBatch::new_empty(batches.schema())),
         }
     }
 
     /// The next chunk, which stays in place.
     pub fn peek(&mut self) -> Option<&Chunk> {
         if self.held.is_none() {
-            // A pipe cannot be read again, so its error waits for the ingest.
-            self.held = self.read(FIRST_LOOK).unwrap_or_else(|error| {
-                self.failure = Some(error);
-                None
-            });
+            match self.read(FIRST_LOOK) {
+                Ok(chunk) => self.held = chunk,
+                // A pipe cannot be read again, so the error is kept for whoever takes the chunk.
+                Err(failure) => self.failure = Some(failure),
+            }
         }
         self.held.as_ref()
     }
 
-    /// The error that ended a look at a pipe before its first chunk.
-    pub fn take_early_failure(&mut self) -> Option<anyhow::Error> {
-        self.failure.take_if(|_| self.held.is_none())
+    /// Fails with the error that kept [`peek`](Self::peek) from seeing any record, if one did.
+    pub fn check_peeked(&mut self) -> Result<(), Message> {
+        if self.held.is_none()
+            && let Some(failure) = self.failure.take()
+        {
+            return Err(failure);
+        }
+        Ok(())
     }
 
     /// Up to `most` records. From a pipe it waits only for the first.
-    pub fn next(&mut self, most: usize) -> Result<Option<Chunk>> {
-        let Some(chunk) =
-            self.held.take().map_or_else(|| self.read(Duration::ZERO), |held| Ok(Some(held)))?
-        else {
-            return Ok(None);
+    pub fn next(&mut self, most: usize) -> Result<Option<Chunk>, Message> {
+        let chunk = match self.held.take() {
+            Some(held) => Some(held),
+            None => self.read(Duration::ZERO)?,
         };
-        Ok(Some(match chunk {
-            chunk if chunk.len() <= most => chunk,
-            Chunk::Text(syntax, mut records) => {
-                let first = records.drain(..most).collect();
-                self.held = Some(Chunk::Text(syntax.clone(), records));
-                Chunk::Text(syntax, first)
-            }
-            Chunk::Columnar(batch) => {
-                self.held = Some(Chunk::Columnar(batch.slice(most, batch.num_rows() - most)));
-                Chunk::Columnar(batch.slice(0, most))
-            }
-        }))
+        let Some(chunk) = chunk else { return Ok(None) };
+        if chunk.len() <= most {
+            return Ok(Some(chunk));
+        }
+        let (first, rest) = chunk.split_at(most);
+        self.held = Some(rest);
+        Ok(Some(first))
     }
 
-    /// A pipe gets `grace` after its first record to send more.
-    fn read(&mut self, grace: Duration) -> Result<Option<Chunk>> {
-        let mut deadline = None;
-        let mut time_left = || {
-            deadline
-                .get_or_insert_with(|| Instant::now() + grace)
-                .saturating_duration_since(Instant::now())
-        };
+    /// Reads one chunk. A pipe gets `grace` after its first record to send more.
+    fn read(&mut self, grace: Duration) -> Result<Option<Chunk>, Message> {
         if let Some(failure) = self.failure.take() {
             return Err(failure);
         }
-        let (syntax, arriving): (_, &mut dyn Iterator<Item = _>) = match &mut self.source {
-            Source::Columnar(batches) => return Ok(columnar::next(batches)?.map(Chunk::Columnar)),
-            Source::File(syntax, records) => (syntax.clone(), records),
-            Source::Pipe(syntax, receiver) => (
-                syntax.clone(),
-                &mut receiver
-                    .recv()
-                    .ok()
-                    .into_iter()
-                    .chain(std::iter::from_fn(|| receiver.recv_timeout(time_left()).ok())),
-            ),
-        };
-        let (mut records, mut bytes) = (Vec::new(), 0);
-        let most =
-            if matches!(*syntax, Syntax::Csv(_)) { CHUNK_RECORDS } else { JSON_CHUNK_RECORDS };
-        while records.len() < most
-            && bytes < CHUNK_BYTES
-            && self.failure.is_none()
-            && let Some(record) = arriving.next()
-        {
-            match record {
-                Ok(record) => {
-                    bytes += record.raw.len();
-                    records.push(record);
-                }
-                Err(error) => self.failure = Some(error),
+        let (syntax, gathered) = match &mut self.supply {
+            Supply::Columnar(batches) => return Ok(batches.next_batch()?.map(Chunk::Columnar)),
+            Supply::File(syntax, records) => (syntax.clone(), gather(syntax, records)),
+            Supply::Pipe(syntax, receiver) => {
+                let first = receiver.recv().ok();
+                let deadline = Instant::now() + grace;
+                let later = std::iter::from_fn(|| {
+                    receiver.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+                });
+                (syntax.clone(), gather(syntax, first.into_iter().chain(later)))
             }
+        };
+
+        if gathered.records.is_empty() {
+            return gathered.failure.map_or(Ok(None), Err);
         }
-        if records.is_empty() {
-            self.failure.take().map_or(Ok(None), Err)
-        } else {
-            Ok(Some(Chunk::Text(syntax, records)))
+        self.failure = gathered.failure;
+        Ok(Some(Chunk::Text(syntax, gathered.records)))
+    }
+}
+
+/// The records of one chunk, and the error that ended it, if one did.
+struct Gathered {
+    records: Vec<Record>,
+    failure: Option<Message>,
+}
+
+fn gather(syntax: &Syntax, arriving: impl Iterator<Item = Result<Record, Message>>) -> Gathered {
+    let most = match syntax {
+        Syntax::Csv(_) => CSV_CHUNK_RECORDS,
+        Syntax::Json | Syntax::Debezium(_) => JSON_CHUNK_RECORDS,
+    };
+    let mut records = Vec::new();
+    let mut bytes = 0;
+    for record in arriving {
+        let record = match record {
+            Ok(record) => record,
+            Err(failure) => return Gathered { records, failure: Some(failure) },
+        };
+        bytes += record.raw.len();
+        records.push(record);
+        if records.len() >= most || bytes >= CHUNK_BYTES {
+            break;
         }
     }
+    Gathered { records, failure: None }
 }

@@ -1,179 +1,141 @@
-//! What the table remembers of each file, so that a second run adds only what is missing. It is kept
-//! in source positions, which commit atomically with the rows.
+//! How far a file is ingested, and the fingerprints that show it to be the same file.
+//!
+//! The [parent module](super) explains how a run uses them.
 
-use std::path::Path;
+use std::ops::Range;
 
-use anyhow::{Result, bail};
 use freshlake::arrow::array::RecordBatch;
 use freshlake::{Snapshot, WriteBatch, Writer};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::input::{Chunk, Input, fingerprint};
+use super::stored;
+use crate::decode::record::Chunk;
+use crate::input::Input;
 
-/// How far a file is ingested.
+const RECORDS: &str = "records";
+pub(super) const NEXT_OFFSET: &str = "next-offset";
+pub(super) const OPEN_ON: &str = "open-on";
+
+/// How far a file is ingested. Each field is stored as one source position.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Position {
+    /// How many records from the file's start are written or rejected.
     pub records: i64,
-    /// A hash of those records, if they are text.
+    /// A running hash of the header and those records, if they are text.
     pub records_hash: i64,
     /// The offset of the next record's first row.
     pub next_offset: i64,
     /// The file's size and hash, where they matter: for a binary format, and while it is open.
     bytes: i64,
     bytes_hash: i64,
-    /// The durable tail that it is open on, or 0.
-    pub open_on: i64,
+    /// The durable tail that the [journal](super::journal) has the file open on, or 0.
+    pub(super) open_on: i64,
 }
 
 impl Position {
+    /// Each field with the name that it is stored under.
     fn parts(&mut self) -> [(&'static str, &mut i64); 6] {
         [
-            ("records", &mut self.records),
+            (RECORDS, &mut self.records),
             ("records-hash", &mut self.records_hash),
-            ("next-offset", &mut self.next_offset),
+            (NEXT_OFFSET, &mut self.next_offset),
             ("bytes", &mut self.bytes),
             ("bytes-hash", &mut self.bytes_hash),
-            ("open-on", &mut self.open_on),
+            (OPEN_ON, &mut self.open_on),
         ]
     }
 
+    /// The committed position of a file, which is all zeros if the table has never seen it.
     pub fn read(snapshot: &Snapshot, file: &str) -> Self {
         let mut position = Self::default();
-        position.parts().into_iter().for_each(|(part, value)| {
-            *value = snapshot.source_position(&source(part, file)).unwrap_or(0)
-        });
+        for (part, value) in position.parts() {
+            *value = snapshot.source_position(&stored::name(part, file)).unwrap_or(0);
+        }
         position
     }
 
-    pub fn attach(&self, file: &str, batch: WriteBatch) -> WriteBatch {
-        self.clone()
-            .parts()
-            .into_iter()
-            .fold(batch, |batch, (part, value)| batch.source_position(source(part, file), *value))
-    }
-
-    /// Moves past some records of a chunk, each of which takes `stride` offsets.
-    pub fn advance(&mut self, chunk: &Chunk, records: std::ops::Range<usize>, stride: i64) {
-        if let Chunk::Text(syntax, all) = chunk {
-            let start = if self.records == 0 {
-                xxh3_64_with_seed(syntax.header(), 0)
-            } else {
-                self.records_hash as u64
-            };
-            self.records_hash = all[records.clone()]
-                .iter()
-                .fold(start, |hash, record| xxh3_64_with_seed(&record.raw, hash))
-                as i64;
+    /// Makes a write carry the position, so that the two commit together.
+    pub fn attach(&self, file: &str, mut batch: WriteBatch) -> WriteBatch {
+        let mut position = self.clone();
+        for (part, value) in position.parts() {
+            batch = batch.source_position(stored::name(part, file), *value);
         }
-        self.records += records.len() as i64;
-        self.next_offset = self.next_offset.saturating_add(records.len() as i64 * stride);
+        batch
     }
 
-    /// Fails if another run has moved the file on since `self` was read.
-    pub async fn check_unmoved(&self, writer: &Writer, file: &str) -> Result<()> {
-        let now = Self::read(&writer.table().snapshot().await?, file);
-        anyhow::ensure!(
-            (now.records, now.records_hash) == (self.records, self.records_hash),
-            "another run is ingesting {file}; run this again when it has ended"
-        );
-        Ok(())
-    }
-
-    /// Commits it, with whatever rows the writer holds.
-    pub async fn commit(&self, writer: &Writer, file: &str) -> Result<()> {
+    /// Commits the position, with whatever rows the writer holds.
+    pub async fn commit(&self, writer: &Writer, file: &str) -> freshlake::Result<()> {
         let no_rows = RecordBatch::new_empty(writer.table().config().schema().clone());
         writer.write(self.attach(file, no_rows.into())).await?;
         writer.commit().await?;
         Ok(())
     }
 
-    pub fn is_open(&self) -> bool {
-        self.open_on != 0
+    /// Moves past some records of a chunk, each of which takes `stride` offsets.
+    pub fn advance(&mut self, chunk: &Chunk, passed: Range<usize>, stride: i64) {
+        let count = passed.len() as i64;
+        if let Chunk::Text(syntax, records) = chunk {
+            let mut hash = match self.records {
+                0 => xxh3_64_with_seed(syntax.header(), 0),
+                _ => self.records_hash as u64,
+            };
+            for record in &records[passed] {
+                hash = xxh3_64_with_seed(&record.raw, hash);
+            }
+            self.records_hash = hash as i64;
+        }
+        self.records += count;
+        self.next_offset = self.next_offset.saturating_add(count * stride);
     }
 
-    pub fn close(&mut self) {
-        self.open_on = 0;
+    /// Whether two positions stand after the same records.
+    pub fn has_same_records(&self, other: &Self) -> bool {
+        self.records == other.records && self.records_hash == other.records_hash
     }
 
-    /// Whether a file still starts with the bytes that it had.
-    pub fn has_same_bytes(&self, input: &Input) -> Result<bool> {
-        Ok(fingerprint(&input.path, self.bytes as u64)? == self.bytes_hash)
-    }
-
-    pub fn note_bytes(&mut self, input: &Input) -> Result<()> {
-        self.bytes = input.bytes.unwrap_or(0) as i64;
-        self.bytes_hash = fingerprint(&input.path, self.bytes as u64)?;
+    /// Records the size and hash that the file has now.
+    pub fn note_bytes(&mut self, file: &Input) -> std::io::Result<()> {
+        self.bytes = file.size.unwrap_or(0) as i64;
+        self.bytes_hash = file.hash_start(self.bytes as u64)?;
         Ok(())
     }
-}
 
-/// The format's version is part of every name.
-const PREFIX: &str = "ingest/1/";
-
-fn source(part: &str, file: &str) -> String {
-    format!("{PREFIX}{part}/{file}")
-}
-
-/// Marks the table as fed by `--offset-column`.
-pub fn mark_offset_column(batch: WriteBatch, column: &str) -> WriteBatch {
-    batch.source_position(source("offset-column", column), 1)
-}
-
-/// The `--offset-column` that feeds the table, if one does.
-pub fn offset_column(snapshot: &Snapshot) -> Option<&str> {
-    let prefix = source("offset-column", "");
-    snapshot.source_positions().find_map(|(name, _)| name.strip_prefix(&prefix))
-}
-
-/// Notes the offsets that the writer assigns to rows which have no file.
-pub fn mark_assigned(batch: WriteBatch, next_offset: i64) -> WriteBatch {
-    batch.source_position(source("next-offset", "-"), next_offset)
-}
-
-/// One past the last offset that a row was given because it came without one.
-pub fn assigned_end(snapshot: &Snapshot) -> i64 {
-    let prefix = source("next-offset", "");
-    let ends = snapshot.source_positions().filter(|(name, _)| name.starts_with(&prefix));
-    ends.map(|(_, end)| end).max().unwrap_or(0)
-}
-
-/// The files that are open on some durable tail.
-pub fn open_files(snapshot: &Snapshot) -> Result<Vec<String>> {
-    let is_newer = |name: &str| {
-        let version = name.strip_prefix("ingest/").and_then(|rest| rest.split_once('/'));
-        version.is_some_and(|(version, _)| version.parse().is_ok_and(|version: u32| version > 1))
-    };
-    // Without their positions, every file would be added again.
-    if snapshot.source_positions().any(|(name, _)| is_newer(name)) {
-        bail!("a later release has ingested into this table; upgrade Freshlake");
+    /// Whether the file still starts with the bytes that were noted.
+    pub fn has_same_bytes(&self, file: &Input) -> std::io::Result<bool> {
+        Ok(file.hash_start(self.bytes as u64)? == self.bytes_hash)
     }
-    let open = snapshot.source_positions().filter(|(_, tail)| *tail != 0);
-    Ok(open
-        .filter_map(|(name, _)| Some(name.strip_prefix(&source("open-on", ""))?.into()))
-        .collect())
 }
 
-/// Each ingested file with its number of records, and the positions that are not ingest's.
-pub fn files_among(snapshot: &Snapshot) -> [Vec<(&str, i64)>; 2] {
-    let (ours, others): (Vec<_>, _) =
-        snapshot.source_positions().partition(|(name, _)| name.starts_with(PREFIX));
-    let records = source("records", "");
-    [
-        ours.into_iter()
-            .filter_map(|(name, count)| Some((name.strip_prefix(&records)?, count)))
-            .collect(),
-        others,
-    ]
+/// The absolute path of each file that has been ingested into a table, and how many of its records
+/// have been taken. Pipes, and files read with an offset column, are not recorded.
+pub fn ingested_files(snapshot: &Snapshot) -> Vec<(&str, i64)> {
+    stored::subjects(snapshot, RECORDS)
 }
 
-/// The name that a file is known by.
-pub fn identity(path: &Path) -> Result<String> {
-    Ok(path.canonicalize()?.display().to_string())
-}
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
 
-pub fn other_contents(input: &Input) -> anyhow::Error {
-    anyhow::anyhow!(
-        "{} was ingested before, but no longer starts with the same rows; if its last line was half written then, ingest its later rows from another file; to add all of it again, give --replaced",
-        input.name()
-    )
+    use super::*;
+    use crate::decode::record::{Record, Syntax};
+
+    fn chunk(lines: &[&str]) -> Chunk {
+        Chunk::Text(Arc::new(Syntax::Json), lines.iter().map(|line| Record::of(line)).collect())
+    }
+
+    #[test]
+    fn a_position_depends_on_the_records_and_not_on_their_chunks() {
+        let mut whole = Position::default();
+        whole.advance(&chunk(&["a", "b", "c"]), 0..3, 2);
+        assert_eq!((whole.records, whole.next_offset), (3, 6));
+
+        let mut in_steps = Position::default();
+        in_steps.advance(&chunk(&["a", "x"]), 0..1, 2);
+        in_steps.advance(&chunk(&["x", "b", "c"]), 1..3, 2);
+        assert_eq!(in_steps, whole);
+
+        let mut reordered = Position::default();
+        reordered.advance(&chunk(&["a", "c", "b"]), 0..3, 2);
+        assert!(!reordered.has_same_records(&whole));
+    }
 }

@@ -1,294 +1,255 @@
-//! The thread that reads one input, passes over what the table has, and shapes the rest.
+//! The reading half of the [run loop](super): a thread that resumes one source and decodes it.
 
-use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result};
-use freshlake::Table;
+use freshlake::arrow::datatypes::Schema;
+use freshlake::{Snapshot, Table};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
-use super::ColumnFlags;
-use super::journal::Start;
-use super::offsets::{OffsetHistory, REMEMBERED_ROWS};
+use super::history::History;
 use super::outages::Outages;
-use super::position::{Position, other_contents};
-use super::shape::{Shaped, Shaper, Unshaped};
-use super::survey::{self, Source};
-use super::update_images::UpdateImages;
-use crate::input::cells::{Problem, quoted};
-use crate::input::conventions::InputConventions;
-use crate::input::infer::Inference;
-use crate::input::{Chunk, Syntax, names};
-use crate::output::{self, counted};
+use crate::decode::cells::Problem;
+use crate::decode::conventions::InputConventions;
+use crate::decode::infer::Inference;
+use crate::decode::names::{are_alike, find_column};
+use crate::decode::record::{Chunk, Syntax};
+use crate::decode::shape::{ShapeError, Shaped, Shaper};
+use crate::error::{Error, OptionsError, Result};
+use crate::event::{Event, NoticeKind, Observer};
+use crate::message::{Message, Remedy, counted, quoted};
+use crate::options::IngestOptions;
+use crate::resume::Start;
+use crate::source::{Resume, Source, SourceChunk, survey};
 
-pub enum Event {
-    /// Comes first. `stride` is how many offsets a record takes.
-    Started {
+/// How many decoded chunks may wait for the writer.
+const CHUNKS_AHEAD: usize = 2;
+
+/// What the feed sends to the job, in this order. An error may come in the place of any of them.
+pub enum FeedEvent {
+    /// `stride` is how many offsets each record takes.
+    Resumed {
         start: Start,
         stride: i64,
     },
     Rows {
-        chunk: Chunk,
+        read: SourceChunk,
         shaped: Shaped,
-        bytes_read: u64,
     },
+    Ended(Box<dyn Source>),
 }
 
 pub struct Feed {
-    pub source: Source,
     pub table: Table,
-    pub flags: ColumnFlags,
-    pub chunk_records: usize,
-    /// Whether the table keeps this input's position, and whether that needs the file's hash.
-    pub is_tracked: bool,
-    pub is_durable: bool,
-    pub takes_replaced: bool,
-    pub memory: Memory,
+    pub options: IngestOptions,
+    pub resume: Resume,
+    pub history: History,
     pub outages: Arc<Outages>,
-}
-
-/// What the earlier rows of an input decide about its later ones.
-pub struct Memory {
-    offsets: OffsetHistory,
-    update_images: UpdateImages,
-    /// The columns that Debezium's last new row had.
-    columns: Vec<String>,
-    departed_columns: HashSet<String>,
-}
-
-impl Memory {
-    pub fn new(assigned_end: i64) -> Self {
-        Self {
-            offsets: OffsetHistory::new(REMEMBERED_ROWS, assigned_end),
-            update_images: UpdateImages::default(),
-            columns: Vec::new(),
-            departed_columns: HashSet::new(),
-        }
-    }
-
-    fn warn_of_departure(&mut self, column: &str) {
-        if self.departed_columns.insert(names::folded(column)) {
-            output::note(format_args!(
-                "warning: column `{column}` has left the input, so new rows have null in it; if it was renamed, its values are now split over two columns"
-            ));
-        }
-    }
+    pub observer: Observer,
 }
 
 impl Feed {
-    pub fn spawn(mut self, start: Start) -> Receiver<Result<Event>> {
-        let (sender, receiver) = channel(2);
+    /// Starts the thread. It ends early if the receiver is dropped.
+    pub fn spawn(
+        mut self,
+        mut source: Box<dyn Source>,
+        snapshot: Snapshot,
+    ) -> Receiver<Result<FeedEvent>> {
+        let (sender, receiver) = channel(CHUNKS_AHEAD);
         tokio::task::spawn_blocking(move || {
-            // A panic must not pass for the end of the input.
-            let run =
-                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.run(start, &sender)));
-            if let Err(error) = run.unwrap_or_else(|_| {
-                Err(anyhow::anyhow!("the reader of {} failed", self.source.input.name()))
-            }) {
-                drop(sender.blocking_send(Err(error)));
-            }
+            let run = AssertUnwindSafe(|| self.run(source.as_mut(), &snapshot, &sender));
+            let ended = catch_unwind(run);
+            let last_event = match ended {
+                Ok(outcome) => outcome.map(|()| FeedEvent::Ended(source)),
+                // A panic must not pass for the end of the input.
+                Err(_) => Err(Error::ReaderFailed { input: source.name() }),
+            };
+            // If the job has gone, there is nobody left to tell.
+            drop(sender.blocking_send(last_event));
         });
         receiver
     }
 
-    fn run(&mut self, mut start: Start, events: &Sender<Result<Event>>) -> Result<()> {
-        let send = |event| events.blocking_send(Ok(event)).is_ok();
-        let (name, conventions) = (self.source.input.name(), self.source.conventions()?);
-        let syntax = self.source.reader()?.syntax();
-        let (is_text, stride) =
-            (syntax.is_some(), if matches!(syntax, Some(Syntax::Debezium(_))) { 2 } else { 1 });
-        let is_csv = matches!(syntax, Some(Syntax::Csv(_)));
-        if let Some(Syntax::Csv(dialect)) = syntax
+    fn run(
+        &mut self,
+        source: &mut dyn Source,
+        snapshot: &Snapshot,
+        events: &Sender<Result<FeedEvent>>,
+    ) -> Result<()> {
+        let name = source.name();
+        let conventions = source.conventions()?;
+        let syntax = source.syntax()?;
+        if let Some(Syntax::Csv(dialect)) = syntax.as_deref()
             && let Some(line) = dialect.guessed_header
         {
-            output::note(format_args!(
-                "{name}: took line {line} as the header; give --skip-lines if that is wrong"
-            ));
+            let text = format!("{name}: took line {line} as the header");
+            let message = Message::with_remedy(text, Remedy::CheckHeaderLine);
+            self.observer.notice(NoticeKind::HeaderGuessed, message);
         }
-        if self.is_tracked {
-            if !self.pass_known(&start, is_text).with_context(|| format!("cannot read {name}"))? {
-                if !self.takes_replaced {
-                    return Err(other_contents(&self.source.input));
-                }
-                self.source.rewind();
-                start = Start { position: Position::default(), is_replay: false };
-            }
-            self.recall(start.position.records, &conventions).with_context(|| name.clone())?;
-            if self.is_durable || !is_text {
-                start.position.note_bytes(&self.source.input)?;
-            }
-        }
-        let mut is_heard = send(Event::Started { start, stride });
-        while is_heard
-            && let Some(mut chunk) = self
-                .source
-                .reader()?
-                .next(self.chunk_records)
-                .with_context(|| format!("cannot read {name}"))?
-        {
-            let shaped = self
-                .shape(&mut chunk, &conventions)
-                .and_then(|shaped| self.check_order(&chunk, shaped))
-                .with_context(|| name.clone())?;
-            is_heard = send(Event::Rows {
-                chunk,
-                shaped,
-                bytes_read: self.source.reader()?.bytes_read.load(Ordering::Relaxed),
-            });
-        }
-        if is_heard {
-            self.remark_on_end(is_csv);
-        }
-        Ok(())
-    }
 
-    /// Decodes the records that an earlier run took, for what they decide about the rest.
-    fn recall(&mut self, records: i64, conventions: &InputConventions) -> Result<()> {
-        if records == 0 {
+        let start = source.resume(snapshot, &self.resume)?;
+        self.recall(source, &conventions).map_err(|cause| Error::columns(&name, cause))?;
+
+        // A Debezium update that changes its key gives two rows.
+        let stride = if matches!(syntax.as_deref(), Some(Syntax::Debezium(_))) { 2 } else { 1 };
+        if events.blocking_send(Ok(FeedEvent::Resumed { start, stride })).is_err() {
             return Ok(());
         }
-        // If the file has no more, only its source table matters, which its first chunk shows.
-        let has_more = self.source.reader()?.peek().is_some();
-        let mut reader = self.source.input.open()?;
-        let mut left = records as usize;
-        while left > 0
-            && let Some(chunk) = reader.next(left)?
-        {
-            left = if has_more { left - chunk.len() } else { 0 };
-            let config = self.table.config();
-            if let Ok(shaped) =
-                (Shaper { config: &config, flags: &self.flags, conventions }).shape(&chunk)
-            {
-                self.memory.columns = shaped.column_sets.last().cloned().unwrap_or_default();
-                self.check_order(&chunk, Shaped { column_sets: Vec::new(), ..shaped })?;
+
+        let most = self.options.commit_rows.map_or(usize::MAX, |rows| rows as usize);
+        while let Some(mut read) = source.next_chunk(most)? {
+            let shaped = self.shape(source, &mut read.chunk, &conventions)?;
+            let shaped = self
+                .history
+                .check(&read.chunk, shaped, &self.options, &self.table.config())
+                .map_err(|cause| Error::columns(&name, cause.into()))?;
+            if events.blocking_send(Ok(FeedEvent::Rows { read, shaped })).is_err() {
+                return Ok(());
             }
         }
+
+        let is_csv = matches!(syntax.as_deref(), Some(Syntax::Csv(_)));
+        self.remark_on_end(source, is_csv);
         Ok(())
     }
 
-    /// Applies the rules that depend on the input's earlier rows.
-    fn check_order(&mut self, chunk: &Chunk, shaped: Shaped) -> Result<Shaped> {
-        for columns in &shaped.column_sets {
-            for earlier in std::mem::replace(&mut self.memory.columns, columns.clone()) {
-                if !columns.iter().any(|column| names::are_alike(column, &earlier)) {
-                    self.memory.warn_of_departure(&earlier);
-                }
-            }
-        }
-        let shaped = self.memory.offsets.check(chunk, shaped, &self.flags)?;
-        let config = self.table.config();
-        if self.flags.op_column.is_none() || config.key().is_empty() {
-            return Ok(shaped);
-        }
-        self.memory.update_images.check(shaped, &config)
-    }
-
-    fn remark_on_end(&self, is_csv: bool) {
-        let input = &self.source.input;
-        let name = input.name();
-        match input.unended_line() {
-            Some(line) if input.flags.whole_lines => {
-                output::note(format_args!(
-                    "note: {name}, line {line}: it has no line ending, so it is held back"
-                ));
-            }
-            // A cut JSON value does not parse, and a tracked file's changed line is noticed later.
-            Some(line) if is_csv && !self.is_tracked => output::note(format_args!(
-                "warning: {name}, line {line}: it has no line ending, so it may be cut short; give --whole-lines to hold such a line back"
-            )),
-            _ => {}
-        }
-        if self.memory.offsets.unchecked_rows > 0 {
-            output::note(format_args!(
-                "warning: {name}: {} skipped because their offsets do not rise, too long after the rows with those offsets to check that they are repeats",
-                counted(self.memory.offsets.unchecked_rows, "row")
-            ));
-        }
-    }
-
-    /// Reads past the records that the table has. False if the file no longer starts with them.
-    fn pass_known(&mut self, Start { position, is_replay }: &Start, is_text: bool) -> Result<bool> {
-        let needs_same_bytes = *is_replay || (!is_text && position.records > 0);
-        if needs_same_bytes && !position.has_same_bytes(&self.source.input)? {
-            return Ok(false);
-        }
-        let mut read = Position::default();
-        while read.records < position.records {
-            let Some(chunk) =
-                self.source.reader()?.next((position.records - read.records) as usize)?
-            else {
-                return Ok(false);
-            };
-            read.advance(&chunk, 0..chunk.len(), 0);
-        }
-        Ok(position.records == 0 || read.records_hash == position.records_hash)
-    }
-
-    fn shape(&mut self, chunk: &mut Chunk, conventions: &InputConventions) -> Result<Shaped> {
-        let (mut refused, mut has_evolved) = (None, false);
-        loop {
+    /// Decodes the records that an earlier run took, so that the later ones are judged as they
+    /// would have been in one run.
+    fn recall(
+        &mut self,
+        source: &mut dyn Source,
+        conventions: &InputConventions,
+    ) -> Result<(), Message> {
+        source.recall(&mut |chunk| {
             let config = self.table.config();
-            match (Shaper { config: &config, flags: &self.flags, conventions }).shape(chunk) {
-                Ok(mut shaped) => {
-                    shaped.problems.extend(refused.map(|(record, problem)| {
-                        if let Chunk::Text(_, records) = chunk {
-                            records.push(record);
-                        }
-                        problem
-                    }));
-                    return Ok(shaped);
-                }
-                Err(Unshaped::Failed(error)) => return Err(error),
-                Err(Unshaped::UnknownColumn { .. })
-                    if self.flags.evolve && !std::mem::replace(&mut has_evolved, true) =>
-                {
-                    self.evolve(chunk, conventions)?
-                }
-                Err(Unshaped::UnknownColumn { name, record }) => {
-                    let cause = format!(
-                        "{} is not a column of the table; give --evolve to add it",
-                        quoted(&name)
-                    );
-                    let Chunk::Text(syntax, records) = chunk else { anyhow::bail!(cause) };
-                    if record == 0 || matches!(**syntax, Syntax::Csv(_)) {
-                        anyhow::bail!(
-                            "line {}: {cause}",
-                            records.get(record).map_or(1, |record| record.line)
-                        );
-                    }
-                    // The records before it are shaped again without it.
-                    refused = records
-                        .drain(record..)
-                        .next()
-                        .map(|first| (first, Problem::new(record, None, cause).fatal()));
-                }
+            if let Ok(shaped) = Shaper::new(&config, &self.options, conventions).shape(chunk) {
+                self.history.recall(chunk, shaped, &self.options, &config)?;
             }
-        }
+            Ok(true)
+        })
     }
 
-    /// Adds the columns that the table lacks, typed by all that can be seen of the input.
-    fn evolve(&mut self, chunk: &Chunk, conventions: &InputConventions) -> Result<()> {
-        let (config, mut inference) = (self.table.config(), Inference::default());
-        let is_new = |name: &str| names::find(config.schema().fields(), name).is_none();
-        survey::observe(chunk, &mut inference, config.key(), conventions, is_new)?;
-        if self.source.input.bytes.is_some() {
-            self.source.infer(&mut inference, config.key(), conventions, is_new)?;
+    /// Shapes a chunk to the table's columns, after adding its new ones if the options allow.
+    ///
+    /// An unknown name in the middle of JSON cuts the chunk there: that record becomes its last,
+    /// with a fatal problem, so that the rows before it are still written.
+    fn shape(
+        &mut self,
+        source: &mut dyn Source,
+        chunk: &mut Chunk,
+        conventions: &InputConventions,
+    ) -> Result<Shaped> {
+        let mut may_evolve = self.options.evolves;
+        let mut refused = None;
+        let mut shaped = loop {
+            let config = self.table.config();
+            let attempt = Shaper::new(&config, &self.options, conventions).shape(chunk);
+            let (name, index) = match attempt {
+                Ok(shaped) => break shaped,
+                Err(ShapeError::UnknownColumn { name, record }) => (name, record),
+                Err(ShapeError::NoOpColumn { column }) => {
+                    let input = source.name();
+                    return Err(OptionsError::UnknownOpColumn { input, column }.into());
+                }
+                Err(ShapeError::Failed(cause)) => {
+                    return Err(Error::columns(&source.name(), cause));
+                }
+            };
+            if may_evolve {
+                may_evolve = false;
+                self.evolve(source, chunk, conventions)?;
+                continue;
+            }
+
+            let text = format!("{} is not a column of the table", quoted(&name));
+            let message = Message::with_remedy(text, Remedy::Evolve);
+            let Chunk::Text(syntax, records) = chunk else {
+                return Err(Error::columns(&source.name(), message));
+            };
+            if index == 0 || matches!(**syntax, Syntax::Csv(_)) {
+                let line = records.get(index).map_or(1, |record| record.line);
+                let message = message.prefixed(format_args!("line {line}: "));
+                return Err(Error::columns(&source.name(), message));
+            }
+            records.truncate(index + 1);
+            refused = records.pop().map(|record| (record, Problem::new(index, None, message)));
+        };
+
+        if let Some((record, problem)) = refused
+            && let Chunk::Text(_, records) = chunk
+        {
+            records.push(record);
+            shaped.problems.push(problem.fatal());
         }
-        self.flags.op_column.iter().for_each(|name| inference.remove(name));
-        let added = freshlake::arrow::datatypes::Schema::new(inference.fields()?);
-        let add = async || Ok(self.table.add_columns(added.fields().clone()).await?);
-        Handle::current().block_on(self.outages.outlast(add))?;
-        output::note(format_args!("added to the table: {}", crate::create::spelled(&added)));
-        inference.remarks().iter().for_each(output::note);
+        Ok(shaped)
+    }
+
+    /// Adds the columns that the table lacks, typed by all that can be seen of the source.
+    fn evolve(
+        &mut self,
+        source: &mut dyn Source,
+        chunk: &Chunk,
+        conventions: &InputConventions,
+    ) -> Result<()> {
+        let input = source.name();
+        let unfit = |cause| Error::columns(&input, cause);
+        let config = self.table.config();
+        let is_new = |name: &str| find_column(config.schema().fields(), name).is_none();
+
+        let mut inference = Inference::default();
+        inference.observe(chunk, config.key(), conventions, is_new).map_err(unfit)?;
+        // To look ahead in a pipe would mean waiting for rows that may never come.
+        if source.size().is_some() {
+            survey::infer(source, &mut inference, config.key(), conventions, is_new)
+                .map_err(unfit)?;
+        }
+        if let Some(column) = &self.options.op_column {
+            inference.remove(column);
+        }
+        let added = Schema::new(inference.fields().map_err(unfit)?);
+
+        let add = self.outages.outlast(|| self.table.add_columns(added.fields().clone()));
+        if let Err(error) = Handle::current().block_on(add) {
+            return Err(Error::Evolve { input, source: Box::new(error) });
+        }
+        self.observer.tell(Event::ColumnsAdded(added));
+        inference.remark(&self.observer);
+
+        // A new column together with a missing one may be a rename.
         if let Some(present) = chunk.last_columns() {
             for field in config.schema().fields() {
-                if !present.iter().any(|name| names::are_alike(name, field.name())) {
-                    self.memory.warn_of_departure(field.name());
+                if !present.iter().any(|name| are_alike(name, field.name())) {
+                    self.history.warn_of_departure(field.name());
                 }
             }
         }
         Ok(())
+    }
+
+    fn remark_on_end(&self, source: &dyn Source, is_csv: bool) {
+        let name = source.name();
+        if let Some(line) = source.unended_line() {
+            let finding = format!("{name}, line {line}: it has no line ending");
+            if self.options.input.wants_whole_lines {
+                let message = Message::new(format!("{finding}, so it is held back"));
+                self.observer.notice(NoticeKind::LineHeldBack, message);
+            } else if is_csv && self.resume.identity.is_none() {
+                // Elsewhere a cut shows by itself: a cut JSON value does not parse, and the next
+                // run of a file that has a position notices that the line has changed.
+                let text = format!("{finding}, so it may be cut short");
+                let message = Message::with_remedy(text, Remedy::WholeLines);
+                self.observer.notice(NoticeKind::LineMayBeCut, message);
+            }
+        }
+
+        let unchecked_rows = self.history.unchecked_rows();
+        if unchecked_rows > 0 {
+            let message = Message::new(format!(
+                "{name}: {} skipped because their offsets do not rise, too long after the rows with those offsets to check that they are repeats",
+                counted(unchecked_rows, "row")
+            ));
+            self.observer.notice(NoticeKind::UncheckedRepeats, message);
+        }
     }
 }

@@ -1,299 +1,378 @@
-//! Writing the inputs' rows, each with its position.
+//! The writing half of the [run loop](super): each source's rows go in, with their position.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use freshlake::{Error, RowKind, WriteBatch, WriteReceipt, Writer};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tokio::sync::watch;
+use freshlake::{RowKind, RowProblem, WriteBatch, WriteReceipt, Writer};
+use tokio::sync::mpsc::Receiver;
+use tokio::task::JoinHandle;
 
-use super::feed::{Event, Feed, Memory};
-use super::journal::{Journal, Start};
+use super::feed::{Feed, FeedEvent};
+use super::history::History;
 use super::outages::Outages;
-use super::position::{self, Position, identity};
-use super::rejects::{Rejects, refusal};
-use super::shape::Shaped;
-use super::survey::Source;
-use super::{IngestArgs, Totals, missed_deletes};
-use crate::input::cells::Problem;
-use crate::input::{Chunk, Format};
-use crate::output::{self, counted};
+use super::rejects::bad_row;
+use super::{Setup, missed_deletes};
+use crate::decode::cells::{Problem, Row};
+use crate::decode::shape::Shaped;
+use crate::error::{Error, OptionsError, Result};
+use crate::event::{Event, Report};
+use crate::message::Message;
+use crate::options::Format;
+use crate::resume::journal::Journal;
+use crate::resume::{Position, marks};
+use crate::source::{Resume, Source, SourceChunk};
 
 pub struct Job<'a> {
-    args: &'a IngestArgs,
     writer: &'a Writer,
+    setup: Setup,
     journal: Journal,
-    rejects: Option<Rejects>,
-    pub totals: Totals,
-    /// The file that an earlier run must finish before other rows are written.
-    interrupted: Option<String>,
-    uncommitted_rows: u64,
-    is_stopped: watch::Receiver<bool>,
     outages: Arc<Outages>,
-    /// The table does not yet say that `--offset-column` feeds it.
+    uncommitted_rows: u64,
+    /// The table does not yet say that an offset column feeds it.
     must_mark_offset_column: bool,
+    /// The counts of rows so far.
+    pub report: Report,
     pub missed_deletes: u64,
 }
 
-/// One input on its way in.
+/// One source on its way in.
 #[derive(Default)]
 struct Progress {
     name: String,
-    /// What the table knows it by, if it keeps its position.
-    file: Option<String>,
-    /// Where the table had it when the run came to it, and where it is now.
-    known: Position,
+    /// What the table knows it by, if the table keeps its position.
+    identity: Option<String>,
+    /// Where the table had it when the run came to it.
+    found_at: Position,
+    /// Where the writes so far have brought it.
     position: Position,
+    /// How many offsets each record takes.
     stride: i64,
     is_replay: bool,
-    has_rows: bool,
+    /// [`Job::begin`] has been done for it.
+    has_begun: bool,
+}
+
+/// The rows of one write.
+struct Part {
+    shaped: Shaped,
+    /// The first offset of the first record of their chunk.
+    chunk_offset: i64,
+    /// The source's position after them.
+    position: Position,
+}
+
+enum Written {
+    Accepted(WriteReceipt),
+    /// The writer took nothing, because of this row of the part.
+    Refused {
+        row: usize,
+        problem: RowProblem,
+    },
+}
+
+/// A source that is reading its first chunk on another thread.
+struct ReadAhead {
+    name: String,
+    task: JoinHandle<Box<dyn Source>>,
+}
+
+impl ReadAhead {
+    fn spawn(mut source: Box<dyn Source>) -> Self {
+        let name = source.name();
+        let task = tokio::task::spawn_blocking(move || {
+            source.read_ahead();
+            source
+        });
+        Self { name, task }
+    }
+
+    async fn join(self) -> Result<Box<dyn Source>> {
+        let Self { name, task } = self;
+        task.await.map_err(|_| Error::ReaderFailed { input: name })
+    }
 }
 
 impl<'a> Job<'a> {
-    pub fn new(
-        args: &'a IngestArgs,
-        writer: &'a Writer,
-        journal: Journal,
-        interrupted: Option<String>,
-        rejects: Option<Rejects>,
-        outages: Arc<Outages>,
-    ) -> Self {
+    pub fn new(writer: &'a Writer, setup: Setup, journal: Journal, outages: Arc<Outages>) -> Self {
         Self {
-            args,
             writer,
+            setup,
             journal,
-            rejects,
-            totals: Totals::default(),
-            interrupted,
-            uncommitted_rows: 0,
-            is_stopped: watch_for_stop(),
             outages,
+            uncommitted_rows: 0,
             must_mark_offset_column: false,
+            report: Report::default(),
             missed_deletes: 0,
         }
     }
 
-    pub async fn run(&mut self, sources: Vec<Source>) -> Result<()> {
+    pub async fn run(&mut self, sources: Vec<Box<dyn Source>>) -> Result<()> {
         let mut sources = VecDeque::from(sources);
         while let Some(source) = sources.pop_front() {
-            let (is_file, mut progress) = (
-                source.input.bytes.is_some(),
-                Progress { name: source.input.name(), ..Progress::default() },
-            );
+            let has_end = source.size().is_some();
+            let mut progress = Progress { name: source.name(), ..Progress::default() };
             let taken = self.take(source, &mut progress).await;
-            let next = sources.pop_front_if(|next| next.input.bytes.is_some());
+
             // The commit waits for the disk, and the next file can be decoded meanwhile.
-            let next = next.map(|next| tokio::task::spawn_blocking(|| next.read_ahead()));
-            let settled = self.settle(progress).await;
-            taken.and(settled)?;
-            if let Some(next) = next {
-                sources.push_front(next.await?);
+            let next = sources.pop_front_if(|next| next.size().is_some()).map(ReadAhead::spawn);
+            let committed = self.commit_source(&progress).await;
+            let ended_source = taken?;
+            committed?;
+            if let Some(mut source) = ended_source {
+                source.committed(progress.position.records as u64);
             }
-            match (*self.is_stopped.borrow(), is_file) {
-                (false, _) => {}
-                // A pipe has no end to wait for.
-                (true, false) if sources.is_empty() => break,
-                (true, _) => bail!(
-                    "interrupted; the rows taken are committed, and the same command adds the rest"
-                ),
+            if let Some(next) = next {
+                sources.push_front(next.join().await?);
+            }
+
+            // A pipe has no end to wait for, so a stop is the normal way to leave the last one.
+            if self.setup.stop.is_stopped() && (has_end || !sources.is_empty()) {
+                return Err(Error::Stopped);
             }
         }
         Ok(())
     }
 
-    async fn take(&mut self, source: Source, progress: &mut Progress) -> Result<()> {
-        let is_tracked = source.input.bytes.is_some() && self.args.columns.offset_column.is_none();
-        progress.file = is_tracked.then(|| identity(&source.input.path)).transpose()?;
-        let snapshot =
-            self.outages.outlast(async || Ok(self.writer.table().snapshot().await?)).await?;
-        let marked_column = position::offset_column(&snapshot);
-        if let (Some(column), None) = (marked_column, &self.args.columns.offset_column) {
-            bail!(
-                "the table is fed with --offset-column {column}; rows without offsets would use up that source's next ones, and its rows would be skipped. Give --offset-column here too, or use another table"
-            );
+    /// Writes a source's rows. It gives the source back if that was read to its end.
+    async fn take(
+        &mut self,
+        source: Box<dyn Source>,
+        progress: &mut Progress,
+    ) -> Result<Option<Box<dyn Source>>> {
+        let has_offset_column = self.setup.options.offset_column.is_some();
+        if !has_offset_column {
+            progress.identity = source.identity()?;
+        }
+        let table = self.writer.table();
+        let snapshot = self.outages.outlast(|| table.snapshot()).await?;
+
+        let marked_column = marks::offset_column(&snapshot);
+        if let Some(column) = marked_column
+            && !has_offset_column
+        {
+            return Err(OptionsError::OffsetColumnRequired { column: column.into() }.into());
         }
         self.must_mark_offset_column = marked_column.is_none();
-        let start = self.journal.start(&snapshot, progress.file.as_deref(), &mut self.interrupted);
-        progress.known = start.position.clone();
-        let bar = progress_bar(source.input.bytes, &progress.name);
+
+        let mut is_replay = false;
+        if let Some(file) = &progress.identity {
+            progress.found_at = Position::read(&snapshot, file);
+            is_replay = self.journal.begin_replay(file);
+        }
+        let observer = self.setup.observer.clone();
         let feed = Feed {
-            source,
-            table: self.writer.table().clone(),
-            flags: self.args.columns.clone(),
-            chunk_records: self.args.commit_rows.map_or(usize::MAX, |rows| rows as usize),
-            is_tracked,
-            is_durable: self.journal.is_durable(),
-            takes_replaced: self.args.replaced,
-            memory: Memory::new(position::assigned_end(&snapshot)),
+            table: table.clone(),
+            options: self.setup.options.clone(),
+            resume: Resume {
+                identity: progress.identity.clone(),
+                is_replay,
+                is_durable: self.journal.is_durable(),
+                takes_replaced: self.setup.options.takes_replaced,
+            },
+            history: History::new(marks::assigned_end(&snapshot), observer.clone()),
             outages: self.outages.clone(),
+            observer: observer.clone(),
         };
-        let (mut events, mut is_stopped) = (feed.spawn(start), self.is_stopped.clone());
+
+        observer.tell(Event::InputStarted { input: progress.name.clone(), bytes: source.size() });
+        let taken = self.take_events(feed.spawn(source, snapshot), progress).await;
+        observer.tell(Event::InputEnded);
+        taken
+    }
+
+    async fn take_events(
+        &mut self,
+        mut events: Receiver<Result<FeedEvent>>,
+        progress: &mut Progress,
+    ) -> Result<Option<Box<dyn Source>>> {
         loop {
             let event = tokio::select! {
                 biased;
-                Ok(_) = is_stopped.wait_for(|is_stopped| *is_stopped) => None,
-                event = events.recv() => event.transpose()?,
+                () = self.setup.stop.stopped() => None,
+                event = events.recv() => event,
             };
-            match event {
-                None => return Ok(()),
-                Some(Event::Started { start: Start { position, is_replay }, stride }) => {
-                    self.totals.skipped += position.records as u64;
-                    (progress.position, progress.is_replay, progress.stride) =
-                        (position, is_replay, stride);
+            let Some(event) = event else { return Ok(None) };
+            match event? {
+                FeedEvent::Resumed { start, stride } => {
+                    self.report.skipped += start.position.records as u64;
+                    progress.position = start.position;
+                    progress.is_replay = start.is_replay;
+                    progress.stride = stride;
                 }
-                Some(Event::Rows { chunk, shaped, bytes_read }) => {
-                    self.take_chunk(&chunk, shaped, progress).await?;
-                    bar.set_position(bytes_read);
-                    bar.set_message(counted(self.totals.rows, "row"));
+                FeedEvent::Rows { read, shaped } => {
+                    self.take_chunk(&read, shaped, progress).await?;
+                    let rows = self.report.rows;
+                    self.setup.observer.tell(Event::Progress { bytes_read: read.bytes_read, rows });
                 }
+                FeedEvent::Ended(source) => return Ok(Some(source)),
             }
         }
     }
 
+    /// What must happen before a source's first row is written.
     async fn begin(&mut self, progress: &mut Progress) -> Result<()> {
-        if let Some(other) = self.interrupted.take() {
-            self.journal.pass_over(self.writer, &other).await?;
-        }
+        let writer = self.writer;
+        self.journal.make_way(writer).await?;
         if !progress.is_replay {
-            progress.position.next_offset = self.writer.next_offset().get();
+            progress.position.next_offset = writer.next_offset().get();
             self.journal.open(&mut progress.position);
         }
-        // From here on a rival takes the same offsets, so one of the two is refused.
-        if let Some(file) = &progress.file {
-            self.outages
-                .outlast(async || progress.known.check_unmoved(self.writer, file).await)
-                .await?;
+
+        if let Some(file) = &progress.identity {
+            // The offsets are fixed now. A rival that has not shown by this snapshot takes the same
+            // ones, so one of the two runs is refused.
+            let snapshot = self.outages.outlast(|| writer.table().snapshot()).await?;
+            if !Position::read(&snapshot, file).has_same_records(&progress.found_at) {
+                return Err(Error::CannotResume(Message::new(format!(
+                    "another run is ingesting {file}; run this again when it has ended"
+                ))));
+            }
+            let position = &progress.position;
+            if position.is_open() {
+                self.outages.outlast(|| position.commit(writer, file)).await?;
+            }
         }
-        if let Some(file) = progress.file.as_ref().filter(|_| progress.position.is_open()) {
-            self.outages
-                .outlast(async || progress.position.commit(self.writer, file).await)
-                .await?;
-        }
-        progress.has_rows = true;
+        progress.has_begun = true;
         Ok(())
     }
 
+    /// Writes a chunk, in one part unless some row is refused.
+    ///
+    /// The writer names one bad row at a time, so the chunk goes in up to each and on from there.
     async fn take_chunk(
         &mut self,
-        chunk: &Chunk,
+        read: &SourceChunk,
         mut shaped: Shaped,
         progress: &mut Progress,
     ) -> Result<()> {
-        if !progress.has_rows {
+        if !progress.has_begun {
             self.begin(progress).await?;
         }
-        let (records_before, mut done) = (progress.position.records as u64, 0);
-        let first = progress.position.clone();
-        // The writer names one bad row at a time, so the chunk goes in up to each and on from there.
-        let mut end = chunk.len();
-        while done < chunk.len() {
-            let stop = shaped
-                .problems
-                .iter()
-                .find(|problem| problem.is_fatal || self.rejects.is_none())
-                .cloned();
-            end = end.min(stop.as_ref().map_or(end, |problem| problem.record));
-            let part = shaped.records(done..end);
-            let mut position = progress.position.clone();
-            position.advance(chunk, done..end, progress.stride);
-            let set_aside = shaped.problems.partition_point(|problem| problem.record < end);
-            if let Some(rejects) = &mut self.rejects {
-                rejects.write(
-                    &progress.name,
-                    chunk,
-                    records_before,
-                    &shaped.problems[..set_aside],
-                )?;
+        let chunk_offset = progress.position.next_offset;
+        let record_count = read.chunk.len();
+
+        // The next part is the records `start..end`.
+        let mut start = 0;
+        let mut end = record_count;
+        while start < record_count {
+            let blocking = self.first_blocking(&shaped.problems).cloned();
+            if let Some(problem) = &blocking {
+                end = end.min(problem.record);
             }
-            self.totals.rejected += shaped.problems.drain(..set_aside).count() as u64;
-            let missed_deletes =
-                if self.args.input.format == Some(Format::Debezium) && !progress.is_replay {
-                    self.outages
-                        .outlast(async || missed_deletes::count(self.writer, &part).await)
-                        .await?
-                } else {
-                    0
-                };
-            let write = async || self.write(&part, &first, &position, progress).await;
-            match self.outages.outlast(write).await? {
-                Err((row, cause)) => {
-                    end = part.rows[row].record;
+            self.set_aside(&mut shaped.problems, end, &progress.name, read)?;
+
+            let mut position = progress.position.clone();
+            position.advance(&read.chunk, start..end, progress.stride);
+            let part = Part { shaped: shaped.records(start..end), chunk_offset, position };
+            let missed_deletes = self.count_missed_deletes(&part.shaped, progress).await?;
+
+            match self.write(&part, progress).await? {
+                Written::Refused { row, problem } => {
+                    end = part.shaped.rows[row].record;
                     shaped = shaped.retain(|record| record != end)?;
-                    shaped.problems.insert(0, Problem::new(end, None, cause));
+                    shaped.problems.insert(0, Problem::refused(end, &problem));
                 }
-                Ok(receipt) => {
-                    progress.position = position;
+                Written::Accepted(receipt) => {
+                    progress.position = part.position;
                     self.missed_deletes += missed_deletes;
-                    self.totals.skipped += part.passed_over.len() as u64;
-                    self.must_mark_offset_column &= part.rows.is_empty();
-                    self.count(receipt).await?;
-                    if let Some(problem) = stop.filter(|problem| problem.record == end) {
-                        return Err(refusal(&progress.name, chunk, records_before, &problem));
+                    self.count(&part.shaped, receipt).await?;
+                    if let Some(problem) = blocking
+                        && problem.record == end
+                    {
+                        let row = bad_row(&progress.name, read, problem);
+                        return Err(Error::BadRow(Box::new(row)));
                     }
-                    (done, end) = (end, chunk.len());
+                    start = end;
+                    end = record_count;
                 }
             }
         }
         Ok(())
     }
 
-    /// `first` is the position at the chunk's start. The inner error is a row that the writer refuses.
-    async fn write(
-        &self,
-        part: &Shaped,
-        first: &Position,
-        position: &Position,
-        progress: &Progress,
-    ) -> Result<Result<WriteReceipt, (usize, String)>> {
-        let mut batch =
-            WriteBatch::new(part.batch.clone()).kinds(part.rows.iter().map(|row| row.kind));
-        if let Some(offsets) = part.offsets(&self.args.columns)? {
-            batch = batch.offsets(offsets);
-        }
-        match &self.args.columns.offset_column {
-            _ if part.rows.is_empty() => {}
-            Some(column) if self.must_mark_offset_column => {
-                batch = position::mark_offset_column(batch, column)
-            }
-            None if progress.file.is_none() => {
-                let next_offset =
-                    self.writer.next_offset().get().saturating_add(part.rows.len() as i64);
-                batch = position::mark_assigned(batch, next_offset);
-            }
-            _ => {}
-        }
-        if let Some(file) = &progress.file {
-            // A record's old key comes before its new row.
-            let within = |kind| (progress.stride - 1) * i64::from(kind != RowKind::UpdateBefore);
-            batch = position.attach(
-                file,
-                batch.offsets(part.rows.iter().map(|row| {
-                    first
-                        .next_offset
-                        .saturating_add(row.record as i64 * progress.stride + within(row.kind))
-                })),
-            );
-        }
-        match self
-            .writer
-            .write(if progress.is_replay { batch.skip_replayed() } else { batch })
-            .await
+    /// The first problem that the run cannot go past.
+    fn first_blocking<'p>(&self, problems: &'p [Problem]) -> Option<&'p Problem> {
+        problems.iter().find(|problem| problem.is_fatal || self.setup.rejects.is_none())
+    }
+
+    /// Takes out the problems of the records before `end`, and hands them to the caller.
+    fn set_aside(
+        &mut self,
+        problems: &mut Vec<Problem>,
+        end: usize,
+        input: &str,
+        read: &SourceChunk,
+    ) -> Result<()> {
+        let count = problems.partition_point(|problem| problem.record < end);
+        if count > 0
+            && let Some(rejects) = &mut self.setup.rejects
         {
-            Err(Error::InvalidRow { row, problem, .. })
-                if !matches!(problem, freshlake::RowProblem::BackwardOffset { .. }) =>
+            let rows: Vec<_> =
+                problems.drain(..count).map(|problem| bad_row(input, read, problem)).collect();
+            rejects.set_aside(&rows)?;
+            self.report.rejected += count as u64;
+        }
+        Ok(())
+    }
+
+    async fn count_missed_deletes(&self, shaped: &Shaped, progress: &Progress) -> Result<u64> {
+        // In a replay, a delete may find no row only because the killed run has applied it.
+        if self.setup.options.input.format != Some(Format::Debezium) || progress.is_replay {
+            return Ok(0);
+        }
+        Ok(self.outages.outlast(|| missed_deletes::count(self.writer, shaped)).await?)
+    }
+
+    async fn write(&self, part: &Part, progress: &Progress) -> Result<Written> {
+        let attempt = || async { self.writer.write(self.batch_of(part, progress)?).await };
+        match self.outages.outlast(attempt).await {
+            Ok(receipt) => Ok(Written::Accepted(receipt)),
+            // An offset that the table has passed is no fault of the row, so it is not set aside.
+            Err(freshlake::Error::InvalidRow { row, problem, .. })
+                if !matches!(problem, RowProblem::BackwardOffset { .. }) =>
             {
-                Ok(Err((row, problem.to_string())))
+                Ok(Written::Refused { row, problem })
             }
-            written => Ok(Ok(written?)),
+            Err(error) => Err(error.into()),
         }
     }
 
-    async fn count(&mut self, receipt: WriteReceipt) -> Result<()> {
-        self.totals.rows += receipt.rows;
-        self.totals.skipped += receipt.skipped;
+    /// A part's rows with their kinds and offsets, and what the table must record with them.
+    fn batch_of(&self, part: &Part, progress: &Progress) -> freshlake::Result<WriteBatch> {
+        let rows = &part.shaped.rows;
+        let kinds = rows.iter().map(|row| row.kind);
+        let mut batch = WriteBatch::new(part.shaped.batch.clone()).kinds(kinds);
+
+        if let Some(column) = &self.setup.options.offset_column {
+            if let Some(offsets) = part.shaped.offsets(column)? {
+                batch = batch.offsets(offsets);
+            }
+            if self.must_mark_offset_column && !rows.is_empty() {
+                batch = marks::mark_offset_column(batch, column);
+            }
+        } else if let Some(file) = &progress.identity {
+            let offsets = rows.iter().map(|row| offset_of(row, part.chunk_offset, progress.stride));
+            batch = part.position.attach(file, batch.offsets(offsets));
+        } else if !rows.is_empty() {
+            let next_offset = self.writer.next_offset().get().saturating_add(rows.len() as i64);
+            batch = marks::mark_assigned(batch, next_offset);
+        }
+
+        if progress.is_replay {
+            batch = batch.skip_replayed();
+        }
+        Ok(batch)
+    }
+
+    /// Counts an accepted write, and commits if enough rows are waiting.
+    async fn count(&mut self, written: &Shaped, receipt: WriteReceipt) -> Result<()> {
+        if !written.rows.is_empty() {
+            self.must_mark_offset_column = false;
+        }
+        self.report.rows += receipt.rows;
+        self.report.skipped += receipt.skipped + written.passed_over.len() as u64;
         self.uncommitted_rows += receipt.rows;
-        if self.args.commit_rows.is_some_and(|rows| self.uncommitted_rows >= rows) {
+        if self.setup.options.commit_rows.is_some_and(|rows| self.uncommitted_rows >= rows) {
             self.commit().await?;
         }
         Ok(())
@@ -301,49 +380,53 @@ impl<'a> Job<'a> {
 
     async fn commit(&mut self) -> Result<()> {
         self.uncommitted_rows = 0;
-        self.outages.outlast(async || Ok(self.writer.commit().await?)).await?;
+        let writer = self.writer;
+        self.outages.outlast(|| writer.commit()).await?;
         Ok(())
     }
 
-    /// Commits at the end of an input, and closes it unless rows past its position remain.
-    async fn settle(&mut self, mut progress: Progress) -> Result<()> {
-        let is_caught_up = progress.position.is_open()
-            && self.writer.next_offset().get() <= progress.position.next_offset;
-        match &progress.file {
-            Some(file) if is_caught_up && (progress.has_rows || progress.is_replay) => {
-                progress.position.close();
-                self.outages
-                    .outlast(async || progress.position.commit(self.writer, file).await)
-                    .await
-            }
-            _ => self.commit().await,
+    /// Commits at the end of a source, however it ended. That also closes its file in the journal,
+    /// unless rows past its position remain, as after a replay that was cut short.
+    async fn commit_source(&mut self, progress: &Progress) -> Result<()> {
+        let writer = self.writer;
+        let is_open_here =
+            progress.position.is_open() && (progress.has_begun || progress.is_replay);
+        if let Some(file) = &progress.identity
+            && is_open_here
+            && writer.next_offset().get() <= progress.position.next_offset
+        {
+            let closed = progress.position.clone().closed();
+            self.outages.outlast(|| closed.commit(writer, file)).await?;
+            return Ok(());
         }
+        self.commit().await
     }
 }
 
-/// The first Ctrl-C or termination signal asks the run to stop; the second ends the process.
-fn watch_for_stop() -> watch::Receiver<bool> {
-    let (sender, receiver) = watch::channel(false);
-    let mut signals = crate::signals::Signals::listen();
-    tokio::spawn(async move {
-        signals.next().await;
-        output::note("stopping: committing the rows taken");
-        sender.send_replace(true);
-        signals.next().await;
-        std::process::exit(130);
-    });
-    receiver
+/// The offset of a row of a file. It depends on nothing but the row's record and kind, so a replay
+/// gives the same one.
+fn offset_of(row: &Row, chunk_offset: i64, stride: i64) -> i64 {
+    // A record's old key takes the first of its offsets, and its new row the last.
+    let within_record = if row.kind == RowKind::UpdateBefore { 0 } else { stride - 1 };
+    chunk_offset.saturating_add(row.record as i64 * stride + within_record)
 }
 
-/// It draws only on a terminal.
-fn progress_bar(bytes: Option<u64>, name: &str) -> ProgressBar {
-    let (bar, template) = match bytes {
-        Some(bytes) => (ProgressBar::new(bytes), "{prefix} {wide_bar} {percent}% {msg}"),
-        None => (ProgressBar::new_spinner(), "{prefix} {spinner} {msg}"),
-    };
-    bar.with_style(
-        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
-    )
-    .with_prefix(output::inert(name))
-    .with_finish(ProgressFinish::AndClear)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_key_comes_before_its_new_row() {
+        let cases = [
+            (0, RowKind::Insert, 1, 100),
+            (3, RowKind::UpdateBefore, 1, 103),
+            (0, RowKind::Insert, 2, 101),
+            (3, RowKind::UpdateBefore, 2, 106),
+            (3, RowKind::UpdateAfter, 2, 107),
+            (4, RowKind::Delete, 2, 109),
+        ];
+        for (record, kind, stride, expected) in cases {
+            assert_eq!(offset_of(&Row::new(record, kind), 100, stride), expected);
+        }
+    }
 }

@@ -3,15 +3,16 @@
 //! A delete has true values only in the columns of its table's replica identity, and fillers in the
 //! rest. Under a key with any other column it deletes nothing, and the table keeps a dead row.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
+use std::iter::zip;
 
-use anyhow::Result;
 use freshlake::arrow::array::BooleanArray;
 use freshlake::arrow::compute::filter_record_batch;
-use freshlake::{RowKind, Writer};
+use freshlake::{Error, Result, RowKind, Writer};
 
-use super::shape::{Shaped, key_hashes};
-use crate::output::counted;
+use crate::decode::hashes::key_hashes;
+use crate::decode::shape::Shaped;
+use crate::message::{Message, counted};
 
 /// How many of the deletes among rows that are about to be written have no row to delete.
 pub async fn count(writer: &Writer, shaped: &Shaped) -> Result<u64> {
@@ -22,25 +23,32 @@ pub async fn count(writer: &Writer, shaped: &Shaped) -> Result<u64> {
     }
     let config = writer.table().config();
     let deletes = filter_record_batch(&shaped.batch, &is_delete)?;
-    let found = match writer.view().await?.get(&deletes).await {
+    let view = writer.view().await?;
+    let found = match view.get(&deletes).await {
         // The write will name the row.
-        Err(freshlake::Error::InvalidRow { .. }) => return Ok(0),
+        Err(Error::InvalidRow { .. }) => return Ok(0),
         found => found?,
     };
 
-    let mut has_row: HashMap<_, _> =
-        key_hashes(&found, &config)?.into_iter().map(|key| (key, true)).collect();
+    // The rows apply in order, so an earlier one of the batch may add or remove a delete's key.
+    let mut live_keys: HashSet<_> = key_hashes(&found, &config)?.into_iter().collect();
     let mut missed = 0;
-    for (row, key) in shaped.rows.iter().zip(key_hashes(&shaped.batch, &config)?) {
-        let had_row = has_row.insert(key, row.kind.is_upsert()) == Some(true);
-        missed += u64::from(row.kind == RowKind::Delete && !had_row);
+    for (row, key) in zip(&shaped.rows, key_hashes(&shaped.batch, &config)?) {
+        if row.kind.is_upsert() {
+            live_keys.insert(key);
+            continue;
+        }
+        let had_row = live_keys.remove(&key);
+        if row.kind == RowKind::Delete && !had_row {
+            missed += 1;
+        }
     }
     Ok(missed)
 }
 
-pub fn warning(missed: u64) -> String {
-    format!(
-        "warning: {} found no row. Either the row was never ingested, or the key has a column that the source's deletes lack: key the table by the source's primary key, or set REPLICA IDENTITY FULL on the source table",
+pub fn warning(missed: u64) -> Message {
+    Message::new(format!(
+        "{} found no row. Either the row was never ingested, or the key has a column that the source's deletes lack: key the table by the source's primary key, or set REPLICA IDENTITY FULL on the source table",
         counted(missed, "delete")
-    )
+    ))
 }

@@ -1,4 +1,4 @@
-//! Holding one input to the promise of `--offset-column`: that offsets rise, and name their rows.
+//! Holding one input to the promise of an offset column: that offsets rise, and name their rows.
 //!
 //! The table skips any row whose offset its shard has passed. That is right for a stretch that the
 //! source sends again, and loses a row that merely shares an offset. The two differ in whether the
@@ -6,20 +6,19 @@
 
 use std::collections::VecDeque;
 
-use anyhow::Result;
+use freshlake::Result;
 
-use xxhash_rust::xxh3::xxh3_64;
+use crate::decode::cells::Problem;
+use crate::decode::hashes::record_hashes;
+use crate::decode::record::Chunk;
+use crate::decode::shape::Shaped;
+use crate::message::{Message, Remedy};
 
-use super::ColumnFlags;
-use super::shape::{Shaped, row_hashes};
-use crate::input::Chunk;
-use crate::input::cells::Problem;
-
-/// 16 MiB of memory.
+/// This many rows take 16 MiB of memory.
 pub const REMEMBERED_ROWS: usize = 1 << 20;
 
 pub struct OffsetHistory {
-    /// By rising offset.
+    /// The latest rows, by rising offset.
     recent: VecDeque<Remembered>,
     capacity: usize,
     has_forgotten: bool,
@@ -38,7 +37,10 @@ struct Remembered {
 enum Verdict {
     Rises,
     Repeats,
-    DoesNotRise { last: i64 },
+    DoesNotRise {
+        last: i64,
+    },
+    /// The table has assigned the offset to another row.
     IsTaken,
 }
 
@@ -54,23 +56,31 @@ impl OffsetHistory {
     }
 
     /// Passes over the rows that repeat earlier ones, and refuses the others that do not rise.
-    pub fn check(&mut self, chunk: &Chunk, shaped: Shaped, flags: &ColumnFlags) -> Result<Shaped> {
-        let Some(offsets) = shaped.offsets(flags)? else { return Ok(shaped) };
+    pub fn check(&mut self, chunk: &Chunk, shaped: Shaped, column: &str) -> Result<Shaped> {
+        let Some(offsets) = shaped.offsets(column)? else { return Ok(shaped) };
         let hashes = record_hashes(chunk)?;
         let mut repeats = Vec::new();
         let mut problems = Vec::new();
         for (row, offset) in shaped.rows.iter().zip(offsets) {
-            let problem = |cause| Problem::new(row.record, flags.offset_column.as_deref(), cause);
             match self.judge(offset, hashes[row.record]) {
                 Verdict::Rises => {}
                 Verdict::Repeats => repeats.push(row.record),
-                Verdict::DoesNotRise { last } => problems.push(problem(format!(
-                    "the offset {offset} does not rise above {last}, and the row repeats no earlier one; --offset-column needs a column that rises with every row"
-                ))),
-                Verdict::IsTaken => problems.push(problem(format!(
-                    "the table has given the offsets below {} to rows that came without --offset-column, so this row would be skipped; leave the flag out, or use a new table",
-                    self.assigned_end
-                )).fatal()),
+                Verdict::DoesNotRise { last } => {
+                    let text = format!(
+                        "the offset {offset} does not rise above {last}, and the row repeats no earlier one"
+                    );
+                    let message = Message::with_remedy(text, Remedy::ChooseRisingOffsets);
+                    problems.push(Problem::new(row.record, Some(column), message));
+                }
+                Verdict::IsTaken => {
+                    let assigned_end = self.assigned_end;
+                    let text = format!(
+                        "the table has given the offsets below {assigned_end} to rows that came without their own, so this row would be skipped"
+                    );
+                    let remedy = Remedy::DropOffsetColumn { assigned_end };
+                    let message = Message::with_remedy(text, remedy);
+                    problems.push(Problem::new(row.record, Some(column), message).fatal());
+                }
             }
         }
         shaped.without(repeats, problems)
@@ -80,10 +90,12 @@ impl OffsetHistory {
         if (0..self.assigned_end).contains(&offset) {
             return Verdict::IsTaken;
         }
-        let Some(last) = self.recent.back().map(|row| row.offset).filter(|&last| offset <= last)
-        else {
-            self.remember(Remembered { offset, hash });
-            return Verdict::Rises;
+        let last = match self.recent.back() {
+            Some(last) if offset <= last.offset => last.offset,
+            _ => {
+                self.remember(Remembered { offset, hash });
+                return Verdict::Rises;
+            }
         };
         match self.recent.binary_search_by_key(&offset, |row| row.offset) {
             Ok(found) if self.recent[found].hash == hash => Verdict::Repeats,
@@ -101,13 +113,6 @@ impl OffsetHistory {
             self.has_forgotten = true;
         }
         self.recent.push_back(row);
-    }
-}
-
-fn record_hashes(chunk: &Chunk) -> Result<Vec<u64>> {
-    match chunk {
-        Chunk::Text(_, records) => Ok(records.iter().map(|record| xxh3_64(&record.raw)).collect()),
-        Chunk::Columnar(batch) => row_hashes(batch),
     }
 }
 

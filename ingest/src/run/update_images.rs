@@ -11,14 +11,15 @@
 use std::collections::{HashMap, HashSet};
 use std::iter::zip;
 
-use anyhow::Result;
-use freshlake::TableConfig;
 use freshlake::arrow::array::AsArray;
 use freshlake::arrow::compute::cast;
 use freshlake::arrow::datatypes::{DataType, Int64Type};
+use freshlake::{Result, TableConfig};
 
-use super::shape::{Shaped, key_hashes, row_hashes};
-use crate::input::cells::{Problem, Row};
+use crate::decode::cells::{Problem, Row};
+use crate::decode::hashes::{key_hashes, row_hashes};
+use crate::decode::shape::Shaped;
+use crate::message::Message;
 
 const VERSION_COLUMN: &str = "_commit_version";
 const TIMESTAMP_COLUMN: &str = "_commit_timestamp";
@@ -34,7 +35,9 @@ pub struct UpdateImages {
 
 #[derive(Default)]
 struct Group {
+    /// The hashes of the keys that the group has written.
     written: HashSet<u128>,
+    /// It has written more keys than `written` holds.
     has_forgotten: bool,
     /// The group's postimages, less its preimages.
     balance: i64,
@@ -42,12 +45,12 @@ struct Group {
 }
 
 impl UpdateImages {
+    /// Passes over the deletes that an earlier row of the input has made outdated.
     pub fn check(&mut self, shaped: Shaped, config: &TableConfig) -> Result<Shaped> {
-        let versions = shaped
-            .batch
-            .column_by_name(VERSION_COLUMN)
-            .map(|versions| cast(versions, &DataType::Int64))
-            .transpose()?;
+        let versions = match shaped.batch.column_by_name(VERSION_COLUMN) {
+            Some(versions) => Some(cast(versions, &DataType::Int64)?),
+            None => None,
+        };
         if versions.is_none()
             && self.postimages.is_empty()
             && !shaped.rows.iter().any(|row| row.is_update_image)
@@ -56,25 +59,29 @@ impl UpdateImages {
         }
         let mut versions =
             versions.iter().flat_map(|versions| versions.as_primitive::<Int64Type>());
-        let mut outdated = Vec::new();
-        let mut problems = Vec::new();
+
+        // A postimage and the next update's preimage have the same values, but for their times.
         let mut values = shaped.batch.clone();
         if let Ok(column) = values.schema_ref().index_of(TIMESTAMP_COLUMN) {
             values.remove_column(column);
         }
         let hashes = zip(key_hashes(&shaped.batch, config)?, row_hashes(&values)?);
+
+        let mut outdated = Vec::new();
+        let mut problems = Vec::new();
         for (row, (key, values)) in zip(&shaped.rows, hashes) {
             let version = versions.next().flatten();
             let is_older = version.is_none() && self.is_older_than_postimage(row, key, values);
             match self.group.applies(row, key, version) {
-                Ok(true) if !is_older => {}
+                Ok(applies) if applies && !is_older => {}
                 Ok(_) => outdated.push(row.record),
-                Err(cause) => problems.push(Problem::new(row.record, None, cause).fatal()),
+                Err(message) => problems.push(Problem::new(row.record, None, message).fatal()),
             }
         }
         shaped.without(outdated, problems)
     }
 
+    /// Remembers a postimage, and tells whether a preimage differs from its key's last postimage.
     fn is_older_than_postimage(&mut self, row: &Row, key: u128, values: u64) -> bool {
         let last = self.postimages.remove(&key);
         if !row.is_update_image {
@@ -93,14 +100,15 @@ impl UpdateImages {
 }
 
 impl Group {
-    fn applies(&mut self, row: &Row, key: u128, version: Option<i64>) -> Result<bool, String> {
+    /// Adds a row to the group, or starts the next group with it, and tells whether it applies.
+    fn applies(&mut self, row: &Row, key: u128, version: Option<i64>) -> Result<bool, Message> {
         match (version, self.version) {
             (None, _) if !row.is_update_image => return Ok(true),
             (None, _) if self.balance == 0 => self.restart(),
             (Some(version), Some(last)) if version < last => {
-                return Err(format!(
+                return Err(Message::new(format!(
                     "`{VERSION_COLUMN}` falls from {last} to {version}, so an older change would replace a newer one; sort the input by that column"
-                ));
+                )));
             }
             (Some(_), last) if version != last => self.restart(),
             _ => {}
@@ -118,9 +126,9 @@ impl Group {
         } else if self.written.contains(&key) {
             Ok(false)
         } else if self.has_forgotten {
-            Err(format!(
+            Err(Message::new(format!(
                 "this delete follows more than {MAX_REMEMBERED_KEYS} new rows of its commit; sort each commit's deletes and preimages before its other rows"
-            ))
+            )))
         } else {
             Ok(true)
         }
@@ -128,5 +136,29 @@ impl Group {
 
     fn restart(&mut self) {
         *self = Self::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use freshlake::RowKind::{Delete, UpdateAfter, UpdateBefore};
+
+    use super::*;
+
+    #[test]
+    fn a_commit_does_not_delete_what_it_has_written() {
+        let mut group = Group::default();
+        // A row's kind, key and commit, and whether it applies. `None` stands for an error.
+        let cases = [
+            (UpdateAfter, 1, 5, Some(true)),
+            (UpdateBefore, 1, 5, Some(false)),
+            (Delete, 2, 5, Some(true)),
+            (Delete, 1, 6, Some(true)),
+            (UpdateAfter, 1, 5, None),
+        ];
+        for (kind, key, version, expected) in cases {
+            let applies = group.applies(&Row::new(0, kind), key, Some(version));
+            assert_eq!(applies.ok(), expected, "{kind:?} of {key} in {version}");
+        }
     }
 }

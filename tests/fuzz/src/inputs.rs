@@ -1,37 +1,23 @@
 //! The text that `freshlake ingest` reads: its types are inferred, and its values converted.
 
 use anyhow::Result;
-use clap::{Args, Command, FromArgMatches};
-use freshlake_cli::internal::{Chunk, Converter, Inference, Input, InputFlags, Source};
+use freshlake_ingest::internal::count_problems;
+use freshlake_ingest::{Format, InputOptions};
 
 use crate::fixtures::scratch;
 
-fn read(format: &str, bytes: &[u8]) -> Result<()> {
-    let (path, key) = (scratch().join("input"), ["id".to_owned()]);
+fn read(format: Format, bytes: &[u8]) -> Result<()> {
+    let path = scratch().join("input");
     std::fs::write(&path, bytes)?;
-    let flags =
-        InputFlags::augment_args(Command::new("")).get_matches_from(["", "--format", format]);
-    let mut source = Source::new(Input::new(&path, &InputFlags::from_arg_matches(&flags)?)?);
-    let (conventions, mut inference) = (source.conventions()?, Inference::default());
-    source.infer(&mut inference, &key, &conventions, |_| true)?;
-    let (fields, mut problems) = (inference.fields()?, 0);
-    while let Some(Chunk::Text(syntax, records)) = source.reader()?.next(usize::MAX)? {
-        let cells = syntax.cells(&records, &key);
-        problems += cells.problems.len();
-        for field in &fields {
-            let Some(column) = cells.columns.get(field.name()) else { continue };
-            let array =
-                Converter::new(&conventions.of_column(field.name(), column.declared.as_ref()))
-                    .column(field, &column.cells, &mut |_, _| problems += 1)?;
-            assert_eq!(array.len(), cells.rows.len());
-        }
-    }
+
+    let options = InputOptions::new().format(format);
+    let problems = count_problems(&path, &options, &["id".to_owned()])?;
     anyhow::ensure!(problems == 0, "some rows are bad");
     Ok(())
 }
 
 pub fn debezium(bytes: &[u8]) -> Result<()> {
-    read("debezium", bytes)
+    read(Format::Debezium, bytes)
 }
 
 pub fn debezium_seeds() -> Vec<Vec<u8>> {
@@ -49,7 +35,7 @@ pub fn debezium_seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn csv(bytes: &[u8]) -> Result<()> {
-    read("csv", bytes)
+    read(Format::Csv, bytes)
 }
 
 pub fn csv_seeds() -> Vec<Vec<u8>> {
@@ -58,7 +44,7 @@ pub fn csv_seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn json(bytes: &[u8]) -> Result<()> {
-    read("jsonl", bytes)
+    read(Format::Jsonl, bytes)
 }
 
 pub fn json_seeds() -> Vec<Vec<u8>> {

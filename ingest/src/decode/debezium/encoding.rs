@@ -4,25 +4,33 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono::DateTime;
 use freshlake::arrow::datatypes::{DataType, Decimal128Type, DecimalType, Field};
-use freshlake::internal::limits::MAX_NESTING;
-use freshlake::internal::schema::{list_of, map_of, timestamp};
+use freshlake::limits::MAX_NESTING;
+use freshlake::types::{list_of, map_of, timestamp};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::input::cells::{Cell, JsonObject};
+use crate::decode::cells::Cell;
+use crate::decode::json_object::JsonObject;
+
+const MAX_DECIMAL_DIGITS: u8 = 38;
+const SECONDS_PER_DAY: i64 = 86_400;
+const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 pub enum Encoding {
+    /// As any other JSON input would write a value of this type.
     Plain(DataType),
-    /// Two's complement bytes in base64.
+    /// The digits as two's complement bytes in base64.
     Decimal {
         precision: u8,
         scale: i8,
     },
-    /// The same, with a scale in each value.
+    /// An object that has such digits and their scale.
     ScaledDecimal,
+    /// A count of days since 1970.
     Days,
+    /// A count of ticks since 1970.
     Timestamp {
         per_second: i64,
     },
@@ -35,6 +43,12 @@ pub enum Encoding {
     },
 }
 
+#[derive(Deserialize)]
+struct ScaledDecimal {
+    scale: i8,
+    value: String,
+}
+
 impl Encoding {
     /// From a field of a Kafka Connect schema. `None` if it names no type that we know.
     pub fn of(field: &Value) -> Option<Self> {
@@ -42,24 +56,27 @@ impl Encoding {
     }
 
     fn at_depth(field: &Value, depth: usize) -> Option<Self> {
-        let inner =
-            |field: &Value| Self::at_depth(field, depth + 1).filter(|_| depth < MAX_NESTING);
+        if depth > MAX_NESTING {
+            return None;
+        }
+        let child = |field: &Value| Self::at_depth(field, depth + 1);
         let parameter = |name: &str| field["parameters"][name].as_str()?.parse::<i8>().ok();
-        let logical = field["name"].as_str().and_then(|name| name.rsplit('.').next());
-        Some(match (logical, field["type"].as_str()?) {
+        // Kafka Connect and Debezium each have a `Date` and a `Timestamp`, which mean the same.
+        let logical_type = field["name"].as_str().and_then(|name| name.rsplit('.').next());
+
+        Some(match (logical_type, field["type"].as_str()?) {
             (Some("Decimal"), "bytes") => {
                 let precision = parameter("connect.decimal.precision")
-                    .filter(|digits| (1..=38).contains(digits));
-                Self::Decimal {
-                    precision: precision.unwrap_or(38) as u8,
-                    scale: parameter("scale")?,
-                }
+                    .and_then(|digits| u8::try_from(digits).ok())
+                    .filter(|digits| (1..=MAX_DECIMAL_DIGITS).contains(digits))
+                    .unwrap_or(MAX_DECIMAL_DIGITS);
+                Self::Decimal { precision, scale: parameter("scale")? }
             }
             (Some("VariableScaleDecimal"), _) => Self::ScaledDecimal,
             (Some("Date"), "int32") => Self::Days,
             (Some("Timestamp"), "int64") => Self::Timestamp { per_second: 1_000 },
             (Some("MicroTimestamp"), _) => Self::Timestamp { per_second: 1_000_000 },
-            (Some("NanoTimestamp"), _) => Self::Timestamp { per_second: 1_000_000_000 },
+            (Some("NanoTimestamp"), _) => Self::Timestamp { per_second: NANOS_PER_SECOND },
             (Some("ZonedTimestamp"), _) => Self::Plain(timestamp(true)),
             (_, "int8") => Self::Plain(DataType::Int8),
             (_, "int16") => Self::Plain(DataType::Int16),
@@ -70,21 +87,24 @@ impl Encoding {
             (_, "boolean") => Self::Plain(DataType::Boolean),
             (_, "string") => Self::Plain(DataType::Utf8),
             (_, "bytes") => Self::Plain(DataType::Binary),
-            (_, "array") => Self::Array(inner(&field["items"])?.into()),
+            (_, "array") => Self::Array(Box::new(child(&field["items"])?)),
             (_, "map") => Self::Map {
-                key: inner(&field["keys"])?.into(),
-                value: inner(&field["values"])?.into(),
+                key: Box::new(child(&field["keys"])?),
+                value: Box::new(child(&field["values"])?),
             },
             (_, "struct") => {
-                let members = field["fields"].as_array().filter(|members| !members.is_empty())?;
-                let member =
-                    |member: &Value| Some((member["field"].as_str()?.into(), inner(member)?));
-                Self::Struct(members.iter().map(member).collect::<Option<_>>()?)
+                let fields = field["fields"].as_array().filter(|fields| !fields.is_empty())?;
+                let mut members = IndexMap::new();
+                for member in fields {
+                    members.insert(member["field"].as_str()?.to_owned(), child(member)?);
+                }
+                Self::Struct(members)
             }
             _ => return None,
         })
     }
 
+    /// The type of a new column for such values.
     pub fn data_type(&self) -> DataType {
         let field = |name: &str, encoding: &Self| Field::new(name, encoding.data_type(), true);
         match self {
@@ -92,7 +112,9 @@ impl Encoding {
             &Self::Decimal { precision, scale } if (0..=precision as i8).contains(&scale) => {
                 DataType::Decimal128(precision, scale)
             }
-            Self::Decimal { .. } | Self::ScaledDecimal => DataType::Decimal128(38, 18),
+            Self::Decimal { .. } | Self::ScaledDecimal => {
+                DataType::Decimal128(MAX_DECIMAL_DIGITS, 18)
+            }
             Self::Days => DataType::Date32,
             Self::Timestamp { .. } => timestamp(false),
             Self::Array(element) => list_of(field("", element)),
@@ -103,59 +125,34 @@ impl Encoding {
         }
     }
 
-    /// The value as any other input would spell it. `None` if it is not encoded in this way.
+    /// The value as any other input would write it. `None` if it is not encoded in this way.
     pub fn decode<'a>(&self, value: &'a RawValue) -> Option<Cell<'a>> {
-        let number = || value.get().parse::<i64>().ok();
+        let json = value.get();
+        if json == "null" {
+            return Some(Cell::Null);
+        }
         let text = match self {
-            _ if value.get() == "null" => return Some(Cell::Null),
-            Self::Decimal { scale, .. } if value.get().starts_with('"') => {
-                decimal(&parse::<String>(value)?, *scale)?
+            Self::Decimal { scale, .. } if json.starts_with('"') => {
+                decimal_text(&parse::<String>(value)?, *scale)?
             }
             Self::Plain(_) | Self::Decimal { .. } => return Some(Cell::Json(value)),
             Self::ScaledDecimal => {
-                let ScaledDecimal { scale, value } = parse(value)?;
-                decimal(&value, scale)?
+                let decimal: ScaledDecimal = parse(value)?;
+                decimal_text(&decimal.value, decimal.scale)?
             }
-            Self::Days => DateTime::from_timestamp(number()?.checked_mul(86_400)?, 0)?
-                .date_naive()
-                .to_string(),
-            &Self::Timestamp { per_second } => {
-                let seconds = number()?.div_euclid(per_second);
-                let nanos = number()?.rem_euclid(per_second) * (1_000_000_000 / per_second);
-                DateTime::from_timestamp(seconds, nanos as u32)?.naive_utc().to_string()
+            Self::Days => date_text(json.parse().ok()?)?,
+            Self::Timestamp { per_second } => timestamp_text(json.parse().ok()?, *per_second)?,
+            Self::Array(element) => array_json(value, element)?,
+            Self::Struct(members) => object_json(value, |name| members.get(name))?,
+            Self::Map { value: values, .. } if json.starts_with('{') => {
+                object_json(value, |_| Some(values.as_ref()))?
             }
-            Self::Array(element) => {
-                let elements = parse::<Vec<&RawValue>>(value)?;
-                let elements = elements.into_iter().map(|value| element.decode_to_json(value));
-                format!("[{}]", elements.collect::<Option<Vec<_>>>()?.join(","))
-            }
-            Self::Struct(encodings) => {
-                let JsonObject(members) = parse(value)?;
-                object(members.into_iter().map(|(name, value)| {
-                    let json = encodings.get(&name)?.decode_to_json(value)?;
-                    Some((name, json))
-                }))?
-            }
-            Self::Map { value: values, .. } if value.get().starts_with('{') => {
-                let JsonObject(entries) = parse(value)?;
-                object(
-                    entries
-                        .into_iter()
-                        .map(|(key, value)| Some((key, values.decode_to_json(value)?))),
-                )?
-            }
-            Self::Map { key: keys, value: values } => {
-                let entries = parse::<Vec<(&RawValue, &RawValue)>>(value)?;
-                object(entries.into_iter().map(|(key, value)| {
-                    let key = keys.decode(key)?.text().ok()??.into_owned();
-                    Some((key, values.decode_to_json(value)?))
-                }))?
-            }
+            Self::Map { key: keys, value: values } => pairs_json(value, keys, values)?,
         };
         Some(Cell::Text(text.into()))
     }
 
-    /// The same, as a part of a nested value.
+    /// Like [`decode`](Self::decode), but as JSON, to be a part of a nested value.
     fn decode_to_json(&self, value: &RawValue) -> Option<String> {
         Some(match self.decode(value)? {
             Cell::Null | Cell::Json(_) => value.get().into(),
@@ -167,34 +164,102 @@ impl Encoding {
     }
 }
 
-#[derive(Deserialize)]
-struct ScaledDecimal {
-    scale: i8,
-    value: String,
-}
-
 fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
     serde_json::from_str(value.get()).ok()
 }
 
-/// A JSON object from its keys and the JSON of their values.
-fn object(members: impl Iterator<Item = Option<(String, String)>>) -> Option<String> {
-    let members =
-        members.map(|member| member.map(|(key, json)| format!("{}:{json}", Value::from(key))));
-    Some(format!("{{{}}}", members.collect::<Option<Vec<_>>>()?.join(",")))
+fn date_text(days: i64) -> Option<String> {
+    let midnight = DateTime::from_timestamp(days.checked_mul(SECONDS_PER_DAY)?, 0)?;
+    Some(midnight.date_naive().to_string())
+}
+
+fn timestamp_text(ticks: i64, per_second: i64) -> Option<String> {
+    let seconds = ticks.div_euclid(per_second);
+    let nanos = ticks.rem_euclid(per_second) * (NANOS_PER_SECOND / per_second);
+    Some(DateTime::from_timestamp(seconds, nanos as u32)?.naive_utc().to_string())
+}
+
+/// Such as `1999e-2`, which has no decimal mark for an option to disagree with.
+fn decimal_text(base64: &str, scale: i8) -> Option<String> {
+    let digits = unscaled(base64)?;
+    Decimal128Type::is_valid_decimal_precision(digits, MAX_DECIMAL_DIGITS)
+        .then(|| format!("{digits}e{}", -i32::from(scale)))
 }
 
 /// The digits of a decimal, whatever its scale.
 pub fn unscaled(base64: &str) -> Option<i128> {
     let bytes = BASE64_STANDARD.decode(base64).ok()?;
-    let mut wide = [if *bytes.first()? < 0x80 { 0 } else { 0xFF }; 16];
-    wide.get_mut(16usize.checked_sub(bytes.len())?..)?.copy_from_slice(&bytes);
+    let sign_byte = if *bytes.first()? < 0x80 { 0 } else { 0xFF };
+    let mut wide = [sign_byte; 16];
+    let start = wide.len().checked_sub(bytes.len())?;
+    wide[start..].copy_from_slice(&bytes);
     Some(i128::from_be_bytes(wide))
 }
 
-/// Such as `1999e-2`, which has no decimal mark for a flag to disagree with.
-fn decimal(base64: &str, scale: i8) -> Option<String> {
-    let digits = unscaled(base64)?;
-    Decimal128Type::is_valid_decimal_precision(digits, 38)
-        .then(|| format!("{digits}e{}", -i32::from(scale)))
+fn array_json(array: &RawValue, element: &Encoding) -> Option<String> {
+    let mut decoded = Vec::new();
+    for value in parse::<Vec<&RawValue>>(array)? {
+        decoded.push(element.decode_to_json(value)?);
+    }
+    Some(format!("[{}]", decoded.join(",")))
+}
+
+fn object_json<'e>(
+    object: &RawValue,
+    encoding_of: impl Fn(&str) -> Option<&'e Encoding>,
+) -> Option<String> {
+    let JsonObject { members } = parse(object)?;
+    let mut decoded = Vec::new();
+    for (name, value) in members {
+        let json = encoding_of(&name)?.decode_to_json(value)?;
+        decoded.push(format!("{}:{json}", Value::from(name)));
+    }
+    Some(format!("{{{}}}", decoded.join(",")))
+}
+
+/// An object, from a map that is written as an array of pairs.
+fn pairs_json(pairs: &RawValue, keys: &Encoding, values: &Encoding) -> Option<String> {
+    let mut decoded = Vec::new();
+    for (key, value) in parse::<Vec<(&RawValue, &RawValue)>>(pairs)? {
+        let key = keys.decode(key)?;
+        let Ok(Some(name)) = key.text() else { return None };
+        let json = values.decode_to_json(value)?;
+        decoded.push(format!("{}:{json}", Value::from(name)));
+    }
+    Some(format!("{{{}}}", decoded.join(",")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn values_are_decoded_as_their_schema_says() {
+        let decimal = json!({"type": "bytes", "name": "Decimal", "parameters": {"scale": "2"}});
+        let scaled = json!({"type": "struct", "name": "io.debezium.data.VariableScaleDecimal"});
+        let day = json!({"field": "d", "type": "int32", "name": "io.debezium.time.Date"});
+        let micros = json!({"type": "int64", "name": "io.debezium.time.MicroTimestamp"});
+        let array = json!({"type": "array", "items": decimal});
+        let object = json!({"type": "struct", "fields": [day]});
+        let map = json!({"type": "map", "keys": day, "values": {"type": "string"}});
+        let cases = [
+            (&decimal, r#""BOI=""#, Some("1250e-2")),
+            (&decimal, "12.5", Some("12.5")),
+            (&decimal, r#""?""#, None),
+            (&scaled, r#"{"scale":1,"value":"/w=="}"#, Some("-1e-1")),
+            (&day, "-1", Some("1969-12-31")),
+            (&day, "1.5", None),
+            (&micros, "-1", Some("1969-12-31 23:59:59.999999")),
+            (&array, r#"["BOI=",null]"#, Some("[1250e-2,null]")),
+            (&object, r#"{"d":0}"#, Some(r#"{"d":"1970-01-01"}"#)),
+            (&object, r#"{"other":0}"#, None),
+            (&map, r#"[[0,"a"]]"#, Some(r#"{"1970-01-01":"a"}"#)),
+        ];
+        for (schema, json, expected) in cases {
+            let cell = Encoding::of(schema).unwrap().decode(serde_json::from_str(json).unwrap());
+            assert_eq!(cell.as_ref().and_then(Cell::as_json), expected, "{json}");
+        }
+    }
 }

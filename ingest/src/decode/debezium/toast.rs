@@ -1,6 +1,6 @@
 //! What PostgreSQL's connector sends in place of a large value that an update left alone.
 //!
-//! It is one text, spelled to fit the column's type. An array of numbers has its bytes as elements.
+//! It is always the same text, encoded to fit the column's type. An array of numbers has its bytes as elements.
 
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -28,8 +28,10 @@ pub fn is_placeholder(value: &RawValue) -> bool {
 }
 
 fn is_array_of_bytes(json: &str) -> bool {
-    let elements = json.starts_with('[').then(|| serde_json::from_str::<Vec<&RawValue>>(json));
-    let Some(Ok(elements)) = elements else { return false };
+    if !json.starts_with('[') {
+        return false;
+    }
+    let Ok(elements) = serde_json::from_str::<Vec<&RawValue>>(json) else { return false };
     elements.len() == TEXT.len()
         && elements.into_iter().zip(TEXT.bytes()).all(|(element, byte)| is_byte(element, byte))
 }
@@ -48,5 +50,25 @@ fn is_byte(element: &RawValue, byte: u8) -> bool {
             decimal.get("value").and_then(Value::as_str).is_some_and(is_decimal)
         }
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_placeholder_is_known_in_each_of_its_forms() {
+        let cases = [
+            (format!(r#""{TEXT}""#), true),
+            (format!(r#"["{TEXT}"]"#), true),
+            (format!(r#""{}""#, hex::encode(TEXT)), true),
+            (format!("{:?}", TEXT.as_bytes()), true),
+            (format!(r#""about {TEXT}""#), false),
+            (format!("{:?}", [95; 28]), false),
+        ];
+        for (json, expected) in cases {
+            assert_eq!(is_placeholder(serde_json::from_str(&json).unwrap()), expected, "{json}");
+        }
     }
 }

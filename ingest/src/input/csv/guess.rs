@@ -1,87 +1,143 @@
-//! How well a delimiter explains the start of a file, and where its header then is.
+//! Guessing the delimiter of CSV, and where its header is.
+//!
+//! The start of the text is split with each candidate delimiter. The most common number of fields
+//! is taken as the table's width, leading records that fill little of it are titles, and the next
+//! record is the header. The delimiter with the best [`Score`] wins.
 
-use super::is_blank;
+use std::collections::HashSet;
+
 use super::split::{Splitter, raw_fields};
-use crate::input::{Input, Record, names};
+use crate::decode::csv::is_blank;
+use crate::decode::names;
+use crate::decode::record::Record;
+use crate::options::InputOptions;
 
+/// A comma is tried first, and then these. Among equal scores the earliest wins.
+const OTHER_DELIMITERS: [u8; 3] = *b";\t|";
 const SAMPLE_RECORDS: usize = 50;
 
 pub struct Guess {
     pub delimiter: u8,
+    /// How many records stand above the header.
     pub titles: usize,
     /// The lines taken for titles may as well be a header and rows that are narrower than the rest.
     pub titles_may_be_rows: bool,
-    /// Even numbers are in quotes, so the writer has no way but `""` to spell null.
+    /// Even numbers are in quotes, so the writer has no way but `""` to write null.
     pub quotes_everything: bool,
+    /// The first row has a value in its first field.
     pub has_first_field: bool,
-    pub score: (usize, usize, usize),
+    score: Score,
+}
+
+/// How well a delimiter explains the sample. The fields are compared in their order.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Score {
+    /// How many of the header's names are known columns.
+    known_names: usize,
+    /// How many records are as wide as the header, if that has several fields.
+    fitting_records: usize,
+    /// The table's width, if the header has several fields.
+    width: usize,
 }
 
 impl Guess {
-    pub fn new(sample: &[u8], delimiter: u8, input: &Input) -> Self {
-        let records: Vec<_> = Splitter::new(sample, delimiter, 1)
-            .map_while(Result::ok)
-            .take(SAMPLE_RECORDS)
-            .collect();
-        let known_names: std::collections::HashSet<_> =
-            input.known_columns.iter().map(|name| names::folded(name)).collect();
-        let known = |record: &Record| {
-            record
-                .fields()
-                .filter(|field| {
-                    known_names.contains(&names::folded(&String::from_utf8_lossy(field)))
-                })
-                .count()
-        };
+    pub fn best(sample: &[u8], options: &InputOptions, known_columns: &[String]) -> Self {
+        let known_names = KnownNames::new(known_columns);
+        let seeks_titles = options.skip_lines.is_none() && !options.lacks_header;
+        let guess = |delimiter| Self::new(sample, delimiter, &known_names, seeks_titles);
+        if let Some(delimiter) = options.delimiter {
+            return guess(delimiter);
+        }
+
+        let mut best = guess(b',');
+        for delimiter in OTHER_DELIMITERS {
+            let other = guess(delimiter);
+            if other.score > best.score {
+                best = other;
+            }
+        }
+        best
+    }
+
+    fn new(sample: &[u8], delimiter: u8, known_names: &KnownNames, seeks_titles: bool) -> Self {
+        let splitter = Splitter::new(sample, delimiter, 1);
+        let records: Vec<_> = splitter.map_while(Result::ok).take(SAMPLE_RECORDS).collect();
         let with_width =
-            |width: usize| records.iter().filter(|record| record.ends.len() == width).count();
-        let width = records
-            .iter()
-            .map(|record| record.ends.len())
-            .max_by_key(|&width| (with_width(width), width))
-            .unwrap_or(0);
-        // pandas and R write their row index first, without a name.
-        let lacks_only_first = |record: &Record| {
-            record.ends.len() == width && record.fields().skip(1).all(|field| !is_blank(field))
-        };
-        // A title fills few of the cells that the rows have.
-        let is_title = |record: &&Record| {
-            known(record) == 0
-                && !lacks_only_first(record)
-                && 2 * record.fields().filter(|field| !is_blank(field)).count() <= width.max(2)
-                && width > 1
-        };
-        let is_given = input.flags.skip_lines.is_some() || input.flags.no_header;
-        let titles = Some(records.iter().take_while(is_title).count())
-            .filter(|&titles| !is_given && titles < records.len().min(SAMPLE_RECORDS / 2))
-            .unwrap_or(0);
-        let header = records.get(titles);
-        let has_first_field = records
-            .get(titles + 1)
-            .and_then(|row| row.fields().next())
-            .is_some_and(|field| !is_blank(field));
-        let fits = header
-            .filter(|header| header.ends.len() > 1)
-            .map_or(0, |header| with_width(header.ends.len()));
-        let titles_may_be_rows = header.is_some_and(|header| {
-            known(header) == 0 && may_be_rows(&records[..titles], header, &records[titles + 1..])
-        });
-        let whole_rows = || records.iter().skip(titles).filter(|record| !record.lacks_ending);
-        let is_number =
-            |field: &[u8]| str::from_utf8(field).is_ok_and(|text| text.parse::<f64>().is_ok());
-        let quotes_everything = whole_rows().flat_map(Record::fields).any(is_number)
-            && whole_rows()
-                .flat_map(|record| raw_fields(&record.raw, delimiter))
-                .all(|field| field.starts_with(b"\""));
-        Self {
+            |width: usize| records.iter().filter(|record| record.width() == width).count();
+        let widths = records.iter().map(Record::width);
+        let width = widths.max_by_key(|&width| (with_width(width), width)).unwrap_or(0);
+
+        let titles = if seeks_titles { count_titles(&records, width, known_names) } else { 0 };
+        let mut guess = Self {
             delimiter,
             titles,
-            quotes_everything,
-            titles_may_be_rows,
-            has_first_field,
-            score: (header.map_or(0, known), fits, width * usize::from(fits > 0)),
+            titles_may_be_rows: false,
+            quotes_everything: quotes_everything(&records[titles..], delimiter),
+            has_first_field: false,
+            score: Score::default(),
+        };
+        let Some((header, rows)) = records[titles..].split_first() else { return guess };
+
+        guess.score.known_names = known_names.count_in(header);
+        if header.width() > 1 {
+            guess.score.fitting_records = with_width(header.width());
+            guess.score.width = width;
         }
+        guess.titles_may_be_rows =
+            guess.score.known_names == 0 && may_be_rows(&records[..titles], header, rows);
+        let first_field = rows.first().and_then(|row| row.fields().next());
+        guess.has_first_field = first_field.is_some_and(|field| !is_blank(field));
+        guess
     }
+}
+
+/// The columns that a header is expected to name.
+struct KnownNames {
+    folded: HashSet<String>,
+}
+
+impl KnownNames {
+    fn new(columns: &[String]) -> Self {
+        Self { folded: columns.iter().map(|name| names::folded(name)).collect() }
+    }
+
+    fn count_in(&self, record: &Record) -> usize {
+        let folded = record.fields().map(|field| names::folded(&String::from_utf8_lossy(field)));
+        folded.filter(|name| self.folded.contains(name)).count()
+    }
+}
+
+fn filled_fields(record: &Record) -> usize {
+    record.fields().filter(|field| !is_blank(field)).count()
+}
+
+/// How many leading records are titles, which fill at most half of the fields that rows have.
+fn count_titles(records: &[Record], width: usize, known_names: &KnownNames) -> usize {
+    if width <= 1 {
+        return 0;
+    }
+    let is_title = |record: &&Record| {
+        // pandas and R write their row index first, without a name.
+        let is_header_with_index =
+            record.width() == width && record.fields().skip(1).all(|field| !is_blank(field));
+        known_names.count_in(record) == 0
+            && !is_header_with_index
+            && 2 * filled_fields(record) <= width
+    };
+    let titles = records.iter().take_while(is_title).count();
+    // If so much of the sample looks like titles, it is a table with many empty fields.
+    if titles < records.len().min(SAMPLE_RECORDS / 2) { titles } else { 0 }
+}
+
+/// Whether every field is in quotes, and some of them are numbers.
+fn quotes_everything(records: &[Record], delimiter: u8) -> bool {
+    let whole_records = || records.iter().filter(|record| !record.lacks_ending);
+    let is_number =
+        |field: &[u8]| str::from_utf8(field).is_ok_and(|text| text.parse::<f64>().is_ok());
+    let mut as_written = whole_records().flat_map(|record| raw_fields(&record.raw, delimiter));
+
+    whole_records().flat_map(Record::fields).any(is_number)
+        && as_written.all(|field| field.starts_with(b"\""))
 }
 
 /// Whether the lines above a supposed header could be the start of the table themselves.
@@ -92,14 +148,13 @@ fn may_be_rows(titles: &[Record], header: &Record, rows: &[Record]) -> bool {
 
     // A name does not come again among its column's values, but a value often does.
     let looks_like_row = names().any(|(column, name)| below(column).any(|value| value == name));
+    // Text without digits is a name if all the values below it have some.
     let looks_like_header = names().any(|(column, name)| {
         let mut values = below(column).filter(|value| !is_blank(value)).peekable();
         !has_digit(name) && values.peek().is_some() && values.all(has_digit)
     });
-    let has_several_fields =
-        |title: &Record| title.fields().filter(|field| !is_blank(field)).count() > 1;
 
     !titles.is_empty()
         && !looks_like_header
-        && (looks_like_row || titles.iter().any(has_several_fields))
+        && (looks_like_row || titles.iter().any(|title| filled_fields(title) > 1))
 }

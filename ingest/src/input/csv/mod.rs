@@ -1,197 +1,160 @@
-//! CSV: the dialect of a file, and the cells of its rows.
+//! Opening CSV text: finding its delimiter and its header, and splitting the rest into records.
 
 mod guess;
 mod split;
 
-use std::io::{BufRead, Cursor, Read};
-
-use anyhow::{Context, Result, bail, ensure};
-use freshlake::RowKind;
+use std::collections::HashSet;
+use std::io::{self, BufRead, Cursor, Read};
 
 use self::guess::Guess;
 use self::split::Splitter;
+use super::Records;
 use super::bytes::Bytes;
-use super::cells::{Cell, Cells, Column, NOT_UTF8, Problem, Row, check_width, quoted};
-use super::{Input, Record, Records, names};
+use crate::decode::cells::{check_width, not_utf8};
+use crate::decode::csv::Dialect;
+use crate::decode::names;
+use crate::decode::record::Record;
+use crate::message::{Message, Remedy, quoted};
+use crate::options::InputOptions;
 
-const DELIMITERS: [u8; 4] = *b",;\t|";
+/// A sample stops growing at this size, even if it does not have two lines yet.
+const MAX_SAMPLE_BYTES: usize = 1 << 20;
 
-pub struct Dialect {
-    pub delimiter: u8,
-    /// Empty for a field whose header is.
-    pub names: Vec<String>,
-    /// The header as it was written, if there is one.
-    pub header: Vec<u8>,
-    /// The text that stands for null. With none, an empty field is null unless it is quoted.
-    null: Option<String>,
-    /// The header's line, if a title was found above it.
-    pub guessed_header: Option<u64>,
-}
-
-pub fn open(mut text: Bytes, input: &Input) -> Result<(Dialect, Records)> {
-    let (flags, skipped) = (&input.flags, input.flags.skip_lines.unwrap_or(0));
-    for _ in 0..skipped {
+/// `known_columns` help to find the header, and name the fields if there is none.
+pub fn open(
+    mut text: Bytes,
+    options: &InputOptions,
+    known_columns: &[String],
+) -> Result<(Dialect, Records), Message> {
+    let skipped_lines = options.skip_lines.unwrap_or(0);
+    for _ in 0..skipped_lines {
         if text.skip_until(b'\n')? == 0 {
             break;
         }
     }
     let sample = sample(&mut text)?;
-    let candidates = flags.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
-    let guesses = candidates.iter().rev().map(|&delimiter| Guess::new(&sample, delimiter, input));
-    let Some(Guess {
-        delimiter,
-        titles,
-        has_first_field,
-        titles_may_be_rows,
-        quotes_everything,
-        ..
-    }) = guesses.max_by_key(|guess| guess.score)
-    else {
-        bail!("no delimiter")
+    let guess = Guess::best(&sample, options, known_columns);
+    let text = Cursor::new(sample).chain(text);
+    let mut records = Splitter::new(text, guess.delimiter, skipped_lines + 1);
+
+    let mut dialect = Dialect {
+        delimiter: guess.delimiter,
+        names: Vec::new(),
+        header: Vec::new(),
+        guessed_header: None,
+        null: options.null.clone().or_else(|| guess.quotes_everything.then(String::new)),
     };
-    let mut records =
-        Splitter::new(Box::new(Cursor::new(sample).chain(text)), delimiter, skipped + 1);
-    let header = if flags.no_header { None } else { records.nth(titles).transpose()? };
-    if let Some(header) = header.as_ref().filter(|_| titles_may_be_rows) {
-        bail!(
-            "line {0} has more fields than the lines above it, and does not look like a header; if it is one, give --skip-lines {1}, and otherwise give every row as many fields as the header",
-            header.line,
-            header.line - 1
-        );
-    }
-    let guessed_header = header.as_ref().filter(|_| titles > 0).map(|header| header.line);
-    let mut names: Vec<String> = match flags.no_header {
-        true if input.known_columns.is_empty() => {
-            bail!("--no-header needs a table that exists, or --schema")
+    if options.lacks_header {
+        dialect.names = known_columns.to_vec();
+    } else if let Some(header) = records.nth(guess.titles).transpose()? {
+        if guess.titles_may_be_rows {
+            return Err(doubtful_header(header.line));
         }
-        true => input.known_columns.clone(),
-        false => header
-            .as_ref()
-            .map(|header| header_names(header, input))
-            .transpose()?
-            .unwrap_or_default(),
-    };
-    if has_first_field
-        && names.first().is_some_and(String::is_empty)
-        && !names.contains(&"index".into())
-    {
+        dialect.names = header_names(&header)?;
+        if options.skip_lines.is_none() {
+            check_is_not_data(&dialect.names, header.line, known_columns)?;
+        }
+        dialect.guessed_header = (guess.titles > 0).then_some(header.line);
+        dialect.header = header.raw;
+    }
+
+    // pandas and R write their row index first, without a name.
+    let names = &mut dialect.names;
+    let has_unnamed_index = guess.has_first_field && names.first().is_some_and(String::is_empty);
+    if has_unnamed_index && !names.iter().any(|name| name == "index") {
         names[0] = "index".into();
     }
-    let header = header.map(|header| header.raw).unwrap_or_default();
-    let null = flags.null.clone().or_else(|| quotes_everything.then(String::new));
-    Ok((Dialect { delimiter, names, header, guessed_header, null }, Box::new(records)))
+    Ok((dialect, Box::new(records)))
 }
 
-/// What has arrived, and at least two lines of it, up to the end of a line.
-fn sample(text: &mut Bytes) -> Result<Vec<u8>> {
+/// Takes whatever has arrived, and waits until that has two line endings.
+fn sample(text: &mut Bytes) -> io::Result<Vec<u8>> {
+    let line_endings = |sample: &[u8]| sample.iter().filter(|&&byte| byte == b'\n').count();
     let mut sample = Vec::new();
-    while sample.iter().filter(|&&byte| byte == b'\n').count() < 2 && sample.len() < 1 << 20 {
-        let read = text.fill_buf().inspect(|part| sample.extend_from_slice(part))?.len();
-        if read == 0 {
+    while line_endings(&sample) < 2 && sample.len() < MAX_SAMPLE_BYTES {
+        let arrived = text.fill_buf()?;
+        if arrived.is_empty() {
             break;
         }
-        text.consume(read);
+        sample.extend_from_slice(arrived);
+        let length = arrived.len();
+        text.consume(length);
     }
     Ok(sample)
 }
 
-fn header_names(header: &Record, input: &Input) -> Result<Vec<String>> {
-    let (line, mut found) = (header.line, Vec::<String>::new());
-    check_width(header.ends.len()).with_context(|| format!("line {line}"))?;
-    let mut seen = std::collections::HashSet::new();
+fn doubtful_header(line: u64) -> Message {
+    let text = format!(
+        "line {line} has more fields than the lines above it, and does not look like a header"
+    );
+    Message::with_remedy(text, Remedy::ConfirmHeader { lines_above: line - 1 })
+}
+
+fn header_names(header: &Record) -> Result<Vec<String>, Message> {
+    let at_line = |message: Message| message.prefixed(format_args!("line {}: ", header.line));
+    check_width(header.width()).map_err(at_line)?;
+
+    let mut found = Vec::new();
+    let mut seen = HashSet::new();
     for field in header.fields() {
-        let Ok(name) =
-            str::from_utf8(field).map(|name| names::plain(name.trim().trim_matches('"')))
-        else {
-            bail!("line {line}: {NOT_UTF8}")
-        };
-        ensure!(
-            name.is_empty() || seen.insert(name.clone()),
-            "line {line}: the header names {} twice; rename one",
-            quoted(&name)
-        );
+        let text = str::from_utf8(field).map_err(|_| at_line(not_utf8()))?;
+        let name = names::plain(text.trim().trim_matches('"'));
+        if !name.is_empty() && !seen.insert(name.clone()) {
+            let text = format!("the header names {} twice; rename one", quoted(&name));
+            return Err(at_line(Message::new(text)));
+        }
         found.push(name);
-    }
-    let is_number = |name: &&String| {
-        name.parse::<f64>().is_ok_and(f64::is_finite) && !input.known_columns.contains(name)
-    };
-    if let Some(number) = found.iter().find(is_number).filter(|_| input.flags.skip_lines.is_none())
-    {
-        bail!(
-            "line {line} looks like data, not a header, since it has {}; give --no-header with --schema, or --delimiter, or --skip-lines to say where the header is",
-            quoted(number)
-        );
     }
     Ok(found)
 }
 
-fn is_blank(field: &[u8]) -> bool {
-    field.trim_ascii().is_empty()
+/// Refuses a header that has a number for a name, unless the table has such a column.
+fn check_is_not_data(names: &[String], line: u64, known_columns: &[String]) -> Result<(), Message> {
+    for name in names {
+        if name.parse::<f64>().is_ok_and(f64::is_finite) && !known_columns.contains(name) {
+            let text =
+                format!("line {line} looks like data, not a header, since it has {}", quoted(name));
+            return Err(Message::with_remedy(text, Remedy::LocateHeader));
+        }
+    }
+    Ok(())
 }
 
-impl Record {
-    fn fields(&self) -> impl Iterator<Item = &[u8]> {
-        [0].iter().chain(&self.ends).zip(&self.ends).map(|(&start, &end)| &self.fields[start..end])
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Dialect {
-    pub fn cells<'a>(&'a self, records: &'a [Record]) -> Cells<'a> {
-        let mut cells = Cells::default();
-        let mut columns: Vec<_> =
-            self.names.iter().map(|_| Vec::with_capacity(records.len())).collect();
-        for (index, record) in records.iter().enumerate() {
-            match self.check(record) {
-                Err((column, cause)) => cells.problems.push(Problem::new(index, column, cause)),
-                Ok(()) => {
-                    let mut fields = record.fields();
-                    for (number, column) in columns.iter_mut().enumerate() {
-                        let text = String::from_utf8_lossy(fields.next().unwrap_or_default());
-                        let is_null = match &self.null {
-                            Some(null) => text == *null,
-                            None => {
-                                text.is_empty() && !record.quoted_empty_fields.contains(&number)
-                            }
-                        };
-                        column.push(if is_null { Cell::Null } else { Cell::Text(text) });
-                    }
-                    cells.rows.push(Row::new(index, RowKind::Insert));
-                }
-            }
-        }
-        cells.columns = self
-            .names
-            .iter()
-            .zip(columns)
-            .filter(|(name, _)| !name.is_empty())
-            .map(|(name, cells)| (name.clone(), Column { cells, declared: None }))
-            .collect();
-        cells
+    fn dialect(text: &'static str) -> Result<Dialect, Message> {
+        open(Box::new(text.as_bytes()), &InputOptions::new(), &[]).map(|(dialect, _)| dialect)
     }
 
-    fn check(&self, record: &Record) -> Result<(), (Option<&str>, String)> {
-        if record.is_cut {
-            return Err((None, "a quote is opened here and never closed".into()));
+    #[test]
+    fn the_delimiter_and_the_header_are_found() {
+        let cases = [
+            ("Order ID,Name\n1,a\n", b',', "order_id name", None),
+            ("a;b\n1,5;2,5\n", b';', "a b", None),
+            ("a\tb\n1\t2\n", b'\t', "a b", None),
+            ("a\nx\n", b',', "a", None),
+            (",a\n0,x\n", b',', "index a", None),
+            ("Report\n\na|b\n1|2\n3|4\n", b'|', "a b", Some(3)),
+        ];
+        for (text, delimiter, names, guessed_header) in cases {
+            let found = dialect(text).unwrap();
+            assert_eq!(found.delimiter, delimiter, "{text}");
+            assert_eq!(found.names.join(" "), names, "{text}");
+            assert_eq!(found.guessed_header, guessed_header, "{text}");
         }
-        let named = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        if record.ends.len() < named || record.fields().skip(named).any(|field| !is_blank(field)) {
-            let cause = format!(
-                "the row has {} fields, but the header has {named}; quote fields that hold the delimiter, or give --delimiter or --skip-lines",
-                record.ends.len()
-            );
-            return Err((None, cause));
+    }
+
+    #[test]
+    fn a_header_that_cannot_be_one_is_refused() {
+        let cases = [
+            ("a,A\n1,2\n", "line 1: the header names `a` twice; rename one"),
+            ("1,x\n2,y\n", "line 1 looks like data, not a header, since it has `1`"),
+        ];
+        for (text, expected) in cases {
+            let Err(message) = dialect(text) else { panic!("{text} was taken") };
+            assert_eq!(message.text(), expected);
         }
-        self.names.iter().zip(record.fields()).zip(1..).try_for_each(|((name, field), number)| {
-            match name.as_str() {
-                "" if !is_blank(field) => Err((
-                    None,
-                    format!("field {number} has a value, but no name in the header; name it"),
-                )),
-                name if !field.is_ascii() && str::from_utf8(field).is_err() => {
-                    Err((Some(name), NOT_UTF8.into()))
-                }
-                _ => Ok(()),
-            }
-        })
     }
 }

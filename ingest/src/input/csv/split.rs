@@ -2,11 +2,12 @@
 
 use std::io::BufRead;
 
-use anyhow::Result;
 use csv_core::{ReadRecordResult, ReaderBuilder};
 
-use super::is_blank;
-use crate::input::{Record, check_length};
+use crate::decode::csv::is_blank;
+use crate::decode::record::Record;
+use crate::input::check_length;
+use crate::message::Message;
 
 /// Yields the records that are not blank.
 pub struct Splitter<R> {
@@ -15,11 +16,20 @@ pub struct Splitter<R> {
     delimiter: u8,
     line: u64,
     is_after_cr: bool,
+    /// The parser's output buffers, which are used again for each record.
     fields: Vec<u8>,
     ends: Vec<usize>,
 }
 
+/// How much of the output buffers the current record has filled.
+#[derive(Clone, Copy, Default)]
+struct Filled {
+    bytes: usize,
+    ends: usize,
+}
+
 impl<R: BufRead> Splitter<R> {
+    /// `line` is the number of the text's first line.
     pub fn new(text: R, delimiter: u8, line: u64) -> Self {
         Self {
             text,
@@ -32,36 +42,40 @@ impl<R: BufRead> Splitter<R> {
         }
     }
 
-    fn read(&mut self) -> Result<Option<Record>> {
-        let (mut record, mut written, mut ended) =
-            (Record { line: self.line, ..Record::default() }, 0, 0);
+    fn read(&mut self) -> Result<Option<Record>, Message> {
+        let mut record = Record { line: self.line, ..Record::default() };
+        let mut filled = Filled::default();
         loop {
             let arrived = self.text.fill_buf()?;
+            let is_end = arrived.is_empty();
             // A last line without an ending gets one, so only an open quote leaves a record unfinished.
-            let input = if arrived.is_empty() { b"\n" } else { arrived };
-            let (result, read, bytes, fields) = self.parser.read_record(
+            let input = if is_end { b"\n" } else { arrived };
+            let (result, read, new_bytes, new_ends) = self.parser.read_record(
                 input,
-                &mut self.fields[written..],
-                &mut self.ends[ended..],
+                &mut self.fields[filled.bytes..],
+                &mut self.ends[filled.ends..],
             );
-            (written, ended) = (written + bytes, ended + fields);
-            let (is_end, read) = (arrived.is_empty(), read.min(arrived.len()));
+            filled.bytes += new_bytes;
+            filled.ends += new_ends;
+
+            let read = read.min(arrived.len());
             record.raw.extend_from_slice(&arrived[..read]);
             self.text.consume(read);
             record.lacks_ending = is_end;
             check_length(&record)?;
+
             match result {
                 ReadRecordResult::OutputFull => self.fields.resize(2 * self.fields.len(), 0),
                 ReadRecordResult::OutputEndsFull => self.ends.resize(2 * self.ends.len(), 0),
                 ReadRecordResult::InputEmpty if !is_end => {}
-                ReadRecordResult::Record => return Ok(Some(self.finish(record, written, ended))),
-                _ if is_blank(&record.raw) => return Ok(None),
-                _ => {
+                ReadRecordResult::Record => return Ok(Some(self.finish(record, filled))),
+                ReadRecordResult::InputEmpty | ReadRecordResult::End => {
+                    if is_blank(&record.raw) {
+                        return Ok(None);
+                    }
                     self.parser.reset();
-                    return Ok(Some(Record {
-                        is_cut: true,
-                        ..self.finish(record, written, ended)
-                    }));
+                    record.has_open_quote = true;
+                    return Ok(Some(self.finish(record, filled)));
                 }
             }
         }
@@ -75,20 +89,27 @@ impl<R: BufRead> Splitter<R> {
         }
     }
 
-    fn finish(&mut self, mut record: Record, written: usize, ended: usize) -> Record {
+    /// Gives a record its line and its fields, and strips the line endings around it.
+    fn finish(&mut self, mut record: Record, filled: Filled) -> Record {
         let is_ending = |byte: &u8| b"\r\n".contains(byte);
         let start = record.raw.iter().take_while(|byte| is_ending(byte)).count();
         self.count_lines(&record.raw[..start]);
         record.line = self.line;
         self.count_lines(&record.raw[start..]);
+
         record.raw.drain(..start);
-        while record.raw.pop_if(|byte| is_ending(byte)).is_some() {}
-        record.fields = self.fields[..written].to_vec();
-        record.ends = self.ends[..ended].to_vec();
+        while record.raw.last().is_some_and(is_ending) {
+            record.raw.pop();
+        }
+
+        record.field_bytes = self.fields[..filled.bytes].to_vec();
+        record.field_ends = self.ends[..filled.ends].to_vec();
         if record.fields().any(<[u8]>::is_empty) && record.raw.contains(&b'"') {
-            let fields = raw_fields(&record.raw, self.delimiter).enumerate();
-            record.quoted_empty_fields =
-                fields.filter(|(_, field)| *field == b"\"\"").map(|(number, _)| number).collect();
+            for (index, field) in raw_fields(&record.raw, self.delimiter).enumerate() {
+                if field == b"\"\"" {
+                    record.quoted_empty_fields.push(index);
+                }
+            }
         }
         record
     }
@@ -99,7 +120,11 @@ pub fn raw_fields(raw: &[u8], delimiter: u8) -> impl Iterator<Item = &[u8]> {
     let mut first_byte = None;
     let mut is_in_quotes = false;
     raw.split(move |&byte| {
-        is_in_quotes ^= *first_byte.get_or_insert(byte) == b'"' && byte == b'"';
+        // A quote counts only in a field that starts with one.
+        let is_quoted_field = *first_byte.get_or_insert(byte) == b'"';
+        if is_quoted_field && byte == b'"' {
+            is_in_quotes = !is_in_quotes;
+        }
         let ends_field = byte == delimiter && !is_in_quotes;
         if ends_field {
             first_byte = None;
@@ -108,14 +133,56 @@ pub fn raw_fields(raw: &[u8], delimiter: u8) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-impl<R: BufRead> Iterator for Splitter<R> {
-    type Item = Result<Record>;
+/// Whether a record has nothing but unquoted blank fields.
+fn is_blank_line(record: &Record) -> bool {
+    is_blank(&record.field_bytes) && record.quoted_empty_fields.is_empty() && !record.has_open_quote
+}
 
-    fn next(&mut self) -> Option<Result<Record>> {
-        let is_row = |record: &Record| {
-            !is_blank(&record.fields) || !record.quoted_empty_fields.is_empty() || record.is_cut
+impl<R: BufRead> Iterator for Splitter<R> {
+    type Item = Result<Record, Message>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            match self.read() {
+                Ok(Some(record)) if is_blank_line(&record) => {}
+                read => return read.transpose(),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split(text: &str) -> Vec<Record> {
+        Splitter::new(text.as_bytes(), b',', 1).map(Result::unwrap).collect()
+    }
+
+    #[test]
+    fn records_have_their_line_and_their_unquoted_fields() {
+        let cases: [(&str, &[&str]); 5] = [
+            ("a,b\nc,d\n", &["1 a|b", "2 c|d"]),
+            ("a\r\n\r\nb\rc", &["1 a", "3 b", "4 c"]),
+            ("\"a,\"\"\n\",b\nc\n", &["1 a,\"\n|b", "3 c"]),
+            (", ,\na\n", &["2 a"]),
+            ("\"\",\n", &["1 |"]),
+        ];
+        let describe = |record: &Record| {
+            let fields: Vec<_> = record.fields().map(String::from_utf8_lossy).collect();
+            format!("{} {}", record.line, fields.join("|"))
         };
-        std::iter::from_fn(|| self.read().transpose())
-            .find(|record| record.as_ref().map_or(true, is_row))
+        for (text, expected) in cases {
+            let found: Vec<_> = split(text).iter().map(describe).collect();
+            assert_eq!(found, expected, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_record_tells_how_it_was_written() {
+        assert_eq!(split("a,\"\",,\"\"\n")[0].quoted_empty_fields, [1, 3]);
+        assert!(!split("a\n")[0].lacks_ending);
+        assert!(split("a")[0].lacks_ending);
+        assert!(split("a,\"b\n")[0].has_open_quote);
     }
 }

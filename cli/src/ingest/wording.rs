@@ -1,0 +1,140 @@
+//! The ingest library's messages and errors, worded in terms of flags.
+//!
+//! The library says what it found, and gives what to do about it as a typed [`Remedy`]. Its enums
+//! may grow, and whatever has no words here keeps the library's own.
+
+use anyhow::anyhow;
+use freshlake_ingest::{BadRow, Error, Message, OptionsError, Remedy};
+
+use crate::args::misuse;
+
+pub fn message(message: &Message) -> String {
+    let text = message.text();
+    match message.remedy() {
+        None => text.into(),
+        // Here the finding itself is about the flag, so it is worded again too.
+        Some(remedy @ Remedy::DropOffsetColumn { assigned_end, .. }) => format!(
+            "the table has given the offsets below {assigned_end} to rows that came without --offset-column, so this row would be skipped; {}",
+            as_flags(remedy)
+        ),
+        Some(remedy) => format!("{text}; {}", as_flags(remedy)),
+    }
+}
+
+pub fn error(error: Error) -> anyhow::Error {
+    match &error {
+        Error::Options(error) => options_error(error),
+        Error::BadRow(row) => bad_row(row),
+        Error::Stopped => {
+            anyhow!("interrupted; the rows taken are committed, and the same command adds the rest")
+        }
+        Error::Unreadable { message: said, .. }
+        | Error::Columns { message: said, .. }
+        | Error::NoSchema(said)
+        | Error::CannotResume(said)
+            if said.remedy().is_some() =>
+        {
+            anyhow::Error::msg(message(said))
+        }
+        _ => error.into(),
+    }
+}
+
+fn bad_row(row: &BadRow) -> anyhow::Error {
+    let advice = if row.is_fatal {
+        ""
+    } else {
+        "\nThe rows before it are kept. Mend it and run this again, or set bad rows aside with --rejects FILE."
+    };
+    anyhow!("{}: {}{advice}", row.place(), message(&row.message))
+}
+
+fn options_error(error: &OptionsError) -> anyhow::Error {
+    match error {
+        OptionsError::ColumnsWithDebezium => misuse(
+            "Debezium events have their own operations and order, so --op-column and --offset-column do not apply",
+        ),
+        OptionsError::SourceTableWithoutDebezium => {
+            misuse("--source-table chooses among Debezium events, so it needs --format debezium")
+        }
+        OptionsError::LooksLikeDebezium => misuse(
+            "the rows look like Debezium events; give --format debezium to apply them, or --format jsonl to store them as they are",
+        ),
+        OptionsError::NoHeaderWithoutSchema => {
+            misuse("--no-header needs --schema, or a table that exists")
+        }
+        OptionsError::UnknownOpColumn { input, column, .. } => {
+            anyhow!("{input}: the input has no column `{column}` for --op-column")
+        }
+        OptionsError::UnknownOffsetColumn { column, .. } => {
+            anyhow!("--offset-column `{column}` is not a column of the table")
+        }
+        OptionsError::OffsetColumnType { column, type_name, .. } => {
+            anyhow!("--offset-column `{column}` is a {type_name}, not an integer")
+        }
+        OptionsError::OffsetColumnRequired { column, .. } => anyhow!(
+            "the table is fed with --offset-column {column}; rows without offsets would use up that source's next ones, and its rows would be skipped. Give --offset-column here too, or use another table"
+        ),
+        other => misuse(other.to_string()),
+    }
+}
+
+fn as_flags(remedy: Remedy) -> String {
+    let words = match remedy {
+        Remedy::GiveSchema => "give --schema",
+        Remedy::DeclareType => "to keep its type, declare it with --schema",
+        Remedy::DeclareVariantOrString => "declare it as variant or string with --schema",
+        Remedy::DeclareMapOrVariant => "declare it as a map or variant with --schema",
+        Remedy::KeepKeysApart => "declare its column as a map or variant with --schema",
+        Remedy::DeclareEventTypes => {
+            "declare their types with --schema, or set schemas.enable=true on the connector's converter"
+        }
+        Remedy::NameNull => "if it stands for null, give --null",
+        Remedy::NameNullOrCorrect => {
+            "if that stands for null give --null, and otherwise correct it or give --schema"
+        }
+        Remedy::ChooseDecimalMark => "give --decimal point or --decimal comma",
+        Remedy::UnifyDecimalMarks => {
+            "write them alike, or say which is right with --decimal point or --decimal comma"
+        }
+        Remedy::ChooseDateOrder => "give --date-order dmy or --date-order mdy",
+        Remedy::UnifyDateOrders => {
+            "write them alike, or say which is right with --date-order dmy or --date-order mdy"
+        }
+        Remedy::NameEncoding => "name its encoding, as in --encoding windows-1252",
+        Remedy::CheckHeaderLine => "give --skip-lines if that is wrong",
+        Remedy::ConfirmHeader { lines_above, .. } => {
+            return format!(
+                "if it is one, give --skip-lines {lines_above}, and otherwise give every row as many fields as the header"
+            );
+        }
+        Remedy::LocateHeader => {
+            "give --no-header with --schema, or --delimiter, or --skip-lines to say where the header is"
+        }
+        Remedy::QuoteFields => {
+            "quote fields that hold the delimiter, or give --delimiter or --skip-lines"
+        }
+        Remedy::WholeLines => "give --whole-lines to hold such a line back",
+        Remedy::Evolve => "give --evolve to add it",
+        Remedy::ReadAsJson => "for plain rows use --format jsonl",
+        Remedy::ChooseSourceTable => "choose with --source-table",
+        Remedy::EmptyTable => {
+            "empty the table with `freshlake delete --where true`, and ingest the events after it"
+        }
+        Remedy::ChooseRisingOffsets => "--offset-column needs a column that rises with every row",
+        Remedy::DropOffsetColumn { .. } => "leave the flag out, or use a new table",
+        Remedy::IdentifyStoredRows => {
+            "if offsets identify rows, give --offset-column, otherwise remove the store and replay its source"
+        }
+        Remedy::TakeReplaced => "to add all of it again, give --replaced",
+        Remedy::ResumeWithItsStore => {
+            "run it again with the --store that it had, or give --abandon-interrupted to leave it as it is"
+        }
+        Remedy::ResumeFirst => {
+            "ingest that file first, or give --abandon-interrupted to leave it as it is"
+        }
+        Remedy::Compact => "`freshlake compact` tries it again, and says why",
+        other => return other.to_string(),
+    };
+    words.into()
+}

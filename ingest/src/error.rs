@@ -1,0 +1,191 @@
+//! Every way in which an ingest fails, sorted by what the caller does next.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use freshlake::arrow::array::RecordBatch;
+
+use crate::message::Message;
+
+/// The result of a call of this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an ingest did not start, or did not reach the end of its inputs.
+///
+/// Running the same ingest of files again is safe after any of these.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The options do not fit each other, the input or the table. Change them.
+    #[error(transparent)]
+    Options(#[from] OptionsError),
+    /// An input cannot be opened, is damaged, or cannot be split into records. Get a sound copy, or
+    /// follow the message's remedy.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Unreadable {
+        /// The input's path, or `stdin`.
+        input: String,
+        /// What is wrong with it.
+        #[source]
+        message: Message,
+    },
+    /// An input's columns cannot be given types, or do not fit the table's. Correct the input, or
+    /// follow the message's remedy.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Columns {
+        /// The input's path, or `stdin`.
+        input: String,
+        /// Which column is at fault, and why.
+        #[source]
+        message: Message,
+    },
+    /// The inputs have no good row to infer a schema from. Create the table from a schema.
+    #[error(transparent)]
+    NoSchema(Message),
+    /// A row cannot be stored, and the rows before it are committed. Correct it and run again or,
+    /// unless it is [fatal](BadRow::is_fatal), [set it aside](crate::Ingest::rejects).
+    #[error(transparent)]
+    BadRow(Box<BadRow>),
+    /// Going on could lose or double rows, given what the table or the store has from other runs.
+    /// The message says what must happen first.
+    #[error(transparent)]
+    CannotResume(Message),
+    /// A [`StopHandle`](crate::StopHandle) ended the run while input remained. Run it again.
+    #[error("interrupted; the rows taken are committed, and the same ingest adds the rest")]
+    Stopped,
+    /// The caller's [handler of bad rows](crate::Ingest::rejects) failed with this error.
+    #[error(transparent)]
+    Rejects(Box<dyn std::error::Error + Send + Sync>),
+    /// The table did not take an input's new columns. The source's kind says what to do.
+    #[error("{input}: {source}")]
+    #[non_exhaustive]
+    Evolve {
+        /// The input's path, or `stdin`.
+        input: String,
+        /// Why the columns were not added.
+        source: Box<freshlake::Error>,
+    },
+    /// The table or its writer failed. The error's [kind](freshlake::Error::kind) says what to do.
+    #[error(transparent)]
+    Table(#[from] freshlake::Error),
+    /// The thread that reads an input panicked. This is a bug, so please report it.
+    #[error("the reader of {input} failed")]
+    #[non_exhaustive]
+    ReaderFailed {
+        /// The input's path, or `stdin`.
+        input: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn unreadable(input: &str, cause: impl Into<Message>) -> Self {
+        let message = cause.into().prefixed(format_args!("cannot read {input}: "));
+        Self::Unreadable { input: input.into(), message }
+    }
+
+    pub(crate) fn columns(input: &str, cause: Message) -> Self {
+        let message = cause.prefixed(format_args!("{input}: "));
+        Self::Columns { input: input.into(), message }
+    }
+}
+
+/// How the options fail to fit each other, the input or the table.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what the fields hold")]
+pub enum OptionsError {
+    /// An option has a value that it cannot take.
+    #[error("invalid `{option}`: {reason}")]
+    #[non_exhaustive]
+    InvalidValue { option: &'static str, reason: String },
+    /// An operation or offset column was named for Debezium events.
+    #[error(
+        "Debezium events have their own operations and order, so `op_column` and `offset_column` do not apply"
+    )]
+    ColumnsWithDebezium,
+    /// A source table was chosen for another format than Debezium.
+    #[error("`source_table` chooses among Debezium events, so it needs that `format`")]
+    SourceTableWithoutDebezium,
+    /// No format was given, and the input may be change events as well as plain rows.
+    #[error(
+        "the rows look like Debezium events; set `format` to `Debezium` to apply them, or to `Jsonl` to store them as they are"
+    )]
+    LooksLikeDebezium,
+    /// A schema was to be inferred from CSV that has no header to name its columns.
+    #[error("with `no_header`, no schema can be inferred; create the table from a schema")]
+    NoHeaderWithoutSchema,
+    /// An input is a folder.
+    #[error("{} is a folder; name the files in it", path.display())]
+    #[non_exhaustive]
+    Folder { path: PathBuf },
+    /// A Parquet or Arrow input lacks the operation column.
+    #[error("{input}: the input has no column `{column}` for `op_column`")]
+    #[non_exhaustive]
+    UnknownOpColumn { input: String, column: String },
+    /// The table lacks the offset column.
+    #[error("the offset column `{column}` is not a column of the table")]
+    #[non_exhaustive]
+    UnknownOffsetColumn { column: String },
+    /// The offset column has another type than an integer.
+    #[error("the offset column `{column}` is a {type_name}, not an integer")]
+    #[non_exhaustive]
+    OffsetColumnType { column: String, type_name: String },
+    /// The table is fed by an offset column, and this ingest names none.
+    #[error(
+        "the table is fed by the offset column `{column}`; rows without offsets would use up that source's next ones, and its rows would be skipped. Set `offset_column` here too, or use another table"
+    )]
+    #[non_exhaustive]
+    OffsetColumnRequired { column: String },
+}
+
+/// A record of an input that cannot be stored. It displays as its place and its message.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BadRow {
+    /// The input's path, or `stdin`.
+    pub input: String,
+    /// The record's first line or, in Parquet and Arrow, its row. Both count from 1.
+    pub line: u64,
+    /// The column at fault, where the message does not name it itself.
+    pub column: Option<String>,
+    /// Why the record cannot be stored.
+    pub message: Message,
+    /// The record as the input has it.
+    pub record: RawRecord,
+    /// Going on without the record would leave the table wrong, so it is never set aside.
+    pub is_fatal: bool,
+}
+
+/// A record as its input has it, before any value is converted.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum RawRecord {
+    /// A CSV row or a JSON value, without its line ending. It need not be valid UTF-8.
+    Text(Vec<u8>),
+    /// A batch of one row, from Parquet or Arrow.
+    Columnar(RecordBatch),
+}
+
+impl BadRow {
+    /// Where the record is, in words, such as ``in.csv, line 3, column `id` ``.
+    pub fn place(&self) -> String {
+        let unit = match self.record {
+            RawRecord::Text(_) => "line",
+            RawRecord::Columnar(_) => "row",
+        };
+        match &self.column {
+            Some(column) => format!("{}, {unit} {}, column `{column}`", self.input, self.line),
+            None => format!("{}, {unit} {}", self.input, self.line),
+        }
+    }
+}
+
+impl Display for BadRow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.place(), self.message)
+    }
+}
+
+impl std::error::Error for BadRow {}

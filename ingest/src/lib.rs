@@ -1,0 +1,60 @@
+//! Load files and pipes into a Freshlake table, each row exactly once.
+//!
+//! ```no_run
+//! use freshlake::{Table, TableDefinition};
+//! use freshlake_ingest::{Ingest, IngestOptions};
+//!
+//! # async fn load() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut ingest = Ingest::new(IngestOptions::new().op_column("op"))?;
+//! ingest.add_file("orders.csv")?;
+//!
+//! let key = ["id".to_owned()];
+//! let schema = ingest.infer_schema(&key)?;
+//! let table = Table::open_or_create("orders", TableDefinition::new(schema).key(key)).await?;
+//!
+//! let report = ingest.run(&table).await?;
+//! println!("{} rows written, now at version {}", report.rows, report.version);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! An [`Ingest`] reads CSV, JSON, Debezium events, Parquet and Arrow. It stores each value as its
+//! source meant it, or refuses the row: nothing is rounded or guessed. The table records how far
+//! each file has been read, so running the same ingest again adds only what is missing.
+//!
+//! The crate prints nothing and handles no signal. It reports [`Event`]s to an
+//! [observer](Ingest::observer), and stops when a [`StopHandle`] asks it to. Where an option would
+//! help, a [`Message`] carries a typed [`Remedy`], which a program can word in its own terms.
+
+// A module imports only those before it in this list:
+//
+// 1. `message`, `error`, `event`, `options`: the plain types of the API.
+// 2. `decode`: from records to columns, with no I/O.
+// 3. `input`: from bytes to records.
+// 4. `resume`: what the table remembers of each input.
+// 5. `source`: inputs that can be surveyed, resumed and read in chunks.
+// 6. `run`: the loop that joins sources to a writer.
+// 7. `ingest`: the entry point.
+mod decode;
+mod error;
+mod event;
+mod ingest;
+mod input;
+mod message;
+mod options;
+mod resume;
+mod run;
+mod source;
+
+#[doc(hidden)]
+pub mod internal;
+
+pub use decode::convert::parse_column;
+pub use decode::names::find_column;
+pub use error::{BadRow, Error, OptionsError, RawRecord, Result};
+pub use event::{Event, NoticeKind, Report};
+pub use ingest::Ingest;
+pub use message::{Message, Remedy};
+pub use options::{DateOrder, DecimalMark, Format, IngestOptions, InputOptions};
+pub use resume::{ingested_files, is_ingest_position};
+pub use run::StopHandle;

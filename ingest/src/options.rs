@@ -1,0 +1,199 @@
+//! The plain options of an ingest.
+
+use std::time::Duration;
+
+/// What an input's rows mean, and when they are committed.
+///
+/// [`Ingest::new`](crate::Ingest::new) checks that the options fit each other.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct IngestOptions {
+    pub(crate) input: InputOptions,
+    pub(crate) offset_column: Option<String>,
+    pub(crate) op_column: Option<String>,
+    pub(crate) evolves: bool,
+    pub(crate) takes_replaced: bool,
+    pub(crate) abandons_interrupted: bool,
+    pub(crate) commit_rows: Option<u64>,
+    pub(crate) commit_interval: Option<Duration>,
+    pub(crate) skips_compaction: bool,
+}
+
+impl IngestOptions {
+    /// Every row is an insert, formats are detected, and commits follow the writer's defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How the inputs are written.
+    pub fn input(self, input: InputOptions) -> Self {
+        Self { input, ..self }
+    }
+
+    /// Knows rows by this column of rising integers, and not by their place in a file. A row is
+    /// skipped if its shard has passed its offset, so pipes and overlapping files can be resumed.
+    ///
+    /// This marks the table, which from then on refuses an ingest without an offset column.
+    pub fn offset_column(self, column: impl Into<String>) -> Self {
+        Self { offset_column: Some(column.into()), ..self }
+    }
+
+    /// Takes each row's operation, such as `I`, `U` or `D`, from this column, which is not stored.
+    pub fn op_column(self, column: impl Into<String>) -> Self {
+        Self { op_column: Some(column.into()), ..self }
+    }
+
+    /// Whether the input's new columns are added to the table. By default they end the run.
+    pub fn evolve(self, evolves: bool) -> Self {
+        Self { evolves, ..self }
+    }
+
+    /// Whether a known file with other contents is added whole, as a new file. By default it ends
+    /// the run.
+    pub fn take_replaced(self, takes_replaced: bool) -> Self {
+        Self { takes_replaced, ..self }
+    }
+
+    /// Whether to keep what a killed run left of its file in a durable store, and go on without
+    /// the rest. By default that file must be finished before any other input.
+    pub fn abandon_interrupted(self, abandons_interrupted: bool) -> Self {
+        Self { abandons_interrupted, ..self }
+    }
+
+    /// Commits after about this many rows, which must be at least 1. The default is 1,000,000.
+    /// The end of each input is a commit in any case.
+    pub fn commit_rows(self, rows: u64) -> Self {
+        Self { commit_rows: Some(rows), ..self }
+    }
+
+    /// Commits at least this often while rows are waiting. The default is 5 seconds.
+    pub fn commit_interval(self, interval: Duration) -> Self {
+        Self { commit_interval: Some(interval), ..self }
+    }
+
+    /// Whether the writer compacts the table in the background, as it does by default.
+    pub fn compact(self, compacts: bool) -> Self {
+        Self { skips_compaction: !compacts, ..self }
+    }
+}
+
+/// How an input is written. Whatever is not set here is detected.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct InputOptions {
+    pub(crate) format: Option<Format>,
+    pub(crate) encoding: Option<String>,
+    pub(crate) wants_whole_lines: bool,
+    pub(crate) decimal_mark: Option<DecimalMark>,
+    pub(crate) date_order: Option<DateOrder>,
+    pub(crate) null: Option<String>,
+    pub(crate) delimiter: Option<u8>,
+    pub(crate) skip_lines: Option<u64>,
+    pub(crate) lacks_header: bool,
+    pub(crate) columns: Option<Vec<String>>,
+    pub(crate) source_table: Option<String>,
+}
+
+impl InputOptions {
+    /// Detects everything.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The format. By default it follows the file's ending, or else its first bytes.
+    pub fn format(self, format: Format) -> Self {
+        Self { format: Some(format), ..self }
+    }
+
+    /// The text encoding, by its WHATWG label, such as `windows-1252`. The default is UTF-8, and
+    /// UTF-16 is always detected.
+    pub fn encoding(self, label: impl Into<String>) -> Self {
+        Self { encoding: Some(label.into()), ..self }
+    }
+
+    /// Whether a last line that has no line ending is left out, since it may be cut short. By
+    /// default it is a row.
+    pub fn whole_lines(self, wants_whole_lines: bool) -> Self {
+        Self { wants_whole_lines, ..self }
+    }
+
+    /// The decimal mark, for numbers such as `1,234`. By default the column's other numbers must
+    /// show it.
+    pub fn decimal_mark(self, mark: DecimalMark) -> Self {
+        Self { decimal_mark: Some(mark), ..self }
+    }
+
+    /// The order in dates such as `01/02/2026`. By default the column's other dates must show it.
+    pub fn date_order(self, order: DateOrder) -> Self {
+        Self { date_order: Some(order), ..self }
+    }
+
+    /// The CSV text that stands for null. The default is an empty field without quotes.
+    pub fn null(self, text: impl Into<String>) -> Self {
+        Self { null: Some(text.into()), ..self }
+    }
+
+    /// The byte between CSV fields, which cannot be a quote or a line ending. By default a comma,
+    /// a semicolon, a tab and a bar are tried.
+    pub fn delimiter(self, delimiter: u8) -> Self {
+        Self { delimiter: Some(delimiter), ..self }
+    }
+
+    /// How many lines stand above the CSV header. By default title lines are detected.
+    pub fn skip_lines(self, lines: u64) -> Self {
+        Self { skip_lines: Some(lines), ..self }
+    }
+
+    /// Whether CSV has no header, so that its fields are the [`columns`](Self::columns) in order.
+    pub fn no_header(self, lacks_header: bool) -> Self {
+        Self { lacks_header, ..self }
+    }
+
+    /// The columns to expect in CSV, in order. They name the fields where there is no header, and
+    /// otherwise help to find it. The default is the table's columns.
+    pub fn columns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { columns: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Takes only the Debezium events of the tables that match this glob pattern, as `table`,
+    /// `schema.table` or `db.schema.table`. By default an event of a second table ends the run.
+    pub fn source_table(self, pattern: impl Into<String>) -> Self {
+        Self { source_table: Some(pattern.into()), ..self }
+    }
+}
+
+/// The format of an input. Any of them may be gzipped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// Rows of delimited text.
+    Csv,
+    /// JSON objects: one on each line, spread over lines, or in an array.
+    Jsonl,
+    /// Debezium change events in JSON, with or without their schema. It is never detected.
+    Debezium,
+    /// A Parquet file.
+    Parquet,
+    /// An Arrow IPC file or stream.
+    Arrow,
+}
+
+/// The character between a number's whole part and its fraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DecimalMark {
+    /// As in `1,234.5`.
+    Point,
+    /// As in `1.234,5`.
+    Comma,
+}
+
+/// The order of day and month in a date that ends in its year.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DateOrder {
+    /// Day first, as in `31/01/2026`.
+    Dmy,
+    /// Month first, as in `01/31/2026`.
+    Mdy,
+}
