@@ -85,6 +85,12 @@ impl Table {
         }
     }
 
+    /// Whether the table is anywhere but in a local folder. Such storage can be away for a while, so
+    /// its failures are worth waiting out.
+    pub fn is_remote(&self) -> bool {
+        !self.lake.storage().is_local()
+    }
+
     /// The schema and settings as this handle last saw them. It does no I/O.
     pub fn config(&self) -> Arc<TableConfig> {
         self.lake.current().config().clone()

@@ -40,9 +40,9 @@ impl Rounding {
         match op {
             Op::Cast(to) if to.is_integer() && self != Self::Allowed => Self::UnderCast,
             // Another cast asks for its result to be rounded, and for nothing more.
-Op::Cast(_) if self != Self::Allowed => Self::OfResult,
-// The operands of a test are never stored.
-Op::Compare(_) | Op::IsDistinct | Op::In | Op::IsNull => Self::Allowed,
+            Op::Cast(_) if self != Self::Allowed => Self::OfResult,
+            // The operands of a test are never stored.
+            Op::Compare(_) | Op::IsDistinct | Op::In | Op::IsNull => Self::Allowed,
             _ => self,
         }
     }
@@ -124,7 +124,7 @@ fn arithmetic_arguments(
         .any(|arg| matches!(arg.data_type(), DataType::Decimal128(..) | DataType::Decimal256(..)));
     let has_time_of_day = args.iter().any(is_interval_with_time_of_day);
     let may_round = matches!(rounding, Rounding::Allowed | Rounding::OfResult);
-let uses_doubles = has_float || (is_division && !has_decimal && may_round);
+    let uses_doubles = has_float || (is_division && !has_decimal && may_round);
 
     let coerce = |arg: Bound| match arg.data_type() {
         // A date would drop the hours that are added to it.
@@ -135,9 +135,9 @@ let uses_doubles = has_float || (is_division && !has_decimal && may_round);
             Err(invalid_expression(format!("arithmetic needs numbers, not a {found}")))
         }
         found if uses_doubles && found.is_integer() && rounding != Rounding::Allowed => {
-cast_exactly(arg, &DataType::Float64)
-}
-_ if uses_doubles => cast_to(arg, &DataType::Float64),
+            cast_exactly(arg, &DataType::Float64)
+        }
+        _ if uses_doubles => cast_to(arg, &DataType::Float64),
         DataType::Decimal128(..) => Ok(arg),
         &DataType::Decimal256(_, scale) => {
             cast_to(arg, &DataType::Decimal128(DECIMAL128_DIGITS, scale))

@@ -128,7 +128,7 @@ impl Storage {
         self.file_url()?.to_file_path().ok()
     }
 
-    fn is_local(&self) -> bool {
+    pub fn is_local(&self) -> bool {
         self.file_url().is_some()
     }
 

@@ -142,10 +142,14 @@ mod tests {
     #[test]
     fn a_whole_number_is_exact_or_refused() {
         let longest = "9".repeat(38);
-        let variants = variant_from_json([Some(longest.as_str())].into_iter(), |_, error| Err(error));
+        let variants =
+            variant_from_json([Some(longest.as_str())].into_iter(), |_, error| Err(error));
         assert_eq!(variant_to_json(&variants.unwrap()).unwrap().value(0), longest);
 
         let too_long = format!("[{longest}1]");
-        assert!(variant_from_json([Some(too_long.as_str())].into_iter(), |_, error| Err(error)).is_err());
+        assert!(
+            variant_from_json([Some(too_long.as_str())].into_iter(), |_, error| Err(error))
+                .is_err()
+        );
     }
 }
