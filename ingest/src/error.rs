@@ -138,6 +138,12 @@ pub enum OptionsError {
     )]
     #[non_exhaustive]
     OffsetColumnRequired { column: String },
+    /// The table is fed by one offset column, and this ingest names another.
+    #[error(
+        "the table is fed by the offset column `{column}`, so rows with offsets from `{given}` could be skipped as repeats. Set `offset_column` to `{column}`, or use another table. If the source has renamed the column, give it its old name in the input"
+    )]
+    #[non_exhaustive]
+    OtherOffsetColumn { column: String, given: String },
 }
 
 /// A record of an input that cannot be stored. It displays as its place and its message.

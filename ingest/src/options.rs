@@ -33,7 +33,7 @@ impl IngestOptions {
     /// Knows rows by this column of rising integers, and not by their place in a file. A row is
     /// skipped if its shard has passed its offset, so pipes and overlapping files can be resumed.
     ///
-    /// This marks the table, which from then on refuses an ingest without an offset column.
+    /// This marks the table, which from then on refuses an ingest without this offset column.
     pub fn offset_column(self, column: impl Into<String>) -> Self {
         Self { offset_column: Some(column.into()), ..self }
     }

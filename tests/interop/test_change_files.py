@@ -180,3 +180,46 @@ def test_a_feed_from_deltalake_gives_its_table(freshlake, source, step):
 def test_flinks_changes_apply_in_their_order(freshlake, before, after):
     changes = [f"{before},1,a", f"{after},1,x", f"{after},2,y", f"{before},2,y"]
     assert_applied(freshlake, feed(*changes), [(1, "x")])
+
+
+SPLIT = {
+    "versions": (VERSIONED_HEADER, f"{POST},1,x,2", f"{PRE},1,a,2"),
+    "no versions": (HEADER, f"{POST},1,x", f"{PRE},1,a"),
+}
+
+
+@pytest.mark.parametrize("name", SPLIT)
+@pytest.mark.parametrize("is_resumed", [False, True], ids=["one run", "resumed"])
+def test_an_update_may_span_the_files_of_a_run(freshlake, name, is_resumed):
+    header, postimage, preimage = SPLIT[name]
+    # The postimage comes after the file's first chunk.
+    filler = ["insert,2,b,1" if header == VERSIONED_HEADER else "insert,2,b"] * 20_000
+    freshlake.write("a.csv", feed(*filler, postimage, header=header))
+    freshlake.write("b.csv", f"{header}\n{preimage}\n")
+    if is_resumed:
+        freshlake("ingest", "t", "a.csv", *FLAGS)
+    freshlake("ingest", "t", "a.csv", "b.csv", *FLAGS)
+    assert stored(freshlake) == [(1, "x"), (2, "b")]
+
+
+def test_a_commit_version_that_falls_between_files_is_refused_on_every_run(freshlake):
+    freshlake.write("a.csv", f"{VERSIONED_HEADER}\ninsert,1,new,5\n")
+    freshlake.write("b.csv", f"{VERSIONED_HEADER}\ninsert,1,old,2\n")
+    for _ in range(2):
+        assert "from 5 to 2" in freshlake("ingest", "t", "a.csv", "b.csv", *FLAGS, code=1).stderr
+        assert stored(freshlake) == [(1, "new")]
+
+
+def test_the_files_of_a_feed_with_offsets_may_overlap(freshlake):
+    header = f"{VERSIONED_HEADER},lsn\n"
+    rows = ["insert,1,a,1,1\n", f"{POST},1,x,2,2\n", f"{PRE},1,a,2,3\n"]
+    freshlake.write("a.csv", header + "".join(rows[:2]))
+    freshlake.write("b.csv", header + "".join(rows))
+    freshlake("ingest", "t", "a.csv", "b.csv", *FLAGS, "--offset-column", "lsn")
+    assert stored(freshlake) == [(1, "x")]
+
+
+def test_a_commit_version_means_nothing_with_another_op_column(freshlake):
+    freshlake.write("in.csv", "id,v,op,_commit_version\n1,a,I,1\n1,a,D,1\n2,b,I,1\n3,c,I,0\n")
+    freshlake("ingest", "t", "in.csv", "--key", "id", "--op-column", "op")
+    assert stored(freshlake) == [(2, "b"), (3, "c")]

@@ -64,8 +64,8 @@ def test_printed_csv_reads_back_the_same(freshlake, texts):
 
 
 @pytest.mark.parametrize("names", [["a"], ["a", "b"]], ids=["one column", "two columns"])
-def test_a_row_of_only_empty_texts_reads_back(freshlake, names):
-    rows = [dict.fromkeys(names, text) for text in ["x", "", "y"]]
+def test_a_row_of_only_blank_texts_reads_back(freshlake, names):
+    rows = [dict.fromkeys(names, text) for text in ["x", "", " ", "\t", "\n", "y"]]
     schema = ", ".join(f"{name} string" for name in names)
     freshlake("ingest", "t", freshlake.write("in.jsonl", rows), "--schema", schema)
     copy_through_csv(freshlake, schema)

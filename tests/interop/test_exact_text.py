@@ -122,6 +122,24 @@ def test_a_column_that_gives_way_to_a_new_one_gives_a_warning(freshlake, form):
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("columns", "warnings"), [(["title"], 1), (["label", "title"], 0), ([], 0)], ids=str
+)
+def test_the_inputs_of_one_run_are_compared_for_a_rename(freshlake, form, columns, warnings):
+    second = second_file(freshlake, form, columns)
+    done = freshlake("ingest", "new", "first.csv", second, "--evolve")
+    assert len(messages(done, "warning", "has left", "`label`")) == warnings
+
+
+def test_the_debezium_files_of_one_run_are_compared_for_a_rename(freshlake):
+    freshlake.write("a.jsonl", [{"op": "c", "after": {"id": 1, "label": "a"}}])
+    freshlake.write("b.jsonl", [{"op": "c", "after": {"id": 2, "title": "b"}}])
+    flags = ["--format", "debezium", "--key", "id", "--evolve"]
+    done = freshlake("ingest", "t", "a.jsonl", "b.jsonl", *flags)
+    assert len(messages(done, "warning", "has left", "`label`")) == 1
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
 @pytest.mark.parametrize("columns", [["label", "title"], []], ids=["added", "left out"])
 def test_a_column_that_is_only_added_or_left_out_gives_no_warning(freshlake, form, columns):
     done = freshlake("ingest", "t", second_file(freshlake, form, columns), "--evolve")
@@ -216,6 +234,31 @@ def test_a_header_and_its_rows_are_not_taken_for_titles(freshlake, start, source
     freshlake.write("in.csv", content)
     assert "--skip-lines" in freshlake("ingest", "t", source, stdin=content, code=1).stderr
     assert all("sku" in row for row in stored(freshlake))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "sku,colour\nab,red\ncd,blue\nef,green,large,wool\n"
+        "A1,green,large,wool\nA2,green,large,wool\nA3,green,large,wool\n",
+        "sku,colour\nef,green,large,wool\nA1,red,small,silk\nA2,blue,small,silk\n",
+        "name\nann\nbob\nSmith, John\nDoe, Jane\nRoe, Rich\nPoe, Ed\n",
+    ],
+    ids=["repeated values", "codes", "one column"],
+)
+def test_a_wider_row_is_not_taken_for_the_header(freshlake, content):
+    freshlake.write("in.csv", content)
+    assert "--skip-lines" in freshlake("ingest", "t", "in.csv", code=1).stderr
+    assert stored(freshlake) == []
+
+
+@pytest.mark.parametrize("flags", [["--skip-lines", 1], ["--key", "name"]], ids=str)
+def test_a_title_of_two_fields_above_text_needs_a_flag(freshlake, flags):
+    rows = "ann,rome,it,red\nbob,oslo,no,blue\ncy,bern,ch,red\n"
+    freshlake.write("in.csv", "Exported by,Ann\nname,city,country,team\n" + rows)
+    assert "--skip-lines 1" in freshlake("ingest", "t", "in.csv", code=1).stderr
+    freshlake("ingest", "t", "in.csv", *flags)
+    assert sorted(values(freshlake, "name")) == ["ann", "bob", "cy"]
 
 
 @pytest.mark.parametrize("titles", ["Stock\n", "Stock\nExported today\n\n", "Stock,,\n,,\n"])

@@ -244,6 +244,14 @@ def test_a_file_cut_short_fails_and_the_whole_one_completes_it(freshlake, name):
     assert freshlake.scan("t") == ROWS
 
 
+@pytest.mark.parametrize("cut", [4, 12])
+def test_a_pipe_stops_at_a_gzip_member_that_is_cut_short(freshlake, cut):
+    # The first member ends in the middle of a row.
+    members = gzip.compress(b"id,v\n1,a\n2,b\n3,cc") + gzip.compress(b"c\n4,d\n")
+    assert "gzip" in freshlake("ingest", "t", "-", stdin=members[:-cut], code=1).stderr
+    assert freshlake.scan("t", by="id") == [{"id": 1, "v": "a"}, {"id": 2, "v": "b"}]
+
+
 STRICT = "id long, n int not null, d decimal(4,2), day date"
 GOOD = {"csv": "{0},1,,\n", "jsonl": '{{"id": {0}, "n": 1}}\n'}
 BAD_ROWS = [

@@ -1,6 +1,7 @@
 """`--offset-column` skips only rows that the table has, and a cut line is never taken silently."""
 
 import pytest
+from support.delta_log import actions, commit
 from support.results import messages, rejected_lines
 
 BY_OFFSET = ["--offset-column", "lsn"]
@@ -110,6 +111,33 @@ def test_offsets_that_a_plain_ingest_has_used_are_refused(freshlake, source, lay
     freshlake.write("in.csv", as_csv([(1, 201, "a"), (2, 202, "b")]))
     assert "offset" in freshlake("ingest", "t", "in.csv", *BY_OFFSET, code=1).stderr
     assert stored(freshlake) == rows
+
+
+def test_a_table_fed_by_one_offset_column_refuses_another(freshlake):
+    freshlake("ingest", "t", "-", *BY_OFFSET, stdin=as_csv([(100, 1, "a")]))
+    later = as_csv([(101, 2, "b")])
+    refused = freshlake("ingest", "t", "-", "--offset-column", "id", stdin=later, code=1)
+    assert "--offset-column lsn" in refused.stderr
+
+    freshlake("ingest", "t", "-", "--offset-column", "LSN", stdin=later)
+    assert stored(freshlake) == [(100, 1, "a"), (101, 2, "b")]
+
+
+def test_offsets_are_refused_while_the_number_of_buckets_differs(freshlake):
+    old = [(key, key, "old") for key in range(20)]
+    new = [(100 + key, key, "new") for key in range(20)]
+    freshlake("ingest", "t", "-", *BY_OFFSET, "--key", "id", stdin=as_csv(old + new))
+    table = freshlake.folder / "t"
+    (metadata,) = actions(table, "metaData")
+    changed = metadata["configuration"] | {"freshlake.buckets": "8"}
+
+    commit(table, {"metaData": metadata | {"configuration": changed}})
+    refused = freshlake("ingest", "t", "-", *BY_OFFSET, stdin=as_csv(old), code=1)
+    assert "freshlake.buckets" in refused.stderr and "back to 4" in refused.stderr
+
+    commit(table, {"metaData": metadata})
+    freshlake("ingest", "t", "-", *BY_OFFSET, stdin=as_csv(old))
+    assert stored(freshlake) == new
 
 
 WHOLE_CSV = "lsn,v\n1,1000\n2,2500\n"

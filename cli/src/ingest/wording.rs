@@ -75,6 +75,9 @@ fn options_error(error: &OptionsError) -> anyhow::Error {
         OptionsError::OffsetColumnRequired { column, .. } => anyhow!(
             "the table is fed with --offset-column {column}; rows without offsets would use up that source's next ones, and its rows would be skipped. Give --offset-column here too, or use another table"
         ),
+        OptionsError::OtherOffsetColumn { column, given, .. } => anyhow!(
+            "the table is fed with --offset-column {column}, so rows with offsets from `{given}` could be skipped as repeats. Give --offset-column {column}, or use another table. If the source has renamed the column, give it its old name in the input"
+        ),
         other => misuse(other.to_string()),
     }
 }

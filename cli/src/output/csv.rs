@@ -42,7 +42,8 @@ fn write_value(out: &mut String, text: &str, data_type: &DataType, flavour: Flav
         // Text is always quoted, because some spreadsheets split fields at `;` or at a tab.
         let prefix = if starts_formula(text) { "'" } else { "" };
         write_quoted(out, prefix, text);
-    } else if text.is_empty() || text.contains([',', '"', '\r', '\n']) {
+    } else if text.trim_ascii().is_empty() || text.contains([',', '"', '\r', '\n']) {
+        // Without quotes, a row of only blank text would be a blank line.
         write_quoted(out, "", text);
     } else {
         out.push_str(text);
@@ -75,6 +76,7 @@ mod tests {
         let cases = [
             (Some("paid"), DataType::Utf8, "paid", r#""paid""#),
             (Some(""), DataType::Utf8, r#""""#, r#""""#),
+            (Some(" "), DataType::Utf8, r#"" ""#, r#"" ""#),
             (Some("a,b"), DataType::Utf8, r#""a,b""#, r#""a,b""#),
             (Some(r#"a"b"#), DataType::Utf8, r#""a""b""#, r#""a""b""#),
             (Some(" =1+1"), DataType::Utf8, " =1+1", r#""' =1+1""#),

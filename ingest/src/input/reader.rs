@@ -1,8 +1,9 @@
 //! Cutting an open input into chunks.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use freshlake::arrow::array::RecordBatch;
@@ -27,7 +28,8 @@ pub struct Reader {
     supply: Supply,
     /// A chunk that was looked at and put back, or the rest of one that was too long.
     held: Option<Chunk>,
-    /// An error that waits until the records before it are taken.
+    /// The first error. It waits until the records before it are taken, and then every read gives
+    /// it, since a splitter or a decoder that has failed cannot go on.
     failure: Option<Message>,
     bytes_read: Arc<AtomicU64>,
 }
@@ -45,13 +47,22 @@ impl Supply {
     pub fn pipe(syntax: Arc<Syntax>, records: Records) -> Self {
         let (sender, receiver) = sync_channel(PIPE_RECORDS_AHEAD);
         std::thread::spawn(move || {
-            for record in records {
-                if sender.send(record).is_err() {
-                    break;
-                }
+            // A panic must not pass for the end of the input.
+            if catch_unwind(AssertUnwindSafe(|| forward(records, &sender))).is_err() {
+                drop(sender.send(Err(Message::new("its reader failed"))));
             }
         });
         Self::Pipe(syntax, receiver)
+    }
+}
+
+/// Sends a pipe's records, up to the first error or until nobody takes them.
+fn forward(records: Records, sender: &SyncSender<Result<Record, Message>>) {
+    for record in records {
+        let has_failed = record.is_err();
+        if sender.send(record).is_err() || has_failed {
+            break;
+        }
     }
 }
 
@@ -85,21 +96,18 @@ impl Reader {
     /// The next chunk, which stays in place.
     pub fn peek(&mut self) -> Option<&Chunk> {
         if self.held.is_none() {
-            match self.read(FIRST_LOOK) {
-                Ok(chunk) => self.held = chunk,
-                // A pipe cannot be read again, so the error is kept for whoever takes the chunk.
-                Err(failure) => self.failure = Some(failure),
-            }
+            // An error is kept for whoever takes the chunk.
+            self.held = self.read(FIRST_LOOK).unwrap_or_default();
         }
         self.held.as_ref()
     }
 
     /// Fails with the error that kept [`peek`](Self::peek) from seeing any record, if one did.
-    pub fn check_peeked(&mut self) -> Result<(), Message> {
+    pub fn check_peeked(&self) -> Result<(), Message> {
         if self.held.is_none()
-            && let Some(failure) = self.failure.take()
+            && let Some(failure) = &self.failure
         {
-            return Err(failure);
+            return Err(failure.clone());
         }
         Ok(())
     }
@@ -121,11 +129,15 @@ impl Reader {
 
     /// Reads one chunk. A pipe gets `grace` after its first record to send more.
     fn read(&mut self, grace: Duration) -> Result<Option<Chunk>, Message> {
-        if let Some(failure) = self.failure.take() {
-            return Err(failure);
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
         }
         let (syntax, gathered) = match &mut self.supply {
-            Supply::Columnar(batches) => return Ok(batches.next_batch()?.map(Chunk::Columnar)),
+            Supply::Columnar(batches) => {
+                let batch = batches.next_batch();
+                self.failure = batch.as_ref().err().cloned();
+                return Ok(batch?.map(Chunk::Columnar));
+            }
             Supply::File(syntax, records) => (syntax.clone(), gather(syntax, records)),
             Supply::Pipe(syntax, receiver) => {
                 let first = receiver.recv().ok();
@@ -137,10 +149,10 @@ impl Reader {
             }
         };
 
-        if gathered.records.is_empty() {
-            return gathered.failure.map_or(Ok(None), Err);
-        }
         self.failure = gathered.failure;
+        if gathered.records.is_empty() {
+            return self.failure.clone().map_or(Ok(None), Err);
+        }
         Ok(Some(Chunk::Text(syntax, gathered.records)))
     }
 }

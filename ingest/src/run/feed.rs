@@ -37,7 +37,10 @@ pub enum FeedEvent {
         read: SourceChunk,
         shaped: Shaped,
     },
-    Ended(Box<dyn Source>),
+    Ended {
+        source: Box<dyn Source>,
+        history: Box<History>,
+    },
 }
 
 pub struct Feed {
@@ -61,7 +64,8 @@ impl Feed {
             let run = AssertUnwindSafe(|| self.run(source.as_mut(), &snapshot, &sender));
             let ended = catch_unwind(run);
             let last_event = match ended {
-                Ok(outcome) => outcome.map(|()| FeedEvent::Ended(source)),
+                Ok(Ok(())) => Ok(FeedEvent::Ended { source, history: Box::new(self.history) }),
+                Ok(Err(error)) => Err(error),
                 // A panic must not pass for the end of the input.
                 Err(_) => Err(Error::ReaderFailed { input: source.name() }),
             };

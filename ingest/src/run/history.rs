@@ -1,13 +1,17 @@
-//! What the earlier rows of a source decide about its later ones.
+//! What the earlier rows of a run decide about its later ones.
+//!
+//! Each input takes over the history of the one before, so it does not matter where a change feed
+//! is cut into files, or whether a column leaves between two of them.
 
 use std::collections::HashSet;
 
 use freshlake::{Result, TableConfig};
+use indexmap::IndexMap;
 
 use super::offsets::{OffsetHistory, REMEMBERED_ROWS};
-use super::update_images::UpdateImages;
+use super::update_images::{UpdateImages, is_change_feed};
 use crate::decode::names;
-use crate::decode::record::Chunk;
+use crate::decode::record::{Chunk, Syntax};
 use crate::decode::shape::Shaped;
 use crate::event::{NoticeKind, Observer};
 use crate::message::Message;
@@ -18,21 +22,42 @@ pub struct History {
     update_images: UpdateImages,
     /// The columns that Debezium's last new row had.
     columns: Vec<String>,
+    /// The columns of the CSV, Parquet and Arrow inputs so far, by their folded names.
+    declared_columns: IndexMap<String, String>,
+    /// The current input's columns are among `declared_columns`.
+    has_noted_columns: bool,
     /// The folded names of the columns that have had their warning.
     departed_columns: HashSet<String>,
     observer: Observer,
 }
 
 impl History {
+    /// The history at the start of an input. `earlier` is that at the end of the one before.
+    ///
     /// The table has given the offsets below `assigned_end` to rows that came without their own.
-    pub fn new(assigned_end: i64, observer: Observer) -> Self {
-        Self {
-            offsets: OffsetHistory::new(REMEMBERED_ROWS, assigned_end),
-            update_images: UpdateImages::default(),
-            columns: Vec::new(),
-            departed_columns: HashSet::new(),
-            observer,
+    pub fn new(earlier: Option<Self>, assigned_end: i64, observer: Observer) -> Self {
+        let offsets = OffsetHistory::new(REMEMBERED_ROWS, assigned_end);
+        let Some(mut history) = earlier else {
+            return Self {
+                offsets,
+                update_images: UpdateImages::default(),
+                columns: Vec::new(),
+                declared_columns: IndexMap::new(),
+                has_noted_columns: false,
+                departed_columns: HashSet::new(),
+                observer,
+            };
+        };
+
+        // Where files overlap, the table skips the repeats. Those of a change feed must be taken
+        // out sooner, or they would count in their groups twice.
+        if history.update_images.is_in_use() {
+            history.offsets.unchecked_rows = 0;
+        } else {
+            history.offsets = offsets;
         }
+        history.has_noted_columns = false;
+        history
     }
 
     /// Takes out the rows that earlier ones make redundant or bad, and remembers the rest.
@@ -43,6 +68,9 @@ impl History {
         options: &IngestOptions,
         config: &TableConfig,
     ) -> Result<Shaped> {
+        for column in self.note_declared_columns(chunk) {
+            self.warn_of_departure(&column);
+        }
         for columns in &shaped.column_sets {
             let earlier_columns = std::mem::replace(&mut self.columns, columns.clone());
             for earlier in earlier_columns {
@@ -55,7 +83,7 @@ impl History {
             shaped = self.offsets.check(chunk, shaped, column)?;
         }
         if options.op_column.is_some() && !config.key().is_empty() {
-            shaped = self.update_images.check(shaped, config)?;
+            shaped = self.update_images.check(shaped, config, is_change_feed(options))?;
         }
         Ok(shaped)
     }
@@ -68,10 +96,41 @@ impl History {
         options: &IngestOptions,
         config: &TableConfig,
     ) -> Result<()> {
-        self.columns = shaped.column_sets.pop().unwrap_or_default();
+        self.note_declared_columns(chunk);
+        if let Some(columns) = shaped.column_sets.pop() {
+            self.columns = columns;
+        }
         shaped.column_sets.clear();
         self.check(chunk, shaped, options, config)?;
         Ok(())
+    }
+
+    /// Remembers the columns of an input's header or schema. If one of them is new to the run, it
+    /// returns the earlier inputs' columns that this one lacks, since they may have been renamed.
+    fn note_declared_columns(&mut self, chunk: &Chunk) -> Vec<String> {
+        let is_json =
+            matches!(chunk, Chunk::Text(syntax, _) if !matches!(**syntax, Syntax::Csv(_)));
+        if is_json || self.has_noted_columns {
+            return Vec::new();
+        }
+        self.has_noted_columns = true;
+
+        let mut present = IndexMap::new();
+        for name in chunk.last_columns().unwrap_or_default() {
+            if !name.is_empty() {
+                present.insert(names::folded(&name), name);
+            }
+        }
+        let mut departed = Vec::new();
+        if present.keys().any(|folded| !self.declared_columns.contains_key(folded)) {
+            for (folded, name) in &self.declared_columns {
+                if !present.contains_key(folded) {
+                    departed.push(name.clone());
+                }
+            }
+        }
+        self.declared_columns.extend(present);
+        departed
     }
 
     /// Warns, once for each column, that the input no longer has it.

@@ -14,7 +14,7 @@ use super::rejects::bad_row;
 use super::{Setup, missed_deletes};
 use crate::decode::cells::{Problem, Row};
 use crate::decode::shape::Shaped;
-use crate::error::{Error, OptionsError, Result};
+use crate::error::{Error, Result};
 use crate::event::{Event, Report};
 use crate::message::Message;
 use crate::options::Format;
@@ -27,6 +27,8 @@ pub struct Job<'a> {
     setup: Setup,
     journal: Journal,
     outages: Arc<Outages>,
+    /// What the sources so far pass on to the next. The feed has it while a source is read.
+    history: Option<History>,
     uncommitted_rows: u64,
     /// The table does not yet say that an offset column feeds it.
     must_mark_offset_column: bool,
@@ -99,6 +101,7 @@ impl<'a> Job<'a> {
             setup,
             journal,
             outages,
+            history: None,
             uncommitted_rows: 0,
             must_mark_offset_column: false,
             report: Report::default(),
@@ -146,13 +149,10 @@ impl<'a> Job<'a> {
         let table = self.writer.table();
         let snapshot = self.outages.outlast(|| table.snapshot()).await?;
 
-        let marked_column = marks::offset_column(&snapshot);
-        if let Some(column) = marked_column
-            && !has_offset_column
-        {
-            return Err(OptionsError::OffsetColumnRequired { column: column.into() }.into());
-        }
-        self.must_mark_offset_column = marked_column.is_none();
+        let offset_column = self.setup.options.offset_column.as_deref();
+        marks::check(&snapshot, offset_column)?;
+        self.must_mark_offset_column =
+            offset_column.is_some_and(|column| !marks::is_marked(&snapshot, column));
 
         let mut is_replay = false;
         if let Some(file) = &progress.identity {
@@ -168,8 +168,13 @@ impl<'a> Job<'a> {
                 is_replay,
                 is_durable: self.journal.is_durable(),
                 takes_replaced: self.setup.options.takes_replaced,
+                recalls_all: self.setup.options.op_column.is_some(),
             },
-            history: History::new(marks::assigned_end(&snapshot), observer.clone()),
+            history: History::new(
+                self.history.take(),
+                marks::assigned_end(&snapshot),
+                observer.clone(),
+            ),
             outages: self.outages.clone(),
             observer: observer.clone(),
         };
@@ -204,7 +209,10 @@ impl<'a> Job<'a> {
                     let rows = self.report.rows;
                     self.setup.observer.tell(Event::Progress { bytes_read: read.bytes_read, rows });
                 }
-                FeedEvent::Ended(source) => return Ok(Some(source)),
+                FeedEvent::Ended { source, history } => {
+                    self.history = Some(*history);
+                    return Ok(Some(source));
+                }
             }
         }
     }
@@ -348,7 +356,8 @@ impl<'a> Job<'a> {
                 batch = batch.offsets(offsets);
             }
             if self.must_mark_offset_column && !rows.is_empty() {
-                batch = marks::mark_offset_column(batch, column);
+                let buckets = self.writer.table().config().buckets();
+                batch = marks::mark_offset_column(batch, column, buckets);
             }
         } else if let Some(file) = &progress.identity {
             let offsets = rows.iter().map(|row| offset_of(row, part.chunk_offset, progress.stride));

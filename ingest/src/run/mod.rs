@@ -75,8 +75,10 @@ pub async fn run(table: &Table, mut sources: Vec<Box<dyn Source>>, setup: Setup)
         Journal::recover(&writer, durable_tail, setup.options.abandons_interrupted).await?;
 
     // The interrupted file's rows have the next offsets, so it goes first. The sort is stable.
+    // A change feed keeps its order, since the files before that one decide what its rows do.
     if let Some(interrupted) = journal.interrupted()
         && setup.options.offset_column.is_none()
+        && !update_images::is_change_feed(&setup.options)
     {
         sources.sort_by_cached_key(|source| {
             source.identity().ok().flatten().as_deref() != Some(interrupted)

@@ -4,9 +4,10 @@
 //! postimage comes first, the preimage must not delete what that has just written. So the keys that
 //! a *group* of rows has written are remembered, and the group's deletes of them are passed over.
 //!
-//! A group is one commit if the feed has its `_commit_version`. Otherwise it is a stretch of update
-//! images that ends once it has as many of the one kind as of the other. Without versions,
-//! values tell more: a preimage that differs from its key's last postimage must be older than that.
+//! A group is one commit if the feed has its `_change_type` and `_commit_version`. Otherwise it is a
+//! stretch of update images that ends once it has as many of the one kind as of the other. Without
+//! versions, values tell more: a preimage that differs from its key's last postimage must be older
+//! than that.
 
 use std::collections::{HashMap, HashSet};
 use std::iter::zip;
@@ -18,16 +19,25 @@ use freshlake::{Result, TableConfig};
 
 use crate::decode::cells::{Problem, Row};
 use crate::decode::hashes::{key_hashes, row_hashes};
+use crate::decode::names::are_alike;
 use crate::decode::shape::Shaped;
 use crate::message::Message;
+use crate::options::IngestOptions;
 
+const OP_COLUMN: &str = "_change_type";
 const VERSION_COLUMN: &str = "_commit_version";
 const TIMESTAMP_COLUMN: &str = "_commit_timestamp";
 /// About 64 MiB of memory for a group, and twice that for the postimages.
 const MAX_REMEMBERED_KEYS: usize = 3_500_000;
 
+/// Whether the operations come from the column in which Delta's change data feed has them.
+pub fn is_change_feed(options: &IngestOptions) -> bool {
+    options.op_column.as_deref().is_some_and(|column| are_alike(column, OP_COLUMN))
+}
+
 #[derive(Default)]
 pub struct UpdateImages {
+    is_in_use: bool,
     group: Group,
     /// For the keys whose last row is a postimage, a hash of its values.
     postimages: HashMap<u128, u64>,
@@ -45,11 +55,23 @@ struct Group {
 }
 
 impl UpdateImages {
-    /// Passes over the deletes that an earlier row of the input has made outdated.
-    pub fn check(&mut self, shaped: Shaped, config: &TableConfig) -> Result<Shaped> {
+    /// Whether any rows have come with versions or as update images.
+    pub fn is_in_use(&self) -> bool {
+        self.is_in_use
+    }
+
+    /// Passes over the deletes that an earlier row of the run has made outdated.
+    ///
+    /// Outside a change feed, `_commit_version` is a column like any other.
+    pub fn check(
+        &mut self,
+        shaped: Shaped,
+        config: &TableConfig,
+        is_change_feed: bool,
+    ) -> Result<Shaped> {
         let versions = match shaped.batch.column_by_name(VERSION_COLUMN) {
-            Some(versions) => Some(cast(versions, &DataType::Int64)?),
-            None => None,
+            Some(versions) if is_change_feed => Some(cast(versions, &DataType::Int64)?),
+            _ => None,
         };
         if versions.is_none()
             && self.postimages.is_empty()
@@ -57,6 +79,7 @@ impl UpdateImages {
         {
             return Ok(shaped);
         }
+        self.is_in_use = true;
         let mut versions =
             versions.iter().flat_map(|versions| versions.as_primitive::<Int64Type>());
 

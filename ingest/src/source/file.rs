@@ -15,11 +15,13 @@ use crate::resume::{Position, Start};
 
 pub struct FileSource {
     stream: Stream,
+    /// As in [`Resume::recalls_all`].
+    recalls_all: bool,
 }
 
 impl FileSource {
     pub fn new(input: Input) -> Self {
-        Self { stream: Stream::new(input) }
+        Self { stream: Stream::new(input), recalls_all: false }
     }
 
     /// Reads past the records that the table has. False if the file no longer starts with them.
@@ -112,6 +114,7 @@ impl Source for FileSource {
     fn resume(&mut self, snapshot: &Snapshot, how: &Resume) -> Result<Start> {
         let Some(file) = &how.identity else { return Ok(Start::default()) };
         let is_text = self.syntax()?.is_some();
+        self.recalls_all = how.recalls_all;
 
         let mut start =
             Start { position: Position::read(snapshot, file), is_replay: how.is_replay };
@@ -135,15 +138,15 @@ impl Source for FileSource {
         if remaining == 0 {
             return Ok(());
         }
-        let has_new_records = self.stream.reader()?.peek().is_some();
+        let wants_all = self.recalls_all || self.stream.reader()?.peek().is_some();
         let mut reader = self.stream.input.open()?;
         while remaining > 0
             && let Some(chunk) = reader.next(remaining)?
         {
             remaining -= chunk.len();
-            // With no new records, only the file's source table matters, for the sake of the files
-            // after it. The first chunk shows that.
-            if !visit(&chunk)? || !has_new_records {
+            // With no new records, the files after it mostly need only its source table and its
+            // columns. The first chunk shows those.
+            if !visit(&chunk)? || !wants_all {
                 break;
             }
         }

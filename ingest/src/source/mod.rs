@@ -49,6 +49,8 @@ pub struct Resume {
     pub is_durable: bool,
     /// A source that no longer has the recorded records starts again, instead of failing.
     pub takes_replaced: bool,
+    /// Any of its records may bear on a later source, so it recalls them all even if it has no more.
+    pub recalls_all: bool,
 }
 
 pub trait Source: Send {

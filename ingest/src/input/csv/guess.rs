@@ -148,13 +148,19 @@ fn may_be_rows(titles: &[Record], header: &Record, rows: &[Record]) -> bool {
 
     // A name does not come again among its column's values, but a value often does.
     let looks_like_row = names().any(|(column, name)| below(column).any(|value| value == name));
-    // Text without digits is a name if all the values below it have some.
+    // Text without digits is a name if all the values below it are like numbers or dates. A code
+    // such as `A1` is not, since it may well stand below `ef`.
+    let is_like_number =
+        |field: &[u8]| has_digit(field) && !field.first().is_some_and(u8::is_ascii_alphabetic);
     let looks_like_header = names().any(|(column, name)| {
         let mut values = below(column).filter(|value| !is_blank(value)).peekable();
-        !has_digit(name) && values.peek().is_some() && values.all(has_digit)
+        !has_digit(name) && values.peek().is_some() && values.all(is_like_number)
     });
 
-    !titles.is_empty()
-        && !looks_like_header
-        && (looks_like_row || titles.iter().any(|title| filled_fields(title) > 1))
+    match titles {
+        [] => false,
+        _ if looks_like_row => true,
+        [title] if filled_fields(title) <= 1 => false,
+        _ => !looks_like_header,
+    }
 }

@@ -135,7 +135,7 @@ pub fn raw_fields(raw: &[u8], delimiter: u8) -> impl Iterator<Item = &[u8]> {
 
 /// Whether a record has nothing but unquoted blank fields.
 fn is_blank_line(record: &Record) -> bool {
-    is_blank(&record.field_bytes) && record.quoted_empty_fields.is_empty() && !record.has_open_quote
+    is_blank(&record.field_bytes) && !record.raw.contains(&b'"')
 }
 
 impl<R: BufRead> Iterator for Splitter<R> {
@@ -161,12 +161,13 @@ mod tests {
 
     #[test]
     fn records_have_their_line_and_their_unquoted_fields() {
-        let cases: [(&str, &[&str]); 5] = [
+        let cases: [(&str, &[&str]); 6] = [
             ("a,b\nc,d\n", &["1 a|b", "2 c|d"]),
             ("a\r\n\r\nb\rc", &["1 a", "3 b", "4 c"]),
             ("\"a,\"\"\n\",b\nc\n", &["1 a,\"\n|b", "3 c"]),
             (", ,\na\n", &["2 a"]),
             ("\"\",\n", &["1 |"]),
+            ("\" \"\n \n", &["1  "]),
         ];
         let describe = |record: &Record| {
             let fields: Vec<_> = record.fields().map(String::from_utf8_lossy).collect();
