@@ -276,6 +276,46 @@ def test_a_value_of_a_widened_source_column_is_never_rounded(freshlake, name):
     assert freshlake.count("t") == 1
 
 
+def ingest_with_rejects(freshlake, events, declared=None):
+    """The values that were stored, and the lines that were rejected."""
+    flags = ["--schema", f"id int, v {declared}"] if declared else []
+    freshlake(*INGEST, freshlake.write("in.jsonl", events), "--rejects", "bad", *flags)
+    return [found["v"] for found in stored(freshlake)], rejected_lines(freshlake)
+
+
+@pytest.mark.parametrize("name", WIDENED)
+def test_a_column_that_widens_within_a_file_is_never_rounded(freshlake, name):
+    old_schema, old_value, new_schema, new_value = WIDENED[name]
+    freshlake(*INGEST, freshlake.write("first.jsonl", [upsert(1, old_value, old_schema)]))
+    old = upsert(1, old_value, old_schema)
+    before = values(freshlake)
+    events = [old, upsert(2, new_value, new_schema), old]
+    assert ingest_with_rejects(freshlake, events) == (before, [2])
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent"), [(PRICE, unscaled(123456789)), (LONG, 2**24 + 1), (None, 0.1234567891)]
+)
+def test_a_new_float_column_does_not_round_later_events(freshlake, schema, sent):
+    events = [upsert(1, 1.5, FLOAT), upsert(2, sent, schema)]
+    assert ingest_with_rejects(freshlake, events) == ([1.5], [2])
+
+
+def test_an_event_without_a_schema_is_decoded_beside_one_that_has_it(freshlake):
+    freshlake(*INGEST, freshlake.write("in.jsonl", [upsert(1, "fQ==", PRICE), upsert(2, "B88=")]))
+    assert values(freshlake) == [Decimal("1.25"), Decimal("19.99")]
+
+
+@pytest.mark.parametrize("names", [["both"], ["old", "new"]], ids=["one file", "two files"])
+def test_a_time_of_day_in_another_unit_is_a_bad_row(freshlake, names):
+    old = upsert(1, 36 * 10**9, {**LONG, "name": "io.debezium.time.MicroTime"})
+    new = upsert(2, 36 * 10**12, {**LONG, "name": "io.debezium.time.NanoTime"})
+    contents = {"both": [old, new], "old": [old], "new": [new]}
+    files = [freshlake.write(f"{name}.jsonl", contents[name]) for name in names]
+    assert "nanoseconds" in freshlake(*INGEST, *files, code=1).stderr
+    assert values(freshlake) == [36 * 10**9]
+
+
 def test_types_inferred_from_events_without_a_schema_give_a_warning(freshlake):
     done = freshlake(*INGEST, freshlake.write("in.jsonl", [upsert(1, "fQ==")]))
     assert len(messages(done, "warning", "no schema")) == 1
@@ -324,6 +364,53 @@ def test_a_timestamp_that_could_be_milliseconds_is_a_bad_row(freshlake):
     freshlake(*INGEST, "in.jsonl", "--schema", "id int, v timestamp_ntz", "--rejects", "bad")
     assert rejected_lines(freshlake) == [1]
     assert values(freshlake) == [INSTANT]
+
+
+@pytest.mark.parametrize(
+    ("sent", "expected", "rejected"),
+    [
+        (["19.99", "Infinity", "NULL", "none", "B88="], ["19.99"], [2, 3, 4, 5]),
+        (["Infinity", "19.99", "1234"], ["19.99", "1234"], [1]),
+        ([19.99, "Infinity"], ["19.99"], [2]),
+        (["B88=", "19.99"], ["19.99"], [2]),
+        (["AYag", "B88="], ["1000", "19.99"], []),
+    ],
+    ids=str,
+)
+def test_a_column_has_its_decimals_in_one_form(freshlake, sent, expected, rejected):
+    events = [upsert(key, value) for key, value in enumerate(sent)]
+    found, lines = ingest_with_rejects(freshlake, events, "decimal(18,2)")
+    assert (sorted(found), lines) == (sorted(map(Decimal, expected)), rejected)
+
+
+INSTANT_NANOS = INSTANT_MICROS * 1000
+NANOS_OF_1975 = 157766400000000000
+INFINITIES = [9223372036825200000, -9223372036832400000]
+
+
+@pytest.mark.parametrize(
+    ("sent", "expected", "rejected"),
+    [
+        ([NANOS_OF_1975, INSTANT_NANOS], [INSTANT], [1]),
+        ([INSTANT_NANOS, NANOS_OF_1975], [INSTANT, datetime(1975, 1, 1)], []),
+        ([-86400000000000000], [datetime(1967, 4, 7)], []),
+        ([INSTANT_MICROS, NANOS_OF_1975 // 1000], [INSTANT, datetime(1975, 1, 1)], []),
+        ([INSTANT_MICROS, INSTANT_NANOS, INSTANT_MICROS // 1000], [INSTANT], [2, 3]),
+        ([INSTANT_NANOS, INSTANT_MICROS], [INSTANT], [2]),
+        ([*INFINITIES, INSTANT_MICROS, *INFINITIES], [INSTANT], [1, 2, 4, 5]),
+    ],
+    ids=str,
+)
+def test_a_column_has_its_timestamps_in_one_unit(freshlake, sent, expected, rejected):
+    events = [upsert(key, value) for key, value in enumerate(sent)]
+    found, lines = ingest_with_rejects(freshlake, events, "timestamp_ntz")
+    assert (sorted(found), lines) == (sorted(expected), rejected)
+
+
+def test_each_field_of_a_struct_has_its_own_unit(freshlake):
+    events = [upsert(1, {"a": INSTANT_MICROS, "b": INSTANT_NANOS})]
+    declared = "struct<a: timestamp_ntz, b: timestamp_ntz>"
+    assert ingest_with_rejects(freshlake, events, declared) == ([{"a": INSTANT, "b": INSTANT}], [])
 
 
 def with_columns(key, *names, has_schema=True):

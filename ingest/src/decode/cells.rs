@@ -1,6 +1,8 @@
 //! A chunk of text records, split into cells by column but not yet typed.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ops::Range;
 
 use freshlake::arrow::datatypes::DataType;
 use freshlake::limits::MAX_COLUMNS;
@@ -104,8 +106,40 @@ impl Problem {
 pub struct Column<'a> {
     /// One cell for each row.
     pub cells: Vec<Cell<'a>>,
-    /// The type that the input itself gives it.
+    /// The type that the input itself gives it, for a new column to have.
     pub declared: Option<DataType>,
+}
+
+/// The schema of Debezium's events from one row on.
+pub struct SchemaChange {
+    pub first_row: usize,
+    /// The type of each column. Events without a schema give none.
+    pub types: HashMap<String, DataType>,
+}
+
+/// Consecutive rows whose events give a column the same type, or none.
+pub struct Stretch<'a> {
+    pub rows: Range<usize>,
+    pub declared: Option<&'a DataType>,
+}
+
+/// Splits a column's rows where its declared type changes. There is always at least one stretch.
+pub fn stretches<'a>(changes: &'a [SchemaChange], column: &str, rows: usize) -> Vec<Stretch<'a>> {
+    let mut stretches = Vec::new();
+    let mut start = 0;
+    let mut declared = None;
+    for change in changes {
+        let next = change.types.get(column);
+        if next != declared && change.first_row > start {
+            stretches.push(Stretch { rows: start..change.first_row, declared });
+            start = change.first_row;
+        }
+        declared = next;
+    }
+    if start < rows || stretches.is_empty() {
+        stretches.push(Stretch { rows: start..rows, declared });
+    }
+    stretches
 }
 
 /// What a decoder makes of a chunk. A record gives some rows, or a problem, or is passed over.
@@ -120,6 +154,8 @@ pub struct Cells<'a> {
     pub lacks_schema: bool,
     /// The columns of Debezium's new rows, each time that they differ from the row before.
     pub column_sets: Vec<Vec<String>>,
+    /// Each change of the schema of Debezium's events, in order.
+    pub schema_changes: Vec<SchemaChange>,
 }
 
 impl<'a> Cells<'a> {
@@ -185,6 +221,31 @@ pub fn not_utf8() -> Message {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_column_is_split_where_its_declared_type_changes() {
+        let change = |first_row: usize, name: &str, data_type: DataType| SchemaChange {
+            first_row,
+            types: HashMap::from([(name.to_owned(), data_type)]),
+        };
+        let changes = [
+            change(0, "v", DataType::Float32),
+            change(1, "v", DataType::Float32),
+            change(2, "v", DataType::Int64),
+            change(3, "w", DataType::Utf8),
+        ];
+        let float = Some(&DataType::Float32);
+        let cases = [
+            ("v", vec![(0..2, float), (2..3, Some(&DataType::Int64)), (3..5, None)]),
+            ("w", vec![(0..3, None), (3..5, Some(&DataType::Utf8))]),
+            ("x", vec![(0..5, None)]),
+        ];
+        for (column, expected) in cases {
+            let found = stretches(&changes, column, 5).into_iter();
+            let found: Vec<_> = found.map(|stretch| (stretch.rows, stretch.declared)).collect();
+            assert_eq!(found, expected, "{column}");
+        }
+    }
 
     #[test]
     fn the_text_of_json_is_a_strings_contents_or_the_value_as_written() {

@@ -16,6 +16,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime};
 use freshlake::arrow::datatypes::DataType;
 
+use super::debezium::schemaless::Forms;
 use super::record::Syntax;
 use super::text::{self, DateReadings, Reading, Unreadable, with_mark};
 use crate::message::{Message, Remedy, quoted};
@@ -60,7 +61,7 @@ pub type Gather = Box<dyn FnOnce() -> EvidenceByColumn + Send>;
 struct Settled {
     mark: OnceLock<DecimalMark>,
     order: OnceLock<DateOrder>,
-    has_base64_decimals: OnceLock<bool>,
+    event_forms: Arc<Forms>,
 }
 
 /// What an input's syntax suggests of a number such as `1.234`.
@@ -104,9 +105,10 @@ impl Conventions {
         Self { date_order: self.date_order, ..Self::default() }
     }
 
-    /// Whether Debezium sends the column's decimals in base64, once a value has shown it.
-    pub fn has_base64_decimals(&self) -> &OnceLock<bool> {
-        &self.settled.has_base64_decimals
+    /// How the column's values are encoded, if they are from Debezium events without a schema.
+    pub fn event_forms(&self) -> Option<Arc<Forms>> {
+        let is_schemaless = self.is_debezium && self.declared.is_none();
+        is_schemaless.then(|| self.settled.event_forms.clone())
     }
 
     fn evidence(&self) -> Evidence {

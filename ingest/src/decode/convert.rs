@@ -8,7 +8,7 @@ use freshlake::arrow::array::{
     StructArray,
 };
 use freshlake::arrow::buffer::{NullBuffer, OffsetBuffer};
-use freshlake::arrow::compute::filter;
+use freshlake::arrow::compute::{concat, filter};
 use freshlake::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Field, Fields, Float32Type,
     Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
@@ -17,9 +17,9 @@ use freshlake::types::{children, is_variant, type_name, variant_from_json};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::cells::Cell;
-use super::conventions::Conventions;
-use super::debezium::schemaless;
+use super::cells::{Cell, SchemaChange, stretches};
+use super::conventions::{Conventions, InputConventions};
+use super::debezium::schemaless::{self, Forms};
 use super::json_object::JsonObject;
 use super::names::find_column;
 use super::scalars;
@@ -51,13 +51,40 @@ pub fn parse_column<'a>(
 /// Is told each row that cannot be converted, and why.
 type Report<'a> = &'a mut dyn FnMut(usize, Message);
 
+/// Converts the input's column `name`, and judges each value by the schema of its own event.
+pub fn input_column(
+    field: &Field,
+    name: &str,
+    cells: &[Cell<'_>],
+    schema_changes: &[SchemaChange],
+    conventions: &InputConventions,
+    report: Report<'_>,
+) -> Result<ArrayRef, Message> {
+    let mut arrays = Vec::new();
+    for stretch in stretches(schema_changes, name, cells.len()) {
+        let conventions = conventions.of_column(name, stretch.declared);
+        let first_row = stretch.rows.start;
+        let mut refuse = |row: usize, message: Message| report(first_row + row, message);
+        let array =
+            Converter::new(&conventions).column(field, &cells[stretch.rows], &mut refuse)?;
+        arrays.push(array);
+    }
+    if arrays.len() == 1 {
+        return Ok(arrays.remove(0));
+    }
+    let parts: Vec<_> = arrays.iter().map(|array| array.as_ref()).collect();
+    Ok(concat(&parts)?)
+}
+
 pub struct Converter<'a> {
     conventions: &'a Conventions,
+    /// Only the values of Debezium events without a schema have these.
+    forms: Option<Arc<Forms>>,
 }
 
 impl<'a> Converter<'a> {
     pub fn new(conventions: &'a Conventions) -> Self {
-        Self { conventions }
+        Self { conventions, forms: conventions.event_forms() }
     }
 
     /// An array with one value for each cell. The value of a reported row means nothing.
@@ -72,7 +99,10 @@ impl<'a> Converter<'a> {
             DataType::Utf8 => Ok(Arc::new(strings(cells, report))),
             DataType::Struct(fields) => self.structs(field, fields, cells, report),
             DataType::List(_) | DataType::Map(..) => self.collections(field, cells, report),
-            _ => ScalarColumn { field, cells, conventions: self.conventions }.convert(report),
+            _ => {
+                let forms = self.forms.as_deref();
+                ScalarColumn { field, cells, conventions: self.conventions, forms }.convert(report)
+            }
         }
     }
 
@@ -94,7 +124,9 @@ impl<'a> Converter<'a> {
                 report(row, message.prefixed(format_args!("in `{}`, ", field.name())));
             }
         };
-        let array = self.column(field, cells, &mut refuse)?;
+        let forms = self.forms.as_ref().map(|forms| forms.child(field.name()));
+        let converter = Self { conventions: self.conventions, forms };
+        let array = converter.column(field, cells, &mut refuse)?;
         if !field.is_nullable() {
             for index in (0..array.len()).filter(|&index| array.is_null(index)) {
                 refuse(index, Message::new("a null is not allowed"));
@@ -242,6 +274,7 @@ struct ScalarColumn<'a> {
     field: &'a Field,
     cells: &'a [Cell<'a>],
     conventions: &'a Conventions,
+    forms: Option<&'a Forms>,
 }
 
 impl ScalarColumn<'_> {
@@ -249,6 +282,11 @@ impl ScalarColumn<'_> {
         let data_type = self.field.data_type();
         let is_declared = self.conventions.declared.as_ref() == Some(data_type);
         let is_base64 = self.conventions.is_debezium;
+        if let Some(forms) = self.forms
+            && matches!(data_type, DataType::Decimal128(..))
+        {
+            forms.look_ahead(self.cells);
+        }
         Ok(match data_type {
             DataType::Boolean => Arc::new(self.parse::<_, BooleanArray>(report, |text, _| {
                 text::boolean(text).ok_or(Unreadable::Invalid)
@@ -309,7 +347,10 @@ impl ScalarColumn<'_> {
         for_bare_json: &Conventions,
         parse: impl Fn(&str, &Conventions) -> Reading<T>,
     ) -> Result<Option<T>, Message> {
-        let decoded = schemaless::decode(cell, self.field.data_type(), self.conventions)?;
+        let decoded = match self.forms {
+            Some(forms) => schemaless::decode(cell, self.field.data_type(), forms)?,
+            None => None,
+        };
         let cell = decoded.as_ref().unwrap_or(cell);
         let Some(text) = cell.text()? else { return Ok(None) };
         let text = text.trim();

@@ -19,7 +19,7 @@ use indexmap::IndexMap;
 
 use super::cells::{Cell, Cells, Problem, Row};
 use super::conventions::InputConventions;
-use super::convert::Converter;
+use super::convert::input_column;
 use super::names::{are_alike, find_column};
 use super::operations;
 use super::record::Chunk;
@@ -142,7 +142,7 @@ impl<'a> Shaper<'a> {
 
     /// Converts each column of cells, and adds a problem for each cell that does not convert.
     fn convert_cells(&self, cells: &mut Cells<'_>) -> Result<Vec<Converted>, ShapeError> {
-        let Cells { columns, rows, problems, .. } = cells;
+        let Cells { columns, rows, problems, schema_changes, .. } = cells;
         let mut converted = Vec::new();
         for (name, column) in columns.iter() {
             let Some(field) = self.field_for(name) else {
@@ -153,8 +153,14 @@ impl<'a> Shaper<'a> {
             let mut report = |row: usize, message| {
                 problems.push(Problem::new(rows[row].record, Some(field.name()), message));
             };
-            let conventions = self.conventions.of_column(name, column.declared.as_ref());
-            let array = Converter::new(&conventions).column(&field, &column.cells, &mut report)?;
+            let array = input_column(
+                &field,
+                name,
+                &column.cells,
+                schema_changes,
+                self.conventions,
+                &mut report,
+            )?;
             converted.push(Converted { name: field.name().clone(), array });
         }
         Ok(converted)

@@ -17,6 +17,8 @@ use crate::decode::json_object::JsonObject;
 const MAX_DECIMAL_DIGITS: u8 = 38;
 const SECONDS_PER_DAY: i64 = 86_400;
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
+/// PostgreSQL's connector sends this for `infinity`, and a count further below 0 for `-infinity`.
+const INFINITE_TICKS: u64 = 9_223_372_036_825_200_000;
 
 pub enum Encoding {
     /// As any other JSON input would write a value of this type.
@@ -33,6 +35,11 @@ pub enum Encoding {
     /// A count of ticks since 1970.
     Timestamp {
         per_second: i64,
+    },
+    /// A time of day or a duration, which is stored as the number that it is sent as.
+    Count {
+        data_type: DataType,
+        unit: &'static str,
     },
     Array(Box<Encoding>),
     Struct(IndexMap<String, Encoding>),
@@ -64,6 +71,8 @@ impl Encoding {
         // Kafka Connect and Debezium each have a `Date` and a `Timestamp`, which mean the same.
         let logical_type = field["name"].as_str().and_then(|name| name.rsplit('.').next());
 
+        let count = |data_type: DataType, unit: &'static str| Self::Count { data_type, unit };
+
         Some(match (logical_type, field["type"].as_str()?) {
             (Some("Decimal"), "bytes") => {
                 let precision = parameter("connect.decimal.precision")
@@ -78,6 +87,15 @@ impl Encoding {
             (Some("MicroTimestamp"), _) => Self::Timestamp { per_second: 1_000_000 },
             (Some("NanoTimestamp"), _) => Self::Timestamp { per_second: NANOS_PER_SECOND },
             (Some("ZonedTimestamp"), _) => Self::Plain(timestamp(true)),
+            (Some("Time"), "int32") => count(DataType::Int32, "milliseconds"),
+            (Some("Time"), "int64") => count(DataType::Int64, "milliseconds"),
+            (Some("MicroTime" | "MicroDuration"), "int64") => {
+                count(DataType::Int64, "microseconds")
+            }
+            (Some("NanoTime" | "NanoDuration"), "int64") => count(DataType::Int64, "nanoseconds"),
+            (Some("MicroDuration"), "double" | "float64") => {
+                count(DataType::Float64, "microseconds")
+            }
             (_, "int8") => Self::Plain(DataType::Int8),
             (_, "int16") => Self::Plain(DataType::Int16),
             (_, "int32") => Self::Plain(DataType::Int32),
@@ -108,7 +126,7 @@ impl Encoding {
     pub fn data_type(&self) -> DataType {
         let field = |name: &str, encoding: &Self| Field::new(name, encoding.data_type(), true);
         match self {
-            Self::Plain(data_type) => data_type.clone(),
+            Self::Plain(data_type) | Self::Count { data_type, .. } => data_type.clone(),
             &Self::Decimal { precision, scale } if (0..=precision as i8).contains(&scale) => {
                 DataType::Decimal128(precision, scale)
             }
@@ -135,7 +153,9 @@ impl Encoding {
             Self::Decimal { scale, .. } if json.starts_with('"') => {
                 decimal_text(&parse::<String>(value)?, *scale)?
             }
-            Self::Plain(_) | Self::Decimal { .. } => return Some(Cell::Json(value)),
+            Self::Plain(_) | Self::Count { .. } | Self::Decimal { .. } => {
+                return Some(Cell::Json(value));
+            }
             Self::ScaledDecimal => {
                 let decimal: ScaledDecimal = parse(value)?;
                 decimal_text(&decimal.value, decimal.scale)?
@@ -173,7 +193,15 @@ fn date_text(days: i64) -> Option<String> {
     Some(midnight.date_naive().to_string())
 }
 
+/// Whether a timestamp's count stands for an infinity. As nanoseconds it would pass for a real time.
+pub fn is_infinity(ticks: i64) -> bool {
+    ticks.unsigned_abs() >= INFINITE_TICKS
+}
+
 fn timestamp_text(ticks: i64, per_second: i64) -> Option<String> {
+    if is_infinity(ticks) {
+        return None;
+    }
     let seconds = ticks.div_euclid(per_second);
     let nanos = ticks.rem_euclid(per_second) * (NANOS_PER_SECOND / per_second);
     Some(DateTime::from_timestamp(seconds, nanos as u32)?.naive_utc().to_string())

@@ -8,6 +8,7 @@
 mod encoding;
 pub mod schemaless;
 mod source_tables;
+mod time_units;
 mod toast;
 
 use std::collections::HashMap;
@@ -20,7 +21,7 @@ use serde_json::value::RawValue;
 
 use self::encoding::Encoding;
 pub use self::source_tables::SourceTables;
-use super::cells::{Cell, Cells, Problem, Row};
+use super::cells::{Cell, Cells, Problem, Row, SchemaChange};
 use super::json_object::{JsonObject, Members};
 use super::record::Record;
 use super::{json, names};
@@ -119,6 +120,9 @@ impl<'a> Decoder<'a, '_> {
         if schema != self.schema {
             self.schema = schema;
             self.encodings = encodings_of(schema);
+            let types = self.encodings.iter().map(|(name, how)| (name.clone(), how.data_type()));
+            let change = SchemaChange { first_row: self.cells.rows.len(), types: types.collect() };
+            self.cells.schema_changes.push(change);
         }
     }
 
@@ -133,7 +137,7 @@ impl<'a> Decoder<'a, '_> {
     fn declare_types(&mut self) {
         for (name, encoding) in &self.encodings {
             let Some(column) = self.cells.columns.get_mut(name) else { continue };
-            // Where the source has widened a float, its values must be judged as doubles.
+            // Where the source has widened a float, a new column must hold its doubles.
             let is_double = matches!(encoding, Encoding::Plain(DataType::Float64));
             if column.declared.is_none() || is_double {
                 column.declared = Some(encoding.data_type());
@@ -215,6 +219,9 @@ impl<'a> Decoder<'a, '_> {
             ));
         }
         let Some(encoding) = self.encodings.get(column) else { return Ok(Cell::json(value)) };
+        if value.get() != "null" {
+            self.tables.time_units.check(column, encoding)?;
+        }
         encoding.decode(value).ok_or_else(|| {
             let shown = quoted(value.get());
             Message::new(format!("{shown} is not encoded as the event's schema says"))

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use glob::Pattern;
 use serde_json::Value;
 
+use super::time_units::TimeUnits;
 use crate::message::{Message, Remedy};
 
 /// Clones share the table that came first, so that it holds for all the inputs of a run.
@@ -12,12 +13,14 @@ use crate::message::{Message, Remedy};
 pub struct SourceTables {
     pattern: Option<Pattern>,
     first: Arc<OnceLock<String>>,
+    /// The units that these tables count times in, which also hold for the whole run.
+    pub(super) time_units: TimeUnits,
 }
 
 impl SourceTables {
     /// The tables that match, as `table`, `schema.table` or `db.schema.table`.
     pub fn matching(pattern: &str) -> Result<Self, glob::PatternError> {
-        Ok(Self { pattern: Some(Pattern::new(pattern)?), first: Arc::default() })
+        Ok(Self { pattern: Some(Pattern::new(pattern)?), ..Self::default() })
     }
 
     /// Whether the run takes an event with this `source`. Without a pattern, a second table is an error.
