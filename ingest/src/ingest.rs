@@ -57,6 +57,8 @@ impl Ingest {
     /// Adds a file or a named pipe, to be read after those added before. The path `-` is stdin.
     ///
     /// A file is read up to the size that it has now. What is appended later is for the next run.
+    /// If its writer may be in the middle of a line, ask for
+    /// [`whole_lines`](crate::InputOptions::whole_lines).
     ///
     /// # Errors
     ///
@@ -68,7 +70,8 @@ impl Ingest {
         Ok(())
     }
 
-    /// Reports notes, warnings and progress to `observer`. Without one they are dropped.
+    /// Reports notes, warnings and progress to `observer`. Without one they are dropped, so set it
+    /// before [`infer_schema`](Self::infer_schema).
     ///
     /// It is called from the run's task and from the threads that read, so it should not block.
     pub fn observer(mut self, observer: impl Fn(Event) + Send + Sync + 'static) -> Self {
@@ -118,7 +121,7 @@ impl Ingest {
         survey::infer_schema(&mut self.sources, key, &self.setup.options, &self.setup.observer)
     }
 
-    /// Checks that the options fit a table of these columns. [`run`](Self::run) does so too; call
+    /// Checks that the offset column fits a table of these columns. [`run`](Self::run) does so too; call
     /// this to find out before you create the table.
     ///
     /// # Errors
@@ -150,7 +153,8 @@ impl Ingest {
     /// # Errors
     ///
     /// Any [`Error`](crate::Error). The rows before the failure are committed if the table still
-    /// takes them, and [`Event::Finished`] then counts them.
+    /// takes them, and [`Event::Finished`] then counts them. A run that is stopped before its last
+    /// file's end gives [`Error::Stopped`](crate::Error::Stopped).
     pub async fn run(mut self, table: &Table) -> Result<Report> {
         let config = table.config();
         self.check_schema(config.schema())?;

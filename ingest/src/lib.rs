@@ -1,4 +1,4 @@
-//! Load files and pipes into a Freshlake table, each row exactly once.
+//! Load files and pipes into a Freshlake table, and resume a file where it was left.
 //!
 //! ```no_run
 //! use freshlake::{Table, TableDefinition};
@@ -20,7 +20,8 @@
 //!
 //! An [`Ingest`] reads CSV, JSON, Debezium events, Parquet and Arrow. It stores each value as its
 //! source meant it, or refuses the row: nothing is rounded or guessed. The table records how far
-//! each file has been read, so running the same ingest again adds only what is missing.
+//! each file has been read, so running the same ingest again adds only what is missing. It knows a
+//! file by its absolute path, so a copy is another file. A pipe is added whole.
 //!
 //! The crate prints nothing and handles no signal. It reports [`Event`]s to an
 //! [observer](Ingest::observer), and stops when a [`StopHandle`] asks it to. Where an option would

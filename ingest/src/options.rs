@@ -48,8 +48,8 @@ impl IngestOptions {
         Self { evolves, ..self }
     }
 
-    /// Whether a known file with other contents is added whole, as a new file. By default it ends
-    /// the run.
+    /// Whether a known file with other contents is added whole, as a new file. Its earlier rows stay.
+    /// By default it ends the run.
     pub fn take_replaced(self, takes_replaced: bool) -> Self {
         Self { takes_replaced, ..self }
     }

@@ -17,9 +17,13 @@
 //!   and this one is *fenced*.
 //! - [`note_reclaimed`](Ledger::note_reclaimed) moves `reclaimed`, once the store has been told.
 //!
-//! The ledger takes every offset from the engine's own count of what it wrote, so that nothing a
-//! store says can move a watermark. It only carries the handles on stores, and is generic over
-//! them so that its tests need none.
+//! Apart from recovered rows, the ledger takes every offset from the engine's own count of what it
+//! wrote, so that nothing a store says can move a watermark. It only carries the handles on stores,
+//! and is generic over them so that its tests need none. It also carries each shard's *masks*, by
+//! which a deduplicate table knows the rows that later writes have replaced.
+//!
+//! A shard is removed only when it is idle or the writer has ended, so a step that names a shard
+//! which is gone has nothing left to do.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

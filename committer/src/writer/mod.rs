@@ -16,8 +16,9 @@
 //!    names an epoch's files is its *value*. The table is unchanged so far.
 //! 4. **Commit.** One log entry adds the files, moves each shard's watermark, and records the
 //!    epoch's number under this writer's id. The [`pipeline`] does it, or a coordinator elsewhere.
-//! 5. **Reclaim.** The [`ledger`] reads that number in the table, and moves its own watermarks.
-//!    Only then are the stores told that they may free the rows.
+//!    A *coordinator* is a process that commits the values of several writers as one version.
+//! 5. **Reclaim.** Each call of the writer has the [`ledger`] catch up: it reads that number in the
+//!    table, and moves its own watermarks. Only then are the stores told that they may free the rows.
 //!
 //! The [`background`] tasks run steps 2 to 5 for a writer that is not manual. After a restart,
 //! [`recover`] makes the rows that a durable store has kept building again.
@@ -26,7 +27,9 @@
 //!
 //! It is *open* until it is *fenced*, because another writer has moved one of its watermarks, or
 //! *stopped*, because a store failed partway, the table's layout changed, or it was closed. Both are
-//! final, and every later call gives the same error. A failed prepare or commit is neither.
+//! final: every later write, view or commit gives the same error, and only abandoning or dropping it
+//! releases its store. A failed prepare or commit is neither. If it ran in the background, the next
+//! write or view reports it, once.
 //!
 //! # Invariants
 //!
@@ -98,7 +101,7 @@ pub struct Writer {
     held: Mutex<Held>,
 }
 
-/// What a writer gives up when it is closed or dropped.
+/// What a writer gives up when it is closed or dropped. The lease guards its store, not its shards.
 struct Held {
     background: Option<Background>,
     lease: Option<Lease>,
@@ -264,7 +267,7 @@ impl Writer {
     }
 }
 
-/// The latest committed rows under those of a store that is only read, as another process's is.
+/// A view of the latest committed rows, and of the rows in a store that another process is writing.
 pub async fn view_with_tail(lake: &Lake, factory: Arc<dyn StoreFactory>) -> Result<ReadView> {
     lake.refresh().await?;
     // The tail's own writer goes on committing. A handle that followed it would fence this tail.

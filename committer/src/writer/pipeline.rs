@@ -7,7 +7,7 @@
 //!
 //! **A commit** forgets the values that the table already has, prepares any issued epoch that lacks
 //! one, seals and prepares the new rows, and commits them all as one version. If it fails or is
-//! cancelled, the values are kept for the next call. That is safe even if the commit did land,
+//! cancelled, the values are kept for the next call, unless their files are gone. That is safe even if the commit did land,
 //! since the table then has their numbers and skips them.
 //!
 //! **A prepare** is for a manual writer, whose caller takes the value to a coordinator. The caller
@@ -88,7 +88,7 @@ impl Pipeline {
 
         self.progress.request_compaction(values.pending.iter().flat_map(LocalValue::shards));
         values.pending.clear();
-        // The rows are in whatever follows; a fence or a failure to free shows on the next call.
+        // The commit has succeeded, so a fence or a failure to free is for the next call to report.
         if let Err(error) = self.reclaim().await {
             tracing::warn!(%error, "committed rows were not freed");
         }

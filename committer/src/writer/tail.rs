@@ -1,6 +1,6 @@
 //! The tail: a writer's uncommitted rows, in one store for each shard.
 //!
-//! The tail makes every call to the stores, and keeps the [`Ledger`] in step with them. It adds
+//! The tail writes, seals and frees the stores' rows, and keeps the [`Ledger`] in step with them. It adds
 //! what no single store can give: that a write to several shards is seen whole.
 //!
 //! For that it has the *boundary* lock. A write holds it from its first check until the ledger has

@@ -34,7 +34,7 @@
 //!
 //! 1. Before a file's first row goes to the store, a commit marks the file as *open* on the store's
 //!    tail. The position also holds the next record's offset, and a hash of the whole file.
-//! 2. Each row's offset follows from its record's number alone.
+//! 2. Each row's offset follows from that offset and its record's number.
 //! 3. A run that finds a file open, with rows past its position, *replays* it before any other
 //!    input: the same bytes give the same rows the same offsets, and each shard skips the offsets
 //!    that it already has. Any other input would take those offsets, so it is refused until then.
