@@ -239,8 +239,10 @@ def test_a_header_and_its_rows_are_not_taken_for_titles(freshlake, start, source
 @pytest.mark.parametrize(
     "content",
     [
-        "sku,colour\nab,red\ncd,blue\nef,green,large,wool\n"
-        "A1,green,large,wool\nA2,green,large,wool\nA3,green,large,wool\n",
+        (
+            "sku,colour\nab,red\ncd,blue\nef,green,large,wool\n"
+            "A1,green,large,wool\nA2,green,large,wool\nA3,green,large,wool\n"
+        ),
         "sku,colour\nef,green,large,wool\nA1,red,small,silk\nA2,blue,small,silk\n",
         "name\nann\nbob\nSmith, John\nDoe, Jane\nRoe, Rich\nPoe, Ed\n",
     ],

@@ -78,7 +78,7 @@ pub async fn run_all<T>(jobs: Vec<impl Future<Output = T>>) -> Vec<T> {
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-/// Like [`run_all`], for jobs that can fail. Every job ends before the first error is returned.
+/// Like `run_all`, for jobs that can fail. Every job ends before the first error is returned.
 pub async fn try_all<T>(jobs: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     run_all(jobs).await.into_iter().collect()
 }
@@ -92,7 +92,7 @@ pub fn lazy<T: Send + 'static>(
 
 /// The items of each stream in turn, while the next few streams run ahead on other tasks.
 ///
-/// At most [`parallelism`] streams run at once, each at most a fixed number of items ahead, which
+/// At most `parallelism` streams run at once, each at most a fixed number of items ahead, which
 /// bounds the memory. Dropping the result stops them all.
 pub fn concat_ahead<T: Send + 'static>(mut streams: Vec<Stream<T>>) -> Stream<T> {
     if streams.len() == 1
