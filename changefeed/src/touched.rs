@@ -37,6 +37,8 @@ impl TouchedFiles {
                 return if changes_data(actions) { None } else { Some(Self::default()) };
             }
             Operation::Stream | Operation::Delete | Operation::Update => {}
+            // It may change the definition, under which the entry's removes cannot be read.
+            Operation::Overwrite => return None,
         }
 
         let mut touched = Self::default();

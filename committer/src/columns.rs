@@ -6,14 +6,14 @@ use freshlake_core::internal::error::{corrupt, invalid_definition};
 use freshlake_core::internal::features;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::limits::{self, MAX_COLUMNS};
-use freshlake_core::internal::log::action::{Actions, Metadata, Tags};
+use freshlake_core::internal::log::action::{Actions, Metadata};
 use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::schema::delta::field_to_json;
 use freshlake_core::internal::schema::type_name;
 use freshlake_core::{Result, TableConfig, Version};
 use serde_json::Value;
 
-use crate::publish::{Races, publish};
+use crate::publish::{Entry, Races, publish};
 
 /// Adds the columns that the table lacks, and returns a version that has them all.
 pub async fn add_columns(lake: &Lake, columns: &Fields) -> Result<Version> {
@@ -28,7 +28,7 @@ pub async fn add_columns(lake: &Lake, columns: &Fields) -> Result<Version> {
         }
 
         let actions = actions_adding(base.config(), &missing)?;
-        let published = publish(lake, &base, actions, Operation::AddColumns, Tags::new()).await?;
+        let published = publish(lake, &base, Entry::new(Operation::AddColumns, actions)).await?;
         if let Some(state) = published {
             return Ok(state.version());
         }

@@ -12,14 +12,14 @@ use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::deletion_vector::{self, DvFile};
 use freshlake_core::internal::error::missing_file;
 use freshlake_core::internal::lake::Lake;
-use freshlake_core::internal::log::action::{Actions, Add, Tags};
+use freshlake_core::internal::log::action::{Actions, Add};
 use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::parquet::footer::row_count;
 use freshlake_core::internal::state::State;
 use freshlake_core::internal::{features, file_stats, tasks};
 use roaring::RoaringBitmap;
 
-use crate::publish::publish;
+use crate::publish::{Entry, publish};
 
 #[derive(Default)]
 pub struct Edits {
@@ -92,21 +92,19 @@ impl Edits {
         Ok(())
     }
 
-    /// Publishes the edits together with `actions`, as [`publish`] does.
+    /// Adds the edits to an entry, and [publishes](publish) that.
     pub async fn publish(
         self,
         lake: &Lake,
-        base: &State,
-        actions: Actions,
-        operation: Operation,
-        tags: Tags,
+        base: &Arc<State>,
+        entry: Entry<'_>,
     ) -> Result<Option<Arc<State>>> {
         let loads: Vec<_> = self.by_path.into_values().map(|edit| edit.load(lake)).collect();
         let loaded = tasks::try_all(loads).await?;
 
-        let data_change = operation != Operation::Compact;
+        let data_change = entry.operation != Operation::Compact;
         let mut builder = ActionsBuilder {
-            actions,
+            actions: entry.actions,
             vectors: DvFile::new(lake.env().new_id()),
             now_ms: lake.env().now_ms(),
             data_change,
@@ -121,14 +119,16 @@ impl Edits {
         let ActionsBuilder { actions, vectors, .. } = tasks::cpu(work_bytes, build).await?;
 
         let deletes_rows = data_change && !actions.removes.is_empty();
-        if deletes_rows {
+        if entry.operation == Operation::Overwrite {
+            features::check_overwritable(base.config())?;
+        } else if deletes_rows {
             features::check_deletable(base.config())?;
         } else {
             features::check_writable(base.config())?;
         }
 
         let vectors_path = vectors.write(lake).await?;
-        let published = publish(lake, base, actions, operation, tags).await?;
+        let published = publish(lake, base, Entry { actions, ..entry }).await?;
         if published.is_none() {
             // The next attempt will write its own deletion vectors.
             lake.storage().discard(Vec::from_iter(vectors_path)).await;

@@ -32,12 +32,15 @@ mod composition;
 mod create;
 mod edits;
 mod local_value;
+mod positions;
 mod prepared;
 mod publish;
 mod rebase;
+mod replace;
 mod rewrite;
 mod row_edit;
 mod sequence;
+mod staged;
 mod stream;
 mod update;
 mod vacuum;
@@ -47,9 +50,11 @@ mod writer;
 pub use compact::{CompactOptions, CompactionPlan, CompactionReport, PendingCompaction};
 pub use prepared::Prepared;
 pub use row_edit::{EditReport, PendingEdit};
+pub use staged::{CommitOptions, Staged};
 pub use stream::CommitOutcome;
 pub use vacuum::{VacuumOptions, VacuumReport};
 pub use winner::ConflictRules;
+pub use writer::{LastCommit, StageOptions, Staging, WriterFailure, WriterStatus};
 
 /// What only Freshlake's own crates need. None of it is stable.
 #[doc(hidden)]
@@ -59,7 +64,8 @@ pub mod internal {
     pub use crate::composition::Composition;
     pub use crate::create::create;
     pub use crate::row_edit::{edit, plan_edit};
-    pub use crate::stream::commit;
+    pub use crate::sequence::Role;
+    pub use crate::stream::{commit, commit_staged};
     pub use crate::vacuum::vacuum;
-    pub use crate::writer::{Settings, TailUsage, Totals, Writer, view_with_tail};
+    pub use crate::writer::{Settings, TailUsage, Totals, Writer, stage, view_with_tail};
 }

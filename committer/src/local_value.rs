@@ -1,12 +1,12 @@
 //! A prepared value that stays in this process.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshlake_core::internal::index::HidingKeys;
 use freshlake_store_api::ShardId;
 use freshlake_store_api::internal::Keys;
 
+use crate::positions::Positions;
 use crate::prepared::{Contents, LayoutMark, Prepared, Range};
 
 /// A prepared value whose deleted keys may be in memory alone.
@@ -34,7 +34,7 @@ pub struct Header<'a> {
     pub writer: &'a str,
     pub tail: i64,
     pub layout: &'a LayoutMark,
-    pub positions: &'a BTreeMap<String, i64>,
+    pub positions: &'a Positions,
 }
 
 impl LocalValue {

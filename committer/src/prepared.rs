@@ -1,6 +1,5 @@
 //! The value that a prepare returns, and its bytes.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
@@ -11,10 +10,14 @@ use freshlake_core::internal::schema::delta;
 use freshlake_core::{Result, TableConfig};
 use serde::{Deserialize, Serialize};
 
+use crate::positions::Positions;
+
 /// Where the side files of deleted keys lie, under the table.
 pub const DELETES_FOLDER: &str = "_freshlake/deletes";
 
-const FORMAT: Format = Format { name: "a prepared commit", magic: *b"FLPC", version: 1 };
+/// Version 2 adds checked positions, which a reader of version 1 would commit unchecked.
+const FORMAT: Format = Format { name: "a prepared commit", magic: *b"FLPC", version: 2 };
+const FORMAT_WITHOUT_CHECKS: Format = Format { version: 1, ..FORMAT };
 
 /// A writer's sealed rows, written to files but not yet part of the table.
 ///
@@ -38,8 +41,8 @@ pub struct Contents {
     pub layout: LayoutMark,
     /// Oldest first. A shard has one for each of its segments.
     pub ranges: Vec<Range>,
-    /// The source positions to record, by the names of their sources.
-    pub positions: BTreeMap<String, i64>,
+    #[serde(flatten)]
+    pub positions: Positions,
 }
 
 /// The files that one sealed segment of a shard became.
@@ -115,7 +118,9 @@ impl Prepared {
     /// Encodes the value, with a format version and a checksum. Every later release reads it.
     pub fn to_bytes(&self) -> Vec<u8> {
         let json = serde_json::to_vec(self.contents()).expect("it has only string keys");
-        FORMAT.seal(&json)
+        let has_checks = !self.contents().positions.expected.is_empty();
+        let format = if has_checks { FORMAT } else { FORMAT_WITHOUT_CHECKS };
+        format.seal(&json)
     }
 
     /// Decodes what [`to_bytes`](Self::to_bytes) gave.

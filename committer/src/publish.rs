@@ -34,18 +34,39 @@ const MAX_RACES: u32 = 1000;
 /// The pause after a lost race is shorter than this.
 const MAX_RACE_PAUSE_MS: u32 = 50;
 
-/// Makes `actions` the version after `base`.
+/// An entry to publish, apart from its `commitInfo`.
+pub struct Entry<'a> {
+    pub actions: Actions,
+    pub operation: Operation,
+    pub tags: Tags,
+    pub witness: Option<&'a dyn Witness>,
+}
+
+impl Entry<'_> {
+    pub fn new(operation: Operation, actions: Actions) -> Self {
+        Self { actions, operation, tags: Tags::new(), witness: None }
+    }
+}
+
+/// Is told of a put before it is made, and of its outcome if that becomes known.
+pub trait Witness: Sync {
+    /// False calls the put off, as a lost race.
+    fn before_put(&self, base: &Arc<State>, txn_id: &str) -> bool;
+
+    fn after_put(&self, base: &State, txn_id: &str, has_landed: bool);
+}
+
+/// Makes an entry the version after `base`.
 ///
-/// Returns the new state, or `None` if the log has moved on and the actions are surely not in it.
-/// After an error they may be in it, so the caller must not remove their files.
+/// Returns the new state, or `None` if the log has moved on and the entry is surely not in it.
+/// After an error it may be in it, so the caller must not remove its files.
 #[tracing::instrument(skip_all, fields(version = base.version().next().get()))]
 pub async fn publish(
     lake: &Lake,
-    base: &State,
-    mut actions: Actions,
-    operation: Operation,
-    tags: Tags,
+    base: &Arc<State>,
+    entry: Entry<'_>,
 ) -> Result<Option<Arc<State>>> {
+    let Entry { mut actions, operation, tags, witness } = entry;
     let storage = lake.storage();
     let version = base.version().next();
     storage.check_put_if_absent().await?;
@@ -53,12 +74,21 @@ pub async fn publish(
     // An insert into a keyed table is not blind: it has searched for its keys, even if it found
     // none.
     let is_blind_append = operation == Operation::Stream && !base.config().internal.is_keyed();
-    describe(&mut actions, operation, is_blind_append, tags, lake.env());
+    let txn_id = describe(&mut actions, operation, is_blind_append, tags, lake.env());
 
     if !lake.is_anchored(base).await? {
         return Ok(None);
     }
+    if witness.is_some_and(|witness| !witness.before_put(base, &txn_id)) {
+        return Ok(None);
+    }
+    let report = |has_landed| {
+        if let Some(witness) = witness {
+            witness.after_put(base, &txn_id, has_landed);
+        }
+    };
     let Some(stamp) = put_entry(storage, version, actions.to_json().into()).await? else {
+        report(false);
         return Ok(None);
     };
     match lake.is_anchored(base).await {
@@ -69,7 +99,10 @@ pub async fn publish(
         Err(error) => return Err(commit_unknown(version, error)),
     }
 
-    let state = lake.committed(base, Commit { version, actions, stamp }).await?;
+    // The entry has landed, so no error from here on may pass for a refusal.
+    let committed = lake.committed(base, Commit { version, actions, stamp }).await;
+    let state = committed.map_err(|error| commit_unknown(version, error))?;
+    report(true);
     let checkpoint_interval = state.config().internal.checkpoint_interval;
     if version.get().is_multiple_of(checkpoint_interval)
         && let Err(error) = checkpoint::write(storage, &state, lake.env().now_ms()).await

@@ -25,7 +25,7 @@ use freshlake_core::{Error, Result, Version};
 
 use crate::edits::Edits;
 use crate::prepared::LayoutMark;
-use crate::publish::Races;
+use crate::publish::{Entry, Races};
 use crate::winner::Winner;
 
 /// How often a delete, an update or a compaction plans again before it reports the conflict.
@@ -89,9 +89,9 @@ impl Transaction<'_> {
             let edits = plan.edits(&base)?;
             edits.check_added(lake).await?;
 
-            let tags = self.tags.clone();
-            let published =
-                edits.publish(lake, &base, Actions::default(), self.operation, tags).await?;
+            let entry =
+                Entry { tags: self.tags.clone(), ..Entry::new(self.operation, Actions::default()) };
+            let published = edits.publish(lake, &base, entry).await?;
             if let Some(state) = published {
                 return Ok(state.version());
             }

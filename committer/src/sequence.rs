@@ -1,32 +1,79 @@
-//! Which prepared values a commit takes, and the marks that it leaves. No I/O.
+//! Which values a commit takes, and the marks that it leaves. No I/O.
 //!
 //! This is what makes a commit exactly-once. The table keeps, as Delta `txn` actions, each writer's
-//! last committed number and each shard's watermark. Against those, a value is
+//! last committed number, each shard's watermark and each source's position. Against those, a
+//! writer's value is
 //!
 //! - *skipped* if its number is not above its writer's, since it is in the table already;
 //! - *refused as missing one* if its number is more than one above;
-//! - *fenced* if one of its ranges does not start at its shard's watermark;
+//! - *fenced* if one of its ranges does not start at its shard's watermark, or a position that it
+//!   moves is not where it expects;
 //! - and otherwise *admitted*. The next value is then checked against the marks that it leaves.
+//!
+//! A writer's [`Role`] may waive the number or the watermarks. Staged values have neither, and come
+//! after a writer's. They stand or fall together, by the epoch and positions of their commit.
 
 use std::collections::BTreeMap;
 
-use freshlake_core::Result;
 use freshlake_core::internal::error::{
     corrupt, fenced, invalid_argument, missing_prepared, unsupported,
 };
 use freshlake_core::internal::log::action::Txn;
 use freshlake_core::internal::state::{Mark, State};
-use freshlake_store_api::{Offset, ShardId};
+use freshlake_core::{Result, TableConfig};
+use freshlake_store_api::{Offset, ShardId, TailId};
 
 use crate::local_value::{HeldKeys, LocalValue};
-use crate::prepared::Range;
+use crate::positions::Positions;
+use crate::prepared::{LayoutMark, Range};
+use crate::staged::{ApplicationEpoch, CommitOptions, Staged};
 
-/// The values not yet in a table, in order.
+/// What a writer's commits check and record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// It moves watermarks, and the table records its number.
+    #[default]
+    Owner,
+    /// It moves watermarks, and keeps track of its number itself.
+    AnonymousOwner,
+    /// It does neither.
+    Shared,
+}
+
+impl Role {
+    pub fn owns_shards(self) -> bool {
+        matches!(self, Self::Owner | Self::AnonymousOwner)
+    }
+
+    pub fn is_anonymous(self) -> bool {
+        matches!(self, Self::AnonymousOwner | Self::Shared)
+    }
+}
+
+/// All that is asked of one commit.
+#[derive(Default)]
+pub struct Proposal<'a> {
+    pub values: &'a [LocalValue],
+    /// The role of the writers that made `values`.
+    pub role: Role,
+    pub staged: &'a [Staged],
+    pub options: CommitOptions,
+    pub replayable: Option<ReplayableMark>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ReplayableMark {
+    pub tail: TailId,
+    pub is_replayable: bool,
+}
+
+/// What of a proposal is not yet in a table, in order.
 pub struct Admitted<'a> {
     state: &'a State,
     pub ranges: Vec<AdmittedRange<'a>>,
     /// The marks that the commit sets, by their application ids.
     marks: BTreeMap<String, i64>,
+    pub overwrites: bool,
 }
 
 pub struct AdmittedRange<'a> {
@@ -36,16 +83,51 @@ pub struct AdmittedRange<'a> {
 }
 
 impl<'a> Admitted<'a> {
-    pub fn check(state: &'a State, values: &'a [LocalValue]) -> Result<Self> {
-        let mut admitted = Self { state, ranges: Vec::new(), marks: BTreeMap::new() };
-        for value in values {
-            admitted.admit(value)?;
+    /// `config` is what the table will have after the commit. `own_number` is the number of an
+    /// anonymous writer's last value that `state` has.
+    pub fn check(
+        state: &'a State,
+        config: &TableConfig,
+        proposal: &'a Proposal<'a>,
+        own_number: u64,
+    ) -> Result<Self> {
+        let mut admitted =
+            Self { state, ranges: Vec::new(), marks: BTreeMap::new(), overwrites: false };
+        let options = &proposal.options;
+        if let Some(ApplicationEpoch { application, epoch }) = &options.epoch {
+            if admitted.get(Mark::Epoch(application)) >= Some(*epoch) {
+                return Ok(admitted);
+            }
+            admitted.set(Mark::Epoch(application), *epoch);
+        }
+        admitted.overwrites = options.overwrites;
+
+        for value in proposal.values {
+            let is_new = if proposal.role.is_anonymous() {
+                value.number() > own_number
+            } else {
+                admitted.take_number(value)?
+            };
+            if is_new {
+                admitted.admit(value, proposal.role, config)?;
+            }
+        }
+        admitted.move_positions(&Positions::fold(&options.positions)?)?;
+        for value in proposal.staged {
+            admitted.admit_staged(value, config)?;
+        }
+
+        if let Some(tail) = options.discarded_tail {
+            admitted.set(Mark::Replayable(tail), 1);
+        }
+        if let Some(ReplayableMark { tail, is_replayable }) = proposal.replayable {
+            admitted.set(Mark::Replayable(tail), is_replayable.into());
         }
         Ok(admitted)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.marks.is_empty()
+        self.ranges.is_empty() && self.marks.is_empty() && !self.overwrites
     }
 
     /// They have no `lastUpdated`, so that no writer's retention expires them.
@@ -58,59 +140,86 @@ impl<'a> Admitted<'a> {
         self.marks.iter().map(txn).collect()
     }
 
-    fn admit(&mut self, value: &'a LocalValue) -> Result<()> {
+    /// Records a value's number. False if the table has it already.
+    fn take_number(&mut self, value: &LocalValue) -> Result<bool> {
         let header = value.header();
-        let config = self.state.config();
-        if header.table != config.id().as_str() {
-            return Err(invalid_argument(format!(
-                "the prepared value is of table {}, not {}; commit it to the table that it was written for",
-                header.table,
-                config.id()
-            )));
-        }
-
+        self.check_table(header.table)?;
         let committed = self.count(Mark::Writer(header.writer)) as u64;
         if value.number() <= committed {
-            return Ok(());
+            return Ok(false);
         }
         if value.number() > committed + 1 {
             return Err(missing_prepared(header.writer, committed + 1));
         }
+        self.set(Mark::Writer(header.writer), value.number() as i64);
+        Ok(true)
+    }
 
+    fn admit(&mut self, value: &'a LocalValue, role: Role, config: &TableConfig) -> Result<()> {
+        let header = value.header();
         for (range, keys) in value.ranges() {
-            let shard = self.move_watermark(range, header.tail)?;
+            let shard = shard_of(range)?;
+            if role.owns_shards() {
+                self.move_watermark(&shard, range, header.tail)?;
+            } else {
+                self.raise_next_offset(range);
+            }
             self.ranges.push(AdmittedRange { shard, range, keys });
         }
-        if !header.layout.fits(config) {
-            return Err(unsupported(
-                "commit to",
-                "schema change",
-                "another writer changed its columns or settings after these rows were written",
-            ));
+        check_layout(header.layout, config)?;
+        self.move_positions(header.positions)
+    }
+
+    fn admit_staged(&mut self, value: &'a Staged, config: &TableConfig) -> Result<()> {
+        self.check_table(&value.contents.table)?;
+        check_layout(&value.contents.layout, config)?;
+        for range in &value.contents.ranges {
+            self.raise_next_offset(range);
+            self.ranges.push(AdmittedRange {
+                shard: shard_of(range)?,
+                range,
+                keys: &HeldKeys::Nothing,
+            });
         }
-        for (source, &position) in header.positions {
-            self.set(Mark::Source(source), position);
-        }
-        self.set(Mark::Writer(header.writer), value.number() as i64);
         Ok(())
     }
 
-    fn move_watermark(&mut self, range: &Range, tail: i64) -> Result<ShardId> {
-        let rises = (0..range.end).contains(&range.follows);
-        let Some(shard) = ShardId::parse(&range.shard).filter(|_| rises) else {
-            return Err(corrupt("a prepared commit", "it has a range that no writer makes"));
-        };
-        let watermark = self.count(Mark::Watermark(&shard));
+    fn check_table(&self, table: &str) -> Result<()> {
+        let ours = self.state.config().id();
+        if table == ours.as_str() {
+            return Ok(());
+        }
+        Err(invalid_argument(format!(
+            "the prepared value is of table {table}, not {ours}; commit it to the table that it was written for"
+        )))
+    }
+
+    fn move_watermark(&mut self, shard: &ShardId, range: &Range, tail: i64) -> Result<()> {
+        let watermark = self.count(Mark::Watermark(shard));
         if watermark != range.follows {
             let offset = |value| Offset::new(value).unwrap_or_default();
-            return Err(fenced(shard, offset(range.follows), offset(watermark)));
+            return Err(fenced(shard.clone(), offset(range.follows), offset(watermark)));
         }
-        self.set(Mark::Watermark(&shard), range.end);
+        self.set(Mark::Watermark(shard), range.end);
         // It seldom changes, so most commits can leave it out.
-        if self.get(Mark::Tail(&shard)) != Some(tail) {
-            self.set(Mark::Tail(&shard), tail);
+        if self.get(Mark::Tail(shard)) != Some(tail) {
+            self.set(Mark::Tail(shard), tail);
         }
-        Ok(shard)
+        Ok(())
+    }
+
+    fn raise_next_offset(&mut self, range: &Range) {
+        if range.end > self.count(Mark::NextOffset) {
+            self.set(Mark::NextOffset, range.end);
+        }
+    }
+
+    fn move_positions(&mut self, positions: &Positions) -> Result<()> {
+        positions.check(|source| self.get(Mark::Source(source)))?;
+        for (source, &position) in &positions.values {
+            self.set(Mark::Source(source), position);
+        }
+        Ok(())
     }
 
     /// A mark as the values admitted so far leave it.
@@ -128,13 +237,27 @@ impl<'a> Admitted<'a> {
     }
 }
 
+fn shard_of(range: &Range) -> Result<ShardId> {
+    let rises = (0..range.end).contains(&range.follows);
+    let shard = ShardId::parse(&range.shard).filter(|_| rises);
+    shard.ok_or_else(|| corrupt("a prepared commit", "it has a range that no writer makes"))
+}
+
+fn check_layout(layout: &LayoutMark, config: &TableConfig) -> Result<()> {
+    if layout.fits(config) {
+        return Ok(());
+    }
+    let reason = "another writer changed its columns or settings after these rows were written";
+    Err(unsupported("commit to", "schema change", reason))
+}
+
 #[cfg(test)]
 mod tests {
     use freshlake_core::Error;
 
     use super::*;
     use crate::create::empty_table;
-    use crate::prepared::{Contents, LayoutMark};
+    use crate::prepared::Contents;
 
     /// A value's writer and number, and the offsets that it covers in the only shard.
     type Value = (&'static str, u64, std::ops::Range<i64>);
@@ -162,7 +285,7 @@ mod tests {
             tail: 1,
             layout: LayoutMark::of(state.config()),
             ranges: vec![range],
-            positions: BTreeMap::new(),
+            positions: Positions::default(),
         };
         LocalValue::new(contents, vec![HeldKeys::Nothing])
     }
@@ -170,7 +293,8 @@ mod tests {
     fn outcome(state: &State, values: Vec<Value>) -> Outcome {
         let values: Vec<_> = values.into_iter().map(|value| local_value(state, value)).collect();
         let shard = ShardId::parse("bucket-0").unwrap();
-        match Admitted::check(state, &values) {
+        let proposal = Proposal { values: &values, ..Proposal::default() };
+        match Admitted::check(state, state.config(), &proposal, 0) {
             Ok(admitted) => Outcome::Admitted {
                 ranges: admitted.ranges.len(),
                 watermark: admitted.count(Mark::Watermark(&shard)),

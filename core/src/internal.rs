@@ -2,6 +2,10 @@
 
 // base
 
+pub mod budget {
+    pub use crate::base::budget::{Account, Holder};
+}
+
 pub mod bytes_reader {
     pub use crate::base::bytes_reader::{BytesReader, put_sized};
 }
@@ -22,8 +26,8 @@ pub mod error {
     pub use crate::base::error::{
         aborted, already_exists, backward_offset, budget_full, commit_unknown, conflict, corrupt,
         fenced, history_gone, invalid_argument, invalid_definition, invalid_expression,
-        invalid_offset, invalid_row, missing_file, missing_prepared, no_such_bucket, stale_tail,
-        too_large, unsupported, version_unavailable, writer_stopped,
+        invalid_offset, invalid_row, missing_file, missing_prepared, no_such_bucket,
+        position_moved, stale_tail, too_large, unsupported, version_unavailable, writer_stopped,
     };
 }
 
@@ -70,11 +74,13 @@ pub mod data_file {
 }
 
 pub mod definition {
-    pub use crate::table::definition::{creation_actions, new_columns};
+    pub use crate::table::definition::{check_matches, creation_actions, new_columns, redefined};
 }
 
 pub mod features {
-    pub use crate::table::features::{check_deletable, check_streamable, check_writable, upgraded};
+    pub use crate::table::features::{
+        check_deletable, check_overwritable, check_streamable, check_writable, upgraded,
+    };
 }
 
 pub mod file_stats {
@@ -130,7 +136,9 @@ pub mod state {
 }
 
 pub mod write_batch {
-    pub use crate::table::write_batch::{BatchParts, receipt, refused_nulls};
+    pub use crate::table::write_batch::{
+        BatchParts, Expected, PositionChange, receipt, refused_nulls,
+    };
 }
 
 // files
@@ -198,7 +206,7 @@ pub mod read {
 }
 
 pub mod stored {
-    pub use crate::read::stored::{Origin, commit_readers, concat, read};
+    pub use crate::read::stored::{Origin, RawCount, commit_readers, concat, read};
 }
 
 pub mod verify {

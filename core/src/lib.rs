@@ -31,6 +31,7 @@ mod read;
 pub mod internal;
 pub mod types;
 
+pub use base::budget::MemoryBudget;
 pub use base::counters::ScanStats;
 pub use base::error::{Error, ErrorKind, Result, RowProblem};
 pub use base::location::Location;

@@ -18,14 +18,15 @@ pub use freshlake_changefeed::{
     ChangeFeed, ChangeKind, Cursor, FeedOptions, FeedPath, FeedStats, Page,
 };
 pub use freshlake_committer::{
-    CommitOutcome, CompactOptions, CompactionPlan, CompactionReport, ConflictRules, EditReport,
-    PendingCompaction, PendingEdit, Prepared, VacuumOptions, VacuumReport,
+    CommitOptions, CommitOutcome, CompactOptions, CompactionPlan, CompactionReport, ConflictRules,
+    EditReport, LastCommit, PendingCompaction, PendingEdit, Prepared, StageOptions, Staged,
+    Staging, VacuumOptions, VacuumReport, WriterFailure, WriterStatus,
 };
 pub use freshlake_core::{
-    CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, Mode, ParquetBatches, ReadView, Result,
-    Routing, RowProblem, RowStream, Scan, ScanStats, Snapshot, Split, TableConfig, TableDefinition,
-    VerifyReport, Version, WriteBatch, WriteReceipt, col, limits, lit, parse_schema, read_parquet,
-    types, variant_field,
+    CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, MemoryBudget, Mode, ParquetBatches,
+    ReadView, Result, Routing, RowProblem, RowStream, Scan, ScanStats, Snapshot, Split,
+    TableConfig, TableDefinition, VerifyReport, Version, WriteBatch, WriteReceipt, col, limits,
+    lit, parse_schema, read_parquet, types, variant_field,
 };
 pub use freshlake_store_api::{Bucket, OFFSET_COLUMN, Offset, RowKind, ShardId, TableId};
 pub use table::Table;
@@ -35,7 +36,7 @@ pub use writer::{Writer, WriterMetrics, WriterOptions};
 pub mod store {
     pub use freshlake_store_api as api;
     pub use freshlake_store_api::{
-        Footprint, OffsetRange, StoreError, StoreFactory, StoreResult, TailId, Usage,
+        Durability, Footprint, OffsetRange, StoreError, StoreFactory, StoreResult, TailId, Usage,
     };
     pub use freshlake_store_log as log;
     pub use freshlake_store_log::LogStoreFactory;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::Fields;
 use freshlake_changefeed::internal as changefeed;
 use freshlake_committer::internal as committer;
+use freshlake_core::internal::definition::check_matches;
 use freshlake_core::internal::history::history;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::read::view;
@@ -12,8 +13,9 @@ use freshlake_store_log::internal::ReadOnlyTail;
 
 use crate::store::log::LogReader;
 use crate::{
-    ChangeFeed, CommitInfo, CommitOutcome, Cursor, Error, FeedOptions, Location, Prepared,
-    ReadView, Result, Snapshot, TableConfig, TableDefinition, Version, Writer, WriterOptions,
+    ChangeFeed, CommitInfo, CommitOptions, CommitOutcome, Cursor, Error, FeedOptions, Location,
+    Prepared, ReadView, Result, Snapshot, StageOptions, Staged, Staging, TableConfig,
+    TableDefinition, Version, Writer, WriterOptions,
 };
 
 /// A handle on a Delta table, through which it is read, written and maintained.
@@ -68,8 +70,8 @@ impl Table {
 
     /// Opens a table, creating it if there is none.
     ///
-    /// An existing table keeps its own definition, which is not compared with this one. Look at
-    /// [`config`](Self::config) if that matters.
+    /// An existing table keeps its own definition, which is not compared with this one. Use
+    /// [`open_or_create_checked`](Self::open_or_create_checked) if that matters.
     ///
     /// # Errors
     /// Those of [`create`](Self::create) and [`open`](Self::open), but never
@@ -83,6 +85,21 @@ impl Table {
             Err(Error::AlreadyExists { .. }) => Self::open(location).await,
             created => created,
         }
+    }
+
+    /// Like [`open_or_create`](Self::open_or_create), but refuses an existing table with other
+    /// columns, another key, another mode or other partition columns. Its buckets and other
+    /// properties are not compared.
+    ///
+    /// # Errors
+    /// Those of `open_or_create`, and [`Error::InvalidDefinition`] with the first difference.
+    pub async fn open_or_create_checked(
+        location: impl Into<Location>,
+        definition: TableDefinition,
+    ) -> Result<Self> {
+        let table = Self::open_or_create(location, definition.clone()).await?;
+        check_matches(&table.config(), &definition, table.lake.env())?;
+        Ok(table)
     }
 
     /// Whether the table is anywhere but in a local folder. Such storage can be away for a while, so
@@ -185,7 +202,8 @@ impl Table {
     }
 
     /// Opens a writer. If a durable store holds uncommitted rows from an earlier writer, they are
-    /// in the new one's views at once, and go into its next commit.
+    /// in the new one's views at once, and go into its next commit. Rows that were written with a
+    /// [checked position](crate::WriteBatch::move_position) are dropped instead, to be read again.
     ///
     /// # Errors
     /// - [`Error::InvalidDefinition`] if an option that must be positive is zero.
@@ -212,5 +230,34 @@ impl Table {
     /// - [`Error::CommitUnknown`] if storage did not say whether the commit landed.
     pub async fn commit(&self, values: &[Prepared]) -> Result<CommitOutcome> {
         committer::commit(&self.lake, values).await
+    }
+
+    /// Starts to write rows to files without a writer, for [`commit_staged`](Self::commit_staged)
+    /// in any process. Use it for a load that must appear all at once, whatever its size.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if the table's features or properties forbid the writes, and
+    /// [`Error::InvalidDefinition`] if the options have a definition that is not allowed.
+    pub async fn stage(&self, options: StageOptions) -> Result<Staging> {
+        committer::stage(&self.lake, options).await
+    }
+
+    /// Commits staged values as one version. They apply in the order given, so a key that is in
+    /// several gets its row from the last. No writer is fenced by it, and no compaction, delete or
+    /// update that runs meanwhile can make it fail.
+    ///
+    /// # Errors
+    /// - [`Error::PositionMoved`] if a position is not where the options expect it.
+    /// - [`Error::MissingFile`] if a value's files are gone. Stage its rows again.
+    /// - [`Error::InvalidArgument`] if a value was staged for another table, or is given twice.
+    /// - [`Error::Unsupported`] if the table's definition has changed since the rows were staged.
+    /// - [`Error::CommitUnknown`] if storage did not say whether the commit landed. Repeat the call
+    ///   only if its options have an epoch or a position.
+    pub async fn commit_staged(
+        &self,
+        values: &[Staged],
+        options: CommitOptions,
+    ) -> Result<CommitOutcome> {
+        committer::commit_staged(&self.lake, values, options).await
     }
 }

@@ -134,7 +134,7 @@ pub enum OptionsError {
     OffsetColumnType { column: String, type_name: String },
     /// The table is fed by an offset column, and this ingest names none.
     #[error(
-        "the table is fed by the offset column `{column}`; rows without offsets would use up that source's next ones, and its rows would be skipped. Set `offset_column` here too, or use another table"
+        "the table is fed by the offset column `{column}`; with a durable store, rows without offsets would use up that source's next ones, and its rows would be skipped. Use no store, or set `offset_column` here too"
     )]
     #[non_exhaustive]
     OffsetColumnRequired { column: String },

@@ -92,11 +92,14 @@ impl Ingest {
         self
     }
 
-    /// Holds uncommitted rows in a store that outlasts the process, and not in memory.
+    /// Holds uncommitted rows in this store, and not in memory. A durable one keeps a pipe's rows
+    /// through a kill, and a log store shows uncommitted rows to other processes. Files resume
+    /// without one.
     ///
-    /// After a kill, run the ingest again with the same store and file before any other.
-    pub fn durable_store(mut self, store: Arc<dyn StoreFactory>) -> Self {
-        self.setup.durable_store = Some(store);
+    /// Unless the store says that it is volatile, the run owns the shards that it writes, and so
+    /// cannot run beside another that does.
+    pub fn store(mut self, store: Arc<dyn StoreFactory>) -> Self {
+        self.setup.store = Some(store);
         self
     }
 

@@ -33,7 +33,8 @@ impl IngestOptions {
     /// Knows rows by this column of rising integers, and not by their place in a file. A row is
     /// skipped if its shard has passed its offset, so pipes and overlapping files can be resumed.
     ///
-    /// This marks the table, which from then on refuses an ingest without this offset column.
+    /// This marks the table, which from then on refuses another offset column, and an ingest into a
+    /// durable store that has none.
     pub fn offset_column(self, column: impl Into<String>) -> Self {
         Self { offset_column: Some(column.into()), ..self }
     }
@@ -54,8 +55,8 @@ impl IngestOptions {
         Self { takes_replaced, ..self }
     }
 
-    /// Whether to keep what a killed run left of its file in a durable store, and go on without
-    /// the rest. By default that file must be finished before any other input.
+    /// Whether to give up on a file that release 0.1.0 was killed in, if it cannot be finished with
+    /// this run's store and inputs. The rows that it left stay, and the file is refused from then on.
     pub fn abandon_interrupted(self, abandons_interrupted: bool) -> Self {
         Self { abandons_interrupted, ..self }
     }

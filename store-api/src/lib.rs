@@ -78,8 +78,8 @@ pub use predicate::{Comparison, Predicate};
 pub use request::ReadRequest;
 pub use statistics::{BatchStatistics, ColumnStatistics, Statistics};
 pub use store::{
-    BatchStream, Footprint, RealtimeStore, SealedSegment, ShardSpec, StoreFactory, StoreView,
-    StoredShard, Usage,
+    BatchStream, Durability, Footprint, RealtimeStore, SealedSegment, ShardSpec, StoreFactory,
+    StoreView, StoredShard, Usage,
 };
 pub use value::Value;
 

@@ -37,6 +37,12 @@ pub trait StoreFactory: Send + Sync + 'static {
         false
     }
 
+    /// Whether rows outlast the process. Saying so lets the engine refuse a durable store to a
+    /// shared writer, and spares a volatile one the precautions that durable rows need.
+    fn durability(&self) -> Durability {
+        Durability::Unstated
+    }
+
     /// Lists the shards that hold unreclaimed rows.
     ///
     /// A writer calls this once, before it opens any shard. A factory that keeps nothing across
@@ -64,6 +70,19 @@ pub trait StoreFactory: Send + Sync + 'static {
     async fn close(&self) -> StoreResult<()> {
         Ok(())
     }
+}
+
+/// Whether a factory keeps its rows across restarts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// Its rows end with the process, or sooner.
+    Volatile,
+    /// It brings back every acknowledged row.
+    Durable,
+    /// It does not say. The engine takes the precautions for a durable store, and takes the word of
+    /// a caller who gives it to a shared writer.
+    Unstated,
 }
 
 /// One shard's uncommitted rows: a *building* segment, and the *sealed* ones before it.

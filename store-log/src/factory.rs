@@ -11,8 +11,8 @@ use std::sync::{Arc, Weak};
 
 use freshlake_store_api::internal::{Claim, open_when_free};
 use freshlake_store_api::{
-    RealtimeStore, ShardId, ShardSpec, StoreError, StoreFactory, StoreResult, StoredShard, TableId,
-    TailId, async_trait, blocking,
+    Durability, RealtimeStore, ShardId, ShardSpec, StoreError, StoreFactory, StoreResult,
+    StoredShard, TableId, TailId, async_trait, blocking,
 };
 use parking_lot::Mutex;
 
@@ -73,6 +73,10 @@ impl LogStoreFactory {
 
 #[async_trait]
 impl StoreFactory for LogStoreFactory {
+    fn durability(&self) -> Durability {
+        Durability::Durable
+    }
+
     fn tail_id(&self) -> TailId {
         self.tail_id
     }

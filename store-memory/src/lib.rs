@@ -20,7 +20,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use freshlake_store_api::{
-    RealtimeStore, ShardSpec, StoreFactory, StoreResult, StoredShard, TableId, TailId, async_trait,
+    Durability, RealtimeStore, ShardSpec, StoreFactory, StoreResult, StoredShard, TableId, TailId,
+    async_trait,
 };
 
 use crate::spill::Spiller;
@@ -68,6 +69,10 @@ impl Default for MemoryStoreFactory {
 
 #[async_trait]
 impl StoreFactory for MemoryStoreFactory {
+    fn durability(&self) -> Durability {
+        Durability::Volatile
+    }
+
     fn tail_id(&self) -> TailId {
         self.tail_id
     }

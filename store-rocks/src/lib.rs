@@ -19,8 +19,8 @@ use std::sync::Arc;
 
 use freshlake_store_api::internal::{Claim, FramedStore, open_when_free};
 use freshlake_store_api::{
-    RealtimeStore, ShardSpec, StoreFactory, StoreResult, StoredShard, TableId, TailId, async_trait,
-    blocking,
+    Durability, RealtimeStore, ShardSpec, StoreFactory, StoreResult, StoredShard, TableId, TailId,
+    async_trait, blocking,
 };
 
 use crate::database::Database;
@@ -57,6 +57,10 @@ impl RocksStoreFactory {
 
 #[async_trait]
 impl StoreFactory for RocksStoreFactory {
+    fn durability(&self) -> Durability {
+        Durability::Durable
+    }
+
     fn tail_id(&self) -> TailId {
         self.tail_id
     }

@@ -25,7 +25,7 @@ pub struct IngestArgs {
     /// Where a known file now has other contents, add it as a new one
     #[arg(long)]
     replaced: bool,
-    /// Keep what an interrupted run left of its file in a durable store, and go on without the rest
+    /// Give up on a file that release 0.1.0 was killed in, and keep the rows that it left
     #[arg(long)]
     abandon_interrupted: bool,
     /// Commit after about this many rows [default: 1000000]

@@ -28,7 +28,7 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
     let mut ingest = set_up(&args, console.clone())?.stop_handle(stop);
     let table = open_table(&args, &mut ingest).await?;
     if args.store != Store::Memory {
-        ingest = ingest.durable_store(args.store.open().await?);
+        ingest = ingest.store(args.store.open().await?);
     }
     let outcome = ingest.run(&table).await;
 

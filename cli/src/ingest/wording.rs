@@ -73,7 +73,7 @@ fn options_error(error: &OptionsError) -> anyhow::Error {
             anyhow!("--offset-column `{column}` is a {type_name}, not an integer")
         }
         OptionsError::OffsetColumnRequired { column, .. } => anyhow!(
-            "the table is fed with --offset-column {column}; rows without offsets would use up that source's next ones, and its rows would be skipped. Give --offset-column here too, or use another table"
+            "the table is fed with --offset-column {column}; with a durable store, rows without offsets would use up that source's next ones, and its rows would be skipped. Leave out --store, or give --offset-column here too"
         ),
         OptionsError::OtherOffsetColumn { column, given, .. } => anyhow!(
             "the table is fed with --offset-column {column}, so rows with offsets from `{given}` could be skipped as repeats. Give --offset-column {column}, or use another table. If the source has renamed the column, give it its old name in the input"

@@ -71,6 +71,7 @@ async fn keep_committing(pipeline: Arc<Pipeline>, interval: Duration) {
         let mut pause = FIRST_RETRY_PAUSE;
         while let Err(error) = unless_panicked(commit_or_refresh(&pipeline)).await {
             tracing::warn!(%error, "a background commit failed, and will be tried again");
+            pipeline.tail.health.note_failure(Some(&error));
             pipeline.progress.note_failure(error);
             if !is_open() {
                 return;
@@ -78,6 +79,7 @@ async fn keep_committing(pipeline: Arc<Pipeline>, interval: Duration) {
             tokio::time::sleep(pause).await;
             pause = LONGEST_RETRY_PAUSE.min(2 * pause);
         }
+        pipeline.tail.health.note_failure(None);
         pipeline.progress.clear_failure();
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int8Array, Int64Array, RecordBatch};
 use arrow::datatypes::Schema;
 use freshlake_core::internal::error::{
-    invalid_argument, invalid_offset, invalid_row, no_such_bucket, too_large,
+    invalid_argument, invalid_offset, invalid_row, no_such_bucket, too_large, unsupported,
 };
+use freshlake_core::internal::features;
 use freshlake_core::internal::kernels::batch_of;
 use freshlake_core::internal::limits::{self, MAX_ROW_BYTES};
 use freshlake_core::internal::merge::is_upsert;
@@ -14,12 +15,31 @@ use freshlake_core::internal::schema::conform::{Provenance, conform_batch};
 use freshlake_core::internal::write_batch::{BatchParts, refused_nulls};
 use freshlake_core::{Result, Routing, RowProblem, TableConfig};
 use freshlake_store_api::internal::{SYSTEM_COLUMNS, batch_bytes};
-use freshlake_store_api::{Bucket, Offset, RowKind};
+use freshlake_store_api::{Bucket, KIND_COLUMN, OFFSET_COLUMN, Offset, RowKind};
 
 /// Rows in the stored layout: a kind, an offset, and then the table's columns.
 pub struct Checked {
     pub rows: RecordBatch,
     pub buckets: Option<Vec<Bucket>>,
+}
+
+/// Fails unless rows may be written to the table at all.
+pub fn check_table(config: &TableConfig) -> Result<()> {
+    features::check_streamable(config)?;
+    if config.internal.is_keyed() {
+        features::check_deletable(config)?;
+    }
+    check_column_names(config)
+}
+
+/// A table made elsewhere may have a column that stored batches could not tell from their own.
+pub fn check_column_names(config: &TableConfig) -> Result<()> {
+    for name in [KIND_COLUMN, OFFSET_COLUMN] {
+        if config.schema().fields().find(name).is_some() {
+            return Err(unsupported("write", name, "the column's name is reserved"));
+        }
+    }
+    Ok(())
 }
 
 /// Rows that have no offsets get them from `first_offset` on.

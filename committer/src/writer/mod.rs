@@ -8,8 +8,9 @@
 //!          └───────────── the tail ────────────┘
 //! ```
 //!
-//! 1. **Write.** [`check`] validates a batch whole, [`route`] splits it by shard, and the
-//!    [`tail`] hands each part to its shard's store. The rows are now *building*, and in views.
+//! 1. **Write.** [`admit`] takes the writes that are waiting as one group: [`check`] validates each
+//!    whole, [`route`] splits it by shard, and the [`tail`] hands each part to its shard's store.
+//!    The rows are now *building*, and in views.
 //! 2. **Seal.** All stores freeze their building segments between the same two writes.
 //! 3. **Prepare.** [`prepare`] turns all sealed rows that are in no epoch yet into data files. On
 //!    success they are *issued* as the next *epoch*, numbered from 1, whose rows never change. What
@@ -23,9 +24,17 @@
 //! The [`background`] tasks run steps 2 to 5 for a writer that is not manual. After a restart,
 //! [`recover`] makes the rows that a durable store has kept building again.
 //!
+//! # Roles
+//!
+//! That is an *owner*: the watermarks make it the only writer of its shards. An *anonymous* writer
+//! records no number, and learns of its commits as [`attempts`] explains. A *shared* writer is
+//! anonymous and moves no watermark either, so any number of them can write the same shards. Rows
+//! that are [staged](stage) skip the tail, and go from step 1 to step 3.
+//!
 //! # The states of a writer
 //!
-//! It is *open* until it is *fenced*, because another writer has moved one of its watermarks, or
+//! It is *open* until it is *fenced*, because another writer has moved one of its watermarks or
+//! checked positions, or
 //! *stopped*, because a store failed partway, the table's layout changed, or it was closed. Both are
 //! final: every later write, view or commit gives the same error, and only abandoning or dropping it
 //! releases its store. A failed prepare or commit is neither. If it ran in the background, the next
@@ -42,63 +51,79 @@
 //!
 //! # Locks
 //!
-//! They are taken in this order. The first four are async; the others are never held across an
+//! They are taken in this order. The first five are async; the others are never held across an
 //! `await`.
 //!
 //! | Lock | Guards | Held by |
 //! |---|---|---|
-//! | `Writer::calls` | That no write slips in after the last commit | Writes share it; closing takes it alone |
+//! | `Writer::calls` | That no write slips in | Writes share it; closing, or changing the replayable mark, takes it alone |
 //! | `Pipeline::compacting` | That closing cuts off no compaction | A compaction; `close` |
 //! | `Pipeline::values` | The order of epochs | A whole prepare or commit |
-//! | `Tail::boundary` | The moment between two writes | A write, a seal, a view; closing shards |
+//! | `Tail::boundary` | The moment between two writes | A group of writes, a seal; closing shards |
+//! | `Tail::pinning` | That no view loses rows before it has pinned them | Views share it; reclamation waits for it |
 //! | `Writer::held` | The background tasks and the lease | Starting and ending them |
 //! | `Tail::ledger` | All bookkeeping of rows | One step of it |
-//! | `Progress::state` | Counters, and what is due | One update |
+//! | The queue, [`progress`], [`health`] | Only themselves | One update |
 
+mod admit;
+mod attempts;
 mod background;
 mod check;
+mod files;
+mod health;
 mod lease;
 mod ledger;
 mod pipeline;
 mod prepare;
 mod progress;
 mod recover;
+mod room;
 mod route;
 mod settings;
+mod stage;
 mod tail;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use freshlake_core::internal::error::{budget_full, invalid_argument};
-use freshlake_core::internal::features;
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use freshlake_core::internal::budget::Holder;
+use freshlake_core::internal::error::invalid_argument;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::plugin::Factory;
-use freshlake_core::internal::write_batch::BatchParts;
+use freshlake_core::internal::write_batch::{BatchParts, Expected};
 use freshlake_core::{ReadView, Result, Version, WriteBatch, WriteReceipt};
-use freshlake_store_api::{Offset, StoreFactory};
+use freshlake_store_api::{Durability, Offset, StoreFactory};
+use futures::Stream;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::sync::{RwLock, RwLockReadGuard};
 
 use self::background::Background;
+pub use self::health::{LastCommit, WriterFailure, WriterStatus};
 use self::lease::Lease;
 use self::pipeline::Pipeline;
 pub use self::progress::Totals;
 pub use self::settings::Settings;
+pub use self::stage::{StageOptions, Staging, stage};
+use self::tail::Tail;
 pub use self::tail::TailUsage;
-use crate::{CommitOutcome, Prepared};
-
-/// How often a waiting write looks again: a spill frees memory without telling anyone.
-const POLL_INTERVAL: Duration = Duration::from_millis(5);
-/// How often a waiting write of a manual writer looks for its coordinator's commit.
-const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
+use crate::positions::Positions;
+use crate::sequence::{Proposal, ReplayableMark};
+use crate::stream::{commit_proposal, commit_staged};
+use crate::{CommitOptions, CommitOutcome, Prepared, Staged};
 
 /// What `freshlake::Writer` wraps. Its docs say what each call promises.
 pub struct Writer {
     settings: Settings,
     pipeline: Arc<Pipeline>,
-    calls: tokio::sync::RwLock<()>,
+    calls: RwLock<Calls>,
     held: Mutex<Held>,
+}
+
+#[derive(Default)]
+struct Calls {
+    /// A commit of the replayable mark has failed, and so may still land.
+    is_mark_unsure: bool,
 }
 
 /// What a writer gives up when it is closed or dropped. The lease guards its store, not its shards.
@@ -114,46 +139,118 @@ impl Writer {
         settings: Settings,
     ) -> Result<Self> {
         settings.check()?;
-        let config = lake.current().config().clone();
-        features::check_streamable(&config)?;
-        if config.internal.is_keyed() {
-            features::check_deletable(&config)?;
-        }
+        check::check_table(lake.current().config())?;
 
         let factory = Factory::new(factory)?;
         let lease = Lease::take(&factory, lake)?;
-        let tail = recover::open(lake, factory, settings.skips_replayed).await?;
-        let pipeline = Arc::new(Pipeline::new(tail));
-        let background =
-            if settings.is_manual { None } else { Some(Background::start(&pipeline, &settings)?) };
-        Ok(Self {
+        let tail = recover::open(lake, factory, &settings).await?;
+        let writer = Self {
+            pipeline: Pipeline::new(tail, !settings.is_manual),
             settings,
-            pipeline,
             calls: Default::default(),
-            held: Mutex::new(Held { background, lease }),
-        })
+            held: Mutex::new(Held { background: None, lease }),
+        };
+        if let Err(error) = writer.start().await {
+            // The first error says more than a failure to close would.
+            let _ = writer.release().await;
+            return Err(error);
+        }
+        Ok(writer)
+    }
+
+    async fn start(&self) -> Result<()> {
+        if self.tail().has_uncommitted() && self.is_marked_replayable() {
+            self.pipeline.drop_tail(&[], CommitOptions::new()).await?;
+        }
+        if !self.settings.is_manual {
+            self.held.lock().background = Some(Background::start(&self.pipeline, &self.settings)?);
+        }
+        Ok(())
+    }
+
+    fn tail(&self) -> &Arc<Tail> {
+        &self.pipeline.tail
     }
 
     pub fn id(&self) -> &str {
-        self.pipeline.tail.writer_id()
+        self.tail().writer_id()
     }
 
     #[tracing::instrument(level = "debug", skip_all)]
     pub async fn write(&self, batch: WriteBatch) -> Result<WriteReceipt> {
-        let batch = BatchParts::of(batch);
-        let bytes = batch.bytes() as u64;
+        let mut batch = BatchParts::of(batch);
+        batch.skips_replayed |= self.settings.skips_replayed;
+        let bytes = batch.bytes();
 
-        let _call = self.calls.read().await;
+        let _call = self.enter_with_mark(self.mark_needed_by(&batch)).await?;
         self.check_health()?;
-        self.wait_for_room(bytes).await?;
-        let receipt = self.pipeline.tail.write(batch).await?;
-        self.pipeline.progress.note_write(receipt, bytes, &self.settings);
+        self.catch_up_with_caller(&batch).await?;
+        let _reservation = self.wait_for_room(bytes as u64).await?;
+
+        let receipt = admit::write(self.tail(), batch, bytes).await?;
+        self.pipeline.recount();
+        self.pipeline.progress.note_write(receipt, bytes as u64, &self.settings);
         Ok(receipt)
+    }
+
+    /// What the tail's replayable mark must be for it to take this batch, if that matters.
+    fn mark_needed_by(&self, batch: &BatchParts) -> Option<bool> {
+        let tail = self.tail();
+        let may_recover =
+            tail.role().owns_shards() && tail.factory().durability != Durability::Volatile;
+        let moves_position = batch.positions.iter().any(|change| change.from != Expected::Anything);
+        // Dropping rows moves the watermarks, so a replay that has offsets would be skipped.
+        let is_replayable = moves_position && batch.offsets.is_none();
+        (may_recover && batch.rows.num_rows() > 0).then_some(is_replayable)
+    }
+
+    fn is_marked_replayable(&self) -> bool {
+        self.tail().lake().current().is_replayable(self.tail().id())
+    }
+
+    /// Takes the lock that writes share, at a moment when the mark is as needed.
+    async fn enter_with_mark(&self, needed: Option<bool>) -> Result<RwLockReadGuard<'_, Calls>> {
+        let calls = self.calls.read().await;
+        let Some(is_replayable) = needed else { return Ok(calls) };
+        let is_as_needed =
+            |calls: &Calls| !calls.is_mark_unsure && self.is_marked_replayable() == is_replayable;
+        if is_as_needed(&calls) {
+            return Ok(calls);
+        }
+        drop(calls);
+
+        let mut calls = self.calls.write().await;
+        if !is_as_needed(&calls) {
+            // A write whose caller has stopped waiting may still be queued. This one comes after it.
+            let nothing = RecordBatch::new_empty(Arc::new(Schema::empty()));
+            admit::write(self.tail(), BatchParts::of(nothing.into()), 0).await?;
+            self.commit().await?;
+
+            let replayable = Some(ReplayableMark { tail: self.tail().id(), is_replayable });
+            calls.is_mark_unsure = true;
+            commit_proposal(self.tail().lake(), &Proposal { replayable, ..Proposal::default() })
+                .await?;
+            calls.is_mark_unsure = false;
+        }
+        Ok(calls.downgrade())
+    }
+
+    /// The caller may have seen a newer version than the ledger has, with other columns or positions.
+    /// Only then does a write ask storage.
+    async fn catch_up_with_caller(&self, batch: &BatchParts) -> Result<()> {
+        let tail = self.tail();
+        if Positions::fold(&batch.positions)?.check(|source| tail.position(source)).is_err() {
+            tail.lake().refresh().await?;
+        }
+        if !Arc::ptr_eq(tail.catch_up()?.config(), tail.lake().current().config()) {
+            tail.settle().await?;
+        }
+        Ok(())
     }
 
     pub async fn view(&self) -> Result<ReadView> {
         self.check_health()?;
-        self.pipeline.tail.view().await
+        self.tail().view().await
     }
 
     pub async fn commit(&self) -> Result<CommitOutcome> {
@@ -163,13 +260,58 @@ impl Writer {
         outcome
     }
 
+    pub async fn commit_staged(
+        &self,
+        staged: &[Staged],
+        options: CommitOptions,
+    ) -> Result<CommitOutcome> {
+        if options.definition.is_some() {
+            return Err(invalid_argument(
+                "a writer cannot go on under another definition; abandon it, and commit through the table",
+            ));
+        }
+        if options.overwrites {
+            return self.pipeline.drop_tail(staged, options).await;
+        }
+        self.commit().await?;
+        commit_staged(self.tail().lake(), staged, options).await
+    }
+
+    pub async fn committed(&self, write: u64) -> Result<Version> {
+        if write > self.tail().last_write_number() {
+            return Err(invalid_argument("the receipt is of another writer"));
+        }
+        let mut changes = self.tail().health.subscribe();
+        loop {
+            // Another handle's commit of a prepared value is not noticed by itself.
+            let caught_up = self.tail().catch_up();
+            if changes.borrow_and_update().committed_write >= write {
+                return Ok(self.tail().lake().current().version());
+            }
+            caught_up?;
+            self.tail().check_open()?;
+            // The sender lives as long as the tail.
+            let _ = changes.changed().await;
+        }
+    }
+
+    pub fn status(&self) -> WriterStatus {
+        // An ending shows in the status.
+        let _ = self.tail().catch_up();
+        self.tail().health.status()
+    }
+
+    pub fn watch(&self) -> impl Stream<Item = WriterStatus> + Send + use<> {
+        self.tail().health.watch()
+    }
+
     pub async fn prepare(&self) -> Result<Option<Prepared>> {
-        self.check_manual()?;
+        self.check_may_prepare()?;
         self.pipeline.prepare().await
     }
 
     pub async fn prepare_again(&self) -> Result<Vec<Prepared>> {
-        self.check_manual()?;
+        self.check_may_prepare()?;
         self.pipeline.prepare_again().await
     }
 
@@ -178,11 +320,11 @@ impl Writer {
     }
 
     pub fn next_offset(&self) -> Offset {
-        self.pipeline.tail.next_offset()
+        self.tail().next_offset()
     }
 
     pub fn usage(&self) -> Result<TailUsage> {
-        self.pipeline.tail.usage()
+        self.tail().usage()
     }
 
     pub fn totals(&self) -> Totals {
@@ -205,7 +347,8 @@ impl Writer {
 
     async fn release(&self) -> Result<()> {
         self.held.lock().background = None;
-        let closed = self.pipeline.tail.close().await;
+        let closed = self.tail().close().await;
+        self.pipeline.recount();
         self.held.lock().lease = None;
         closed
     }
@@ -213,7 +356,7 @@ impl Writer {
     /// Fails if the writer has ended or its last background commit failed. It also restarts the
     /// background tasks if their runtime has ended.
     fn check_health(&self) -> Result<()> {
-        self.pipeline.tail.catch_up()?;
+        self.tail().catch_up()?;
         if let Some(background) = &mut self.held.lock().background
             && background.has_ended()
         {
@@ -222,46 +365,16 @@ impl Writer {
         self.pipeline.progress.report_failure()
     }
 
-    fn check_manual(&self) -> Result<()> {
-        if self.settings.is_manual {
-            return Ok(());
+    fn check_may_prepare(&self) -> Result<()> {
+        if self.settings.role.is_anonymous() {
+            return Err(invalid_argument(
+                "a shared or anonymous writer leaves no record by which a coordinator could tell its values apart; stage the rows instead",
+            ));
         }
-        Err(invalid_argument(
-            "this writer commits by itself; open it with `manual_commits` to prepare",
-        ))
-    }
-
-    /// A batch larger than the budget goes in alone.
-    fn has_room(&self, bytes: u64) -> Result<bool> {
-        let held = self.usage()?.memory_bytes();
-        Ok(held == 0 || held.saturating_add(bytes) <= self.settings.memory_budget_bytes)
-    }
-
-    async fn wait_for_room(&self, bytes: u64) -> Result<()> {
-        if self.has_room(bytes)? {
-            return Ok(());
-        }
-        background::require_timers()?;
-        let progress = &self.pipeline.progress;
-        progress.note_delayed_write();
-
-        let started = Instant::now();
-        let mut last_refresh: Option<Instant> = None;
-        while !self.has_room(bytes)? {
-            self.check_health()?;
-            if started.elapsed() >= self.settings.max_wait {
-                return Err(budget_full(self.settings.memory_budget_bytes));
-            }
-            // A store can spill only sealed rows.
-            self.pipeline.tail.seal().await?;
-            progress.commit_due.notify_one();
-
-            let is_refresh_due = last_refresh.is_none_or(|at| at.elapsed() >= REFRESH_INTERVAL);
-            if self.settings.is_manual && is_refresh_due {
-                self.refresh().await?;
-                last_refresh = Some(Instant::now());
-            }
-            let _ = tokio::time::timeout(POLL_INTERVAL, progress.memory_freed.notified()).await;
+        if !self.settings.is_manual {
+            return Err(invalid_argument(
+                "this writer commits by itself; open it with `manual_commits` to prepare",
+            ));
         }
         Ok(())
     }
@@ -269,9 +382,10 @@ impl Writer {
 
 /// A view of the latest committed rows, and of the rows in a store that another process is writing.
 pub async fn view_with_tail(lake: &Lake, factory: Arc<dyn StoreFactory>) -> Result<ReadView> {
-    lake.refresh().await?;
+    check::check_column_names(lake.refresh().await?.config())?;
     // The tail's own writer goes on committing. A handle that followed it would fence this tail.
-    let tail = recover::open(&lake.detached(), Factory::new(factory)?, false).await?;
+    let tail =
+        recover::open(&lake.detached(), Factory::new(factory)?, &Settings::default()).await?;
     let view = tail.view().await;
     tail.close().await.and(view)
 }

@@ -8,7 +8,10 @@
 //! **A commit** forgets the values that the table already has, prepares any issued epoch that lacks
 //! one, seals and prepares the new rows, and commits them all as one version. If it fails or is
 //! cancelled, the values are kept for the next call, unless their files are gone. That is safe even if the commit did land,
-//! since the table then has their numbers and skips them.
+//! since their numbers are then known to be committed, and they are skipped.
+//!
+//! **Dropping the tail** is a commit of values that have the epochs' numbers, watermarks and
+//! positions, but no files. They are not kept: if it fails, the rows are still there to commit.
 //!
 //! **A prepare** is for a manual writer, whose caller takes the value to a coordinator. The caller
 //! must get every number, or the coordinator would wait for ever for the missing one. A failed
@@ -17,23 +20,30 @@
 
 use std::sync::Arc;
 
+use freshlake_core::internal::budget::{Account, Holder};
 use freshlake_core::internal::error::invalid_argument;
 use freshlake_core::{Error, Result, Version};
 use tokio::time::Instant;
 
 use super::ledger::Epoch;
-use super::prepare::{prepare_local, prepare_portable};
+use super::prepare::{prepare_local, prepare_portable, without_rows};
 use super::progress::Progress;
-use super::tail::Tail;
+use super::tail::{PutWitness, Tail};
 use crate::local_value::LocalValue;
-use crate::stream::commit_values;
-use crate::{CommitOutcome, Prepared};
+use crate::publish::Races;
+use crate::sequence::Proposal;
+use crate::stream::{Anonymous, attempt, commit_proposal};
+use crate::{CommitOptions, CommitOutcome, Prepared, Staged};
 
 pub struct Pipeline {
     pub tail: Arc<Tail>,
     pub progress: Progress,
     pub compacting: tokio::sync::Mutex<()>,
     values: tokio::sync::Mutex<Values>,
+    /// The tail's share of a budget that tables share.
+    pub account: Option<Account>,
+    /// Whether a background task commits when asked to.
+    commits_by_itself: bool,
 }
 
 #[derive(Default)]
@@ -52,24 +62,32 @@ impl Values {
 }
 
 impl Pipeline {
-    pub fn new(tail: Arc<Tail>) -> Self {
-        Self {
+    pub fn new(tail: Arc<Tail>, commits_by_itself: bool) -> Arc<Self> {
+        let pipeline = Arc::new(Self {
+            account: tail.lake().row_pool().map(|pool| pool.open_account()),
             tail,
             progress: Progress::default(),
             compacting: Default::default(),
             values: Default::default(),
+            commits_by_itself,
+        });
+        if let Some(account) = &pipeline.account {
+            account.pool().register(Arc::<Self>::downgrade(&pipeline));
         }
+        pipeline
     }
 
     /// Reads the latest version from storage, and frees the rows that it has.
     pub async fn refresh(&self) -> Result<Version> {
         let version = self.tail.lake().refresh().await?.version();
+        self.tail.settle().await?;
         self.reclaim().await?;
         Ok(version)
     }
 
     async fn reclaim(&self) -> Result<()> {
         let reclaimed = self.tail.reclaim().await;
+        self.recount();
         self.progress.memory_freed.notify_waiters();
         reclaimed
     }
@@ -80,6 +98,7 @@ impl Pipeline {
         let started = Instant::now();
         let outcome = self.prepare_and_commit(&mut values.pending).await;
         self.progress.note_commit(&outcome, started.elapsed());
+        self.tail.health.note_failure(outcome.as_ref().err());
         if let Err(Error::MissingFile { .. }) = outcome {
             // A vacuum may have taken a value's files. The next commit will write them again.
             values.pending.clear();
@@ -87,15 +106,20 @@ impl Pipeline {
         let outcome = outcome?;
 
         self.progress.request_compaction(values.pending.iter().flat_map(LocalValue::shards));
+        self.after_commit(&mut values).await;
+        Ok(outcome)
+    }
+
+    async fn after_commit(&self, values: &mut Values) {
         values.pending.clear();
         // The commit has succeeded, so a fence or a failure to free is for the next call to report.
         if let Err(error) = self.reclaim().await {
             tracing::warn!(%error, "committed rows were not freed");
         }
-        Ok(outcome)
     }
 
     async fn prepare_and_commit(&self, pending: &mut Vec<LocalValue>) -> Result<CommitOutcome> {
+        self.tail.settle().await?;
         self.tail.catch_up()?;
         self.forget_committed(pending);
         for epoch in self.tail.issued() {
@@ -107,7 +131,51 @@ impl Pipeline {
             pending.push(prepare_local(&self.tail, &epoch).await?);
             self.tail.issue(&epoch);
         }
-        commit_values(self.tail.lake(), pending).await
+        self.propose(Proposal { values: pending, ..Proposal::default() }).await
+    }
+
+    /// Commits staged values in place of every row in the tail.
+    pub async fn drop_tail(
+        &self,
+        staged: &[Staged],
+        options: CommitOptions,
+    ) -> Result<CommitOutcome> {
+        let mut values = self.values.lock().await;
+        if let Some(epoch) = self.seal().await? {
+            self.tail.issue(&epoch);
+        }
+        let issued = self.tail.issued();
+        let dropped: Vec<_> = issued.iter().map(|epoch| without_rows(&self.tail, epoch)).collect();
+        let proposal = Proposal { values: &dropped, staged, options, ..Proposal::default() };
+        let outcome = self.propose(proposal).await?;
+        self.after_commit(&mut values).await;
+        Ok(outcome)
+    }
+
+    /// Commits this writer's values as its role demands.
+    async fn propose(&self, mut proposal: Proposal<'_>) -> Result<CommitOutcome> {
+        let lake = self.tail.lake();
+        proposal.role = self.tail.role();
+        if !proposal.role.is_anonymous() {
+            return commit_proposal(lake, &proposal).await;
+        }
+
+        let last_number = proposal.values.last().map_or(0, LocalValue::number);
+        let witness = PutWitness { tail: &self.tail, last_number };
+        let mut races = Races::default();
+        loop {
+            let base = lake.refresh().await?;
+            self.tail.settle().await?;
+            let writer =
+                Anonymous { committed_number: self.tail.committed_number(), witness: &witness };
+            // What has just been settled may be in a newer version than the base.
+            if lake.current().version() == base.version()
+                && let Some(outcome) = attempt(lake, &base, &proposal, Some(writer)).await?
+            {
+                return Ok(outcome);
+            }
+            races.lost(lake, &base).await?;
+        }
     }
 
     pub async fn prepare(&self) -> Result<Option<Prepared>> {
@@ -150,7 +218,21 @@ impl Pipeline {
     }
 
     fn forget_committed(&self, pending: &mut Vec<LocalValue>) {
-        let committed = self.tail.lake().current().committed_number(self.tail.writer_id());
-        pending.retain(|value| value.number() > committed);
+        let first_issued = self.tail.issued().first().map_or(u64::MAX, |epoch| epoch.number);
+        pending.retain(|value| value.number() >= first_issued);
+    }
+}
+
+impl Holder for Pipeline {
+    fn recount(&self) -> u64 {
+        let Some(account) = &self.account else { return 0 };
+        // A store that cannot tell its usage fails the next write, which can say why.
+        let held = self.tail.usage().unwrap_or_default().memory_bytes();
+        account.set(held);
+        if self.commits_by_itself && self.tail.check_open().is_ok() { held } else { 0 }
+    }
+
+    fn release_soon(&self) {
+        self.progress.commit_due.notify_one();
     }
 }

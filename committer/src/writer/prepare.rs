@@ -1,33 +1,17 @@
-//! Turning an epoch's sealed segments into data files.
-//!
-//! Each segment becomes files of the rows that stand in it. Its commit must also hide the older
-//! rows of every key that it upserts or deletes. The upserted keys can be read back from the files,
-//! but the deleted ones need a place of their own, and that is where the two kinds of value differ:
-//! a [`Prepared`] has them in a side file, and a [`LocalValue`] in memory.
+//! Turning an epoch into a value, by writing its sealed segments as [files](super::files).
 //!
 //! A prepare publishes and frees nothing, and if it fails it leaves no file.
 
-use std::sync::Arc;
-
-use arrow::array::RecordBatch;
-use freshlake_core::internal::index::sidecar::SortedKeys;
-use freshlake_core::internal::index::{HidingKeys, KeyIndex};
-use freshlake_core::internal::lake::Lake;
-use freshlake_core::internal::merge::{Masks, Sorted, Strategy, Winners, gathered, merge};
-use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter};
 use freshlake_core::internal::stored;
-use freshlake_core::internal::tasks::{self, Stream};
+use freshlake_core::internal::tasks;
 use freshlake_core::internal::written::Written;
 use freshlake_core::{Result, TableConfig};
-use freshlake_store_api::ShardId;
-use freshlake_store_api::internal::{Keys, batch_bytes};
-use futures::TryStreamExt;
 
+use super::files::{Audience, Job, ShardRows};
 use super::ledger::{Epoch, SealedRange};
 use super::tail::Tail;
 use crate::local_value::{HeldKeys, LocalValue};
-use crate::prepared::{Contents, DELETES_FOLDER, LayoutMark, Prepared, Range};
-use crate::stream::locate;
+use crate::prepared::{Contents, LayoutMark, Prepared, Range};
 
 /// The keys of more sealed rows than this are not kept; the commit reads them back file by file.
 const MAX_HELD_BYTES: u64 = 128 << 20;
@@ -44,11 +28,18 @@ pub async fn prepare_local(tail: &Tail, epoch: &Epoch) -> Result<LocalValue> {
     Ok(LocalValue::new(contents, keys))
 }
 
-/// Who will commit a value.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Audience {
-    Writer,
-    Anyone,
+/// A value that moves the epoch's watermarks and positions, and drops its rows.
+pub fn without_rows(tail: &Tail, epoch: &Epoch) -> LocalValue {
+    let empty_range = |sealed: &SealedRange| Range {
+        shard: sealed.origin.shard.to_string(),
+        follows: sealed.offsets.begin().get(),
+        end: sealed.offsets.end().get(),
+        files: Vec::new(),
+        deleted_keys: None,
+    };
+    let ranges: Vec<Range> = epoch.ranges().map(empty_range).collect();
+    let keys = ranges.iter().map(|_| HeldKeys::Nothing).collect();
+    LocalValue::new(contents(tail, epoch, tail.lake().current().config(), ranges), keys)
 }
 
 /// Returns the value's contents, and what is held in memory for each of its ranges.
@@ -59,7 +50,8 @@ async fn prepare(
     audience: Audience,
 ) -> Result<(Contents, Vec<HeldKeys>)> {
     let lake = tail.lake();
-    let config = lake.current().config().clone();
+    // The rows fit the state that the ledger has accepted, and perhaps no newer one.
+    let config = tail.catch_up()?.config().clone();
     let sealed = tail.usage()?.stores.sealed;
     let is_small = sealed.memory_bytes.saturating_add(sealed.disk_bytes) <= MAX_HELD_BYTES;
     let written = Written::default();
@@ -71,157 +63,33 @@ async fn prepare(
         holds_all_keys: audience == Audience::Writer && is_small,
     };
 
-    let prepared = tasks::try_all(epoch.ranges().map(|range| job.prepare(range)).collect()).await;
+    let jobs = epoch.ranges().map(|sealed| write_segment(&job, sealed)).collect();
+    let prepared = tasks::try_all(jobs).await;
     let (ranges, keys) = written.discard_on_error(lake, prepared).await?.into_iter().unzip();
-    let contents = Contents {
+    Ok((contents(tail, epoch, &config, ranges), keys))
+}
+
+async fn write_segment(job: &Job<'_>, sealed: &SealedRange) -> Result<(Range, HeldKeys)> {
+    let (readers, raw_count) =
+        stored::commit_readers(&sealed.origin, &sealed.store, sealed.segment, job.config).await?;
+    let rows = ShardRows {
+        shard: sealed.origin.shard.clone(),
+        offsets: sealed.offsets,
+        readers,
+        masks: sealed.masks.clone(),
+        raw_count: Some(raw_count),
+    };
+    job.write(rows).await
+}
+
+fn contents(tail: &Tail, epoch: &Epoch, config: &TableConfig, ranges: Vec<Range>) -> Contents {
+    Contents {
         table: config.id().to_string(),
         writer: tail.writer_id().into(),
         number: epoch.number,
         tail: tail.id().get(),
-        layout: LayoutMark::of(&config),
+        layout: LayoutMark::of(config),
         ranges,
         positions: epoch.positions(),
-    };
-    Ok((contents, keys))
-}
-
-struct Job<'a> {
-    lake: &'a Lake,
-    config: &'a Arc<TableConfig>,
-    written: &'a Written,
-    audience: Audience,
-    /// Whether a merge keeps the upserted keys too, which saves the commit reading them back.
-    holds_all_keys: bool,
-}
-
-impl Job<'_> {
-    async fn prepare(&self, sealed: &SealedRange) -> Result<(Range, HeldKeys)> {
-        let shard = &sealed.origin.shard;
-        let follows = sealed.offsets.begin().get();
-        let destination = Destination {
-            partition: shard.partition().into(),
-            bucket: Some(shard.bucket()),
-            first_offset: follows,
-        };
-        let mut files = RollingWriter::new(self.lake, self.config, destination, self.written);
-
-        let (readers, raw_count) =
-            stored::commit_readers(&sealed.origin, &sealed.store, sealed.segment, self.config)
-                .await?;
-        let keys = match Strategy::of(self.config) {
-            Strategy::KeepAll => {
-                write_unmasked(readers, &sealed.masks, &mut files).await?;
-                HeldKeys::Nothing
-            }
-            Strategy::MergeOnRead => self.write_merged(readers, &mut files).await?,
-            Strategy::Mask => {
-                write_unmasked(readers, &sealed.masks, &mut files).await?;
-                self.keys_of_masks(&sealed.masks).await?
-            }
-        };
-        raw_count.check()?;
-
-        files.encode().await?;
-        let (files, ()) = futures::join!(files.finish(), self.search_ahead(shard, &keys));
-        let mut range = Range {
-            shard: shard.to_string(),
-            follows,
-            end: sealed.offsets.end().get(),
-            files: files?,
-            deleted_keys: None,
-        };
-        match keys {
-            HeldKeys::Deleted(keys) if self.audience == Audience::Anyone => {
-                range.deleted_keys = self.write_side_file(keys).await?;
-                Ok((range, HeldKeys::Nothing))
-            }
-            keys => Ok((range, keys)),
-        }
     }
-
-    /// Does the commit's search of the key index while the last file is being synced. The keys
-    /// remember what it finds. If it fails, so will the commit's own, which reports it.
-    async fn search_ahead(&self, shard: &ShardId, keys: &HeldKeys) {
-        if let HeldKeys::All(runs) = keys {
-            let index = KeyIndex::for_commits(self.lake, self.config);
-            let _ = locate(runs, &self.lake.current().files_of(shard), &index).await;
-        }
-    }
-
-    /// Writes the rows that stand once the readers are merged by key.
-    async fn write_merged(
-        &self,
-        readers: Vec<Stream<RecordBatch>>,
-        files: &mut RollingWriter,
-    ) -> Result<HeldKeys> {
-        let holds_all_keys = self.holds_all_keys;
-        let resolve = move |window: Sorted| {
-            let all_keys = holds_all_keys.then(|| window.keys.distinct());
-            let winners = Winners::of(window)?;
-            Ok((winners.upserts, all_keys.unwrap_or(winners.deleted)))
-        };
-
-        let mut windows = merge(readers, self.config, resolve);
-        let mut held = Keys::default();
-        while let Some((upserts, keys)) = windows.try_next().await? {
-            held.extend_from(&keys, 0..keys.len());
-            let mut batches = gathered(upserts);
-            while let Some(batch) = batches.try_next().await? {
-                files.write(batch).await?;
-            }
-        }
-        Ok(if holds_all_keys {
-            HeldKeys::All(vec![Arc::new(HidingKeys::new(held))])
-        } else {
-            HeldKeys::Deleted(held)
-        })
-    }
-
-    async fn keys_of_masks(&self, masks: &Masks) -> Result<HeldKeys> {
-        match self.audience {
-            Audience::Writer => {
-                // Queries have searched for these keys already. The commit searches again, because
-                // only its search writes a damaged sidecar anew.
-                let runs = masks.hiding_keys().map(|keys| Arc::new(keys.without_positions()));
-                Ok(HeldKeys::All(runs.collect()))
-            }
-            Audience::Anyone => {
-                let masks = masks.clone();
-                tasks::cpu(masks.key_count(), move || Ok(HeldKeys::Deleted(masks.deleted_keys())))
-                    .await
-            }
-        }
-    }
-
-    async fn write_side_file(&self, keys: Keys) -> Result<Option<String>> {
-        if keys.is_empty() {
-            return Ok(None);
-        }
-        let path = format!("{DELETES_FOLDER}/{}.keys", self.lake.env().new_id().simple());
-        let owner = path.clone();
-        let work_bytes = keys.bytes();
-        let encode = move || Ok(SortedKeys::sort(keys).into_sidecar(&owner).bytes);
-        let bytes = tasks::cpu(work_bytes, encode).await?;
-
-        self.written.note(&path);
-        self.lake.storage().put(&path, bytes).await?;
-        Ok(Some(path))
-    }
-}
-
-/// Writes the rows in order, but for those that the segment's own later rows replace.
-async fn write_unmasked(
-    readers: Vec<Stream<RecordBatch>>,
-    masks: &Masks,
-    files: &mut RollingWriter,
-) -> Result<()> {
-    let masked = Arc::new(masks.masked());
-    let mut batches = stored::concat(readers);
-    while let Some(batch) = batches.try_next().await? {
-        let work_bytes = if masked.is_empty() { 0 } else { batch_bytes(&batch) };
-        let masked = masked.clone();
-        let standing = tasks::cpu(work_bytes, move || masked.standing_rows(&batch)).await?;
-        files.write(standing).await?;
-    }
-    Ok(())
 }

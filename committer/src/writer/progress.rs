@@ -46,7 +46,7 @@ struct State {
     /// The shards that have been committed to since compaction last looked.
     shards_to_compact: BTreeSet<ShardId>,
     /// Why the last background commit failed, until a call reports it or a commit succeeds.
-    failure: Option<Arc<Error>>,
+    unreported_failure: Option<Arc<Error>>,
 }
 
 impl Progress {
@@ -113,18 +113,18 @@ impl Progress {
     }
 
     pub fn note_failure(&self, error: Error) {
-        self.state.lock().failure = Some(Arc::new(error));
+        self.state.lock().unreported_failure = Some(Arc::new(error));
         // A write that waits for this commit to free memory should hear why it has not.
         self.memory_freed.notify_waiters();
     }
 
     pub fn clear_failure(&self) {
-        self.state.lock().failure = None;
+        self.state.lock().unreported_failure = None;
     }
 
     /// Gives a background failure to one caller.
     pub fn report_failure(&self) -> Result<()> {
-        match self.state.lock().failure.take() {
+        match self.state.lock().unreported_failure.take() {
             Some(cause) => Err(Error::Background(cause)),
             None => Ok(()),
         }

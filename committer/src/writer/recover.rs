@@ -4,33 +4,41 @@
 //! rows are the committed ones, as after a crash between a commit and its reclamation. The table
 //! tells: it records which tail last moved each watermark. If another tail did, the stored rows
 //! may be different rows with the same offsets, and opening fails rather than drop them.
+//!
+//! The rows above the watermark come back without their source positions, which no store keeps.
+//! What becomes of them depends on the tail's *replayable* mark in the table:
+//!
+//! - If it is not set, the store has the only copy, and they are committed like any other rows.
+//! - If it is set, their source will give them again from the table's position. The writer then
+//!   opens with a commit that moves the watermarks past them and adds no file.
+//!
+//! The mark must be true of every row in the tail, so it changes only while the tail is empty.
 
 use std::sync::Arc;
 
-use freshlake_core::internal::error::{stale_tail, unsupported};
+use freshlake_core::internal::error::{invalid_definition, stale_tail, unsupported};
 use freshlake_core::internal::history::columns_at_creation;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::merge::{Masks, Strategy, row_order};
 use freshlake_core::internal::plugin::{Factory, Store, View};
-use freshlake_core::internal::state::State;
 use freshlake_core::internal::stored::{self, Origin};
 use freshlake_core::internal::{partition, tasks};
 use freshlake_core::{Result, TableConfig};
 use freshlake_store_api::internal::batch_bytes;
 use freshlake_store_api::{
-    KIND_COLUMN, OFFSET_COLUMN, Offset, OffsetRange, ReadRequest, ShardId, ShardSpec, StoredShard,
+    Durability, Offset, OffsetRange, ReadRequest, ShardId, ShardSpec, StoredShard,
 };
 use futures::TryStreamExt;
 
+use super::Settings;
 use super::ledger::{Recovered, Shard};
 use super::tail::Tail;
 
-pub async fn open(lake: &Lake, factory: Factory, skips_replayed: bool) -> Result<Arc<Tail>> {
+pub async fn open(lake: &Lake, factory: Factory, settings: &Settings) -> Result<Arc<Tail>> {
     let config = lake.current().config().clone();
-    check_column_names(&config)?;
-    let tail = Arc::new(Tail::new(lake, factory, skips_replayed));
+    let tail = Arc::new(Tail::new(lake, factory, settings.role));
     let stored = tail.factory().list_shards(config.id()).await?;
-    if let Err(error) = reopen_shards(&tail, &stored, skips_replayed).await {
+    if let Err(error) = reopen_shards(&tail, &stored, settings.skips_replayed).await {
         // The first error says more than a failure to close would.
         let _ = tail.close().await;
         return Err(error);
@@ -38,19 +46,14 @@ pub async fn open(lake: &Lake, factory: Factory, skips_replayed: bool) -> Result
     Ok(tail)
 }
 
-/// A table made elsewhere may have a column that stored batches could not tell from their own.
-fn check_column_names(config: &TableConfig) -> Result<()> {
-    for name in [KIND_COLUMN, OFFSET_COLUMN] {
-        if config.schema().fields().find(name).is_some() {
-            return Err(unsupported("write", name, "the column's name is reserved"));
-        }
-    }
-    Ok(())
-}
-
 async fn reopen_shards(tail: &Tail, stored: &[StoredShard], skips_replayed: bool) -> Result<()> {
     let state = tail.lake().refresh().await?;
     tail.catch_up()?;
+    let is_durable = !stored.is_empty() || tail.factory().durability == Durability::Durable;
+    if is_durable && !tail.role().owns_shards() {
+        let reason = "a shared writer keeps no watermark, and so could not tell which rows of a durable store are committed; use a memory store, or a writer that owns its shards";
+        return Err(invalid_definition("store", reason));
+    }
     if stored.is_empty() {
         return Ok(());
     }
@@ -60,15 +63,17 @@ async fn reopen_shards(tail: &Tail, stored: &[StoredShard], skips_replayed: bool
         check_partition(shard, state.config())?;
         let watermark = state.watermark(shard);
         let is_ours = state.last_tail(shard) == Some(tail.id());
-        if unreclaimed.begin() < watermark && !is_ours && !skips_replayed {
+        let may_drop = is_ours || skips_replayed || state.is_replayable(tail.id());
+        if unreclaimed.begin() < watermark && !may_drop {
             return Err(stale_tail(shard.clone(), unreclaimed.begin(), watermark));
         }
     }
 
     // Recovered rows may be of any age, but none has fewer columns than the table began with.
     let min_columns = columns_at_creation(tail.lake()).await.unwrap_or(0);
-    for stored in stored {
-        tail.open_shard(&stored.shard, &state, min_columns).await?;
+    for StoredShard { shard, .. } in stored {
+        let origin = Origin { shard: shard.clone(), min_columns };
+        tail.open_shard(origin, state.watermark(shard), state.config()).await?;
     }
     Ok(())
 }
@@ -85,20 +90,17 @@ fn check_partition(shard: &ShardId, config: &TableConfig) -> Result<()> {
     Err(unsupported("write", "schema change", reason))
 }
 
-/// Opens one shard's store at the watermark that `state` has for it.
 pub async fn open_shard(
     factory: &Factory,
-    id: &ShardId,
-    state: &State,
-    min_columns: usize,
+    origin: &Origin,
+    watermark: Offset,
+    config: &Arc<TableConfig>,
 ) -> Result<Shard> {
-    let config = state.config();
-    let watermark = state.watermark(id);
-    let spec = ShardSpec::new(config.id().clone(), id.clone(), row_order(config), watermark);
+    let id = origin.shard.clone();
+    let spec = ShardSpec::new(config.id().clone(), id, row_order(config), watermark);
     let store = factory.open_shard(spec).await?;
 
-    let origin = Origin { shard: id.clone(), min_columns };
-    match take_stock(&store, &origin, watermark, config).await {
+    match take_stock(&store, origin, watermark, config).await {
         Ok(recovered) => Ok(Shard::new(store, recovered)),
         Err(error) => {
             store.close().await?;

@@ -1,9 +1,10 @@
 //! Splitting a checked batch into one part for each shard.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::compute::{concat_batches, take_record_batch};
 use freshlake_core::internal::error::{backward_offset, invalid_row};
 use freshlake_core::internal::merge::{Masks, Strategy};
 use freshlake_core::internal::routing::{bucket_of_key, by_bucket, by_partition};
@@ -103,6 +104,42 @@ impl Routed {
             Some((row, problem)) => Err(invalid_row(row as usize, problem)),
             None => Ok(dropped),
         }
+    }
+
+    pub fn row_count(&self) -> u64 {
+        self.shares.iter().map(|share| share.members.len() as u64).sum()
+    }
+
+    /// Each shard that gets a row, and one past the last offset that it gets.
+    pub fn ends(&self) -> Result<Vec<(ShardId, Offset)>> {
+        let offsets = offsets(&self.rows)?;
+        let end = |share: &Share| {
+            let last = offsets[*share.members.last()? as usize];
+            Some((share.shard.clone(), Offset::new(last + 1)?))
+        };
+        Ok(self.shares.iter().filter_map(end).collect())
+    }
+
+    /// Consecutive writes as one, so that each store gets one batch. `None` if there are none.
+    pub fn concat(mut writes: Vec<Self>) -> Result<Option<Self>> {
+        if writes.len() <= 1 {
+            return Ok(writes.pop());
+        }
+        let rows =
+            concat_batches(writes[0].rows.schema_ref(), writes.iter().map(|write| &write.rows))?;
+        let mut keys = Keys::default();
+        let mut members_by_shard = BTreeMap::<ShardId, Vec<u32>>::new();
+        let mut first_row = 0;
+        for write in writes {
+            keys.extend_from(&write.keys, 0..write.keys.len());
+            for Share { shard, members } in write.shares {
+                let shifted = members.into_iter().map(|row| first_row + row);
+                members_by_shard.entry(shard).or_default().extend(shifted);
+            }
+            first_row += write.rows.num_rows() as u32;
+        }
+        let shares = members_by_shard.into_iter().map(|(shard, members)| Share { shard, members });
+        Ok(Some(Self { rows, keys: Arc::new(keys), shares: shares.collect() }))
     }
 
     /// Copies out each shard's rows in the order that its store keeps, on all cores.

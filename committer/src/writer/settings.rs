@@ -6,6 +6,7 @@ use freshlake_core::Result;
 use freshlake_core::internal::error::invalid_definition;
 
 use crate::CompactOptions;
+use crate::sequence::Role;
 
 /// `freshlake::WriterOptions` builds these, and documents each.
 #[derive(Clone)]
@@ -18,6 +19,7 @@ pub struct Settings {
     pub memory_budget_bytes: u64,
     pub max_wait: Duration,
     pub skips_replayed: bool,
+    pub role: Role,
 }
 
 impl Default for Settings {
@@ -31,6 +33,7 @@ impl Default for Settings {
             memory_budget_bytes: 256 << 20,
             max_wait: Duration::from_secs(120),
             skips_replayed: false,
+            role: Role::Owner,
         }
     }
 }
@@ -47,6 +50,11 @@ impl Settings {
             if !is_positive {
                 return Err(invalid_definition(name, "it must be more than zero"));
             }
+        }
+        if self.skips_replayed && !self.role.owns_shards() {
+            let reason =
+                "it needs watermarks, which a shared writer does not keep; use checked positions";
+            return Err(invalid_definition("skip_replayed", reason));
         }
         Ok(())
     }

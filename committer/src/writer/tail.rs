@@ -3,33 +3,39 @@
 //! The tail writes, seals and frees the stores' rows, and keeps the [`Ledger`] in step with them. It adds
 //! what no single store can give: that a write to several shards is seen whole.
 //!
-//! For that it has the *boundary* lock. A write holds it from its first check until the ledger has
-//! it. A seal or a view holds it while it visits the stores, and so finds them all between the same
-//! two writes. Prepares, commits and reclamation touch only sealed rows, and run beside writes.
+//! **Writes and seals** take turns under the *boundary* lock, so a seal finds all stores between the
+//! same two writes. Prepares, commits and reclamation touch only sealed rows, and run beside writes.
 //!
-//! All that can refuse a write happens before any store sees it. If a store fails after that, some
-//! shards may have their part and others not, so the writer is stopped. For the same reason a
-//! write, a seal and a close run to their end even if their caller stops waiting.
+//! **A view** waits for neither, and so for no fsync. The ledger learns of a write only once every
+//! store has its part. A view copies each shard's offsets from the ledger, with the snapshot that
+//! they belong to, and only then pins the stores. Those may have newer rows by then, which the view
+//! leaves out by their offsets. They must not have lost older ones, so nothing is freed or closed
+//! while a view is between those two steps: that is the *pinning* lock.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::limits::{self, MAX_OPEN_SHARDS};
-use freshlake_core::internal::merge::Strategy;
+use freshlake_core::internal::log::commit::Commit;
+use freshlake_core::internal::merge::Masks;
 use freshlake_core::internal::plugin::{Factory, Store};
 use freshlake_core::internal::read::{ShardTail, view};
-use freshlake_core::internal::state::State;
+use freshlake_core::internal::state::{Mark, State};
+use freshlake_core::internal::stored::Origin;
 use freshlake_core::internal::tasks;
-use freshlake_core::internal::write_batch::{BatchParts, receipt};
-use freshlake_core::{Error, ReadView, Result, WriteReceipt};
+use freshlake_core::{Error, ReadView, Result, TableConfig};
 use freshlake_store_api::{Offset, OffsetRange, ShardId, TailId, Usage};
 use parking_lot::Mutex;
 
-use super::check::check;
-use super::ledger::{Epoch, Ledger, Shard};
+use super::admit::Queue;
+use super::health::Health;
+use super::ledger::{Ending, Epoch, Ledger, Shard};
 use super::recover::open_shard;
-use super::route::{Part, Routed};
+use super::route::Part;
+use crate::positions::Positions;
+use crate::publish::Witness;
+use crate::sequence::Role;
 
 /// Past this many open shards, those with no uncommitted row are closed.
 const MAX_IDLE_SHARDS: usize = 256;
@@ -39,8 +45,11 @@ pub struct Tail {
     factory: Factory,
     /// New for each instance, unlike the tail's id, which lasts as long as a durable store's rows.
     writer_id: String,
-    skips_replayed: bool,
-    boundary: tokio::sync::Mutex<()>,
+    role: Role,
+    pub health: Health,
+    pub queue: Queue,
+    pub boundary: tokio::sync::Mutex<()>,
+    pinning: tokio::sync::RwLock<()>,
     ledger: Mutex<Ledger>,
 }
 
@@ -58,16 +67,29 @@ impl TailUsage {
     }
 }
 
+/// What a view will show of a shard, before its store is pinned.
+struct Unpinned {
+    origin: Origin,
+    store: Store,
+    offsets: OffsetRange,
+    masks: Masks,
+}
+
 impl Tail {
     /// A tail with no shard open yet.
-    pub fn new(lake: &Lake, factory: Factory, skips_replayed: bool) -> Self {
+    pub fn new(lake: &Lake, factory: Factory, role: Role) -> Self {
+        let writer_id = lake.env().new_id().simple().to_string();
+        let health = Health::default();
         Self {
             lake: lake.clone(),
             factory,
-            writer_id: lake.env().new_id().simple().to_string(),
-            skips_replayed,
+            ledger: Mutex::new(Ledger::new(writer_id.clone(), role, health.clone())),
+            writer_id,
+            role,
+            health,
+            queue: Queue::default(),
             boundary: Default::default(),
-            ledger: Mutex::new(Ledger::new()),
+            pinning: Default::default(),
         }
     }
 
@@ -87,99 +109,101 @@ impl Tail {
         &self.writer_id
     }
 
-    /// Has the ledger take in the newest state that the table's handle has seen, and returns that
-    /// state. This is what moves watermarks. It does no I/O, and fails if the writer has ended.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// Has the ledger take in the newest state that it can, and returns that state. This is what
+    /// moves watermarks. It does no I/O, and fails if the writer has ended.
     pub fn catch_up(&self) -> Result<Arc<State>> {
         // The state is read under the lock, so that the ledger never sees versions go back.
         let mut ledger = self.ledger.lock();
-        let state = self.lake.current();
-        ledger.catch_up(&state, &self.writer_id)?;
-        Ok(state)
+        ledger.catch_up(self.lake.current())
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        self.ledger.lock().check_open()
+    }
+
+    pub fn stop(&self, cause: String) {
+        self.ledger.lock().stop(cause);
     }
 
     /// The offset that the writer would assign next: above every offset in the table and the tail.
     pub fn next_offset(&self) -> Offset {
         let in_tail = self.ledger.lock().next_offset();
-        in_tail.max(self.lake.current().greatest_watermark())
+        in_tail.max(self.lake.current().next_offset())
     }
 
-    pub async fn write(self: &Arc<Self>, batch: BatchParts) -> Result<WriteReceipt> {
-        let tail = self.clone();
-        tasks::uncancellable(async move { tail.write_at_boundary(batch).await }).await
+    pub fn last_write_number(&self) -> u64 {
+        self.ledger.lock().last_write_number()
     }
 
-    async fn write_at_boundary(&self, mut batch: BatchParts) -> Result<WriteReceipt> {
-        let _boundary = self.boundary.lock().await;
-        let state = self.catch_up()?;
-
-        batch.skips_replayed |= self.skips_replayed;
-        let skips_replayed = batch.skips_replayed;
-        let positions = std::mem::take(&mut batch.positions);
-        let bytes = batch.bytes();
-        let first_offset = self.next_offset();
-        let config = state.config().clone();
-        let route = move || Routed::new(check(batch, &config, first_offset)?, &config);
-        let mut routed = tasks::cpu(bytes, route).await?;
-
-        let skipped = routed.drop_replayed(skips_replayed, |id| {
-            self.with_shard(id, Shard::next).unwrap_or_else(|| state.watermark(id))
-        })?;
-        let masks_of =
-            |id: &ShardId| self.with_shard(id, |shard| shard.masks().clone()).unwrap_or_default();
-        let parts = routed.into_parts(Strategy::of(state.config()), bytes, masks_of).await?;
-        self.open_shards_of(&parts, &state).await?;
-
-        // From here on, a failure may leave some stores with their part.
-        if let Err(error) = self.store(&parts).await {
-            self.ledger.lock().stop(format!("a store failed during a write ({error})"));
-            return Err(error);
-        }
-        let rows = parts.iter().map(|part| part.batch.rows().num_rows() as u64).sum();
-        self.ledger.lock().record(parts, positions);
-        Ok(receipt(rows, skipped))
+    /// Where a source stands after every write so far.
+    pub fn position(&self, source: &str) -> Option<i64> {
+        // Under the lock, so that a position cannot pass from the tail to the table unseen.
+        let ledger = self.ledger.lock();
+        ledger.position(source).or_else(|| self.lake.current().mark(Mark::Source(source)))
     }
 
-    fn with_shard<T>(&self, id: &ShardId, read: impl FnOnce(&Shard) -> T) -> Option<T> {
+    pub fn with_shard<T>(&self, id: &ShardId, read: impl FnOnce(&Shard) -> T) -> Option<T> {
         self.ledger.lock().shards().get(id).map(read)
     }
 
-    async fn open_shards_of(&self, parts: &[Part], state: &State) -> Result<()> {
-        let mut closed = Vec::new();
-        {
+    /// Opens those of the shards that are not open yet, for a write.
+    pub async fn open_shards(
+        &self,
+        mut ids: Vec<&ShardId>,
+        watermark_of: impl Fn(&ShardId) -> Offset,
+        config: &Arc<TableConfig>,
+    ) -> Result<()> {
+        let open = {
             let ledger = self.ledger.lock();
-            let shards = parts.iter().map(|part| &part.shard);
-            closed.extend(shards.filter(|id| !ledger.shards().contains_key(id)));
-            let open = ledger.shards().len() + closed.len();
-            limits::check("the number of shards with uncommitted rows", open, MAX_OPEN_SHARDS)?;
-        }
-        tasks::try_all(closed.into_iter().map(|id| self.open_shard(id, state, 0)).collect())
-            .await?;
-        Ok(())
-    }
-
-    /// `min_columns` is how many of the table's columns the rows that it recovers must have.
-    pub async fn open_shard(&self, id: &ShardId, state: &State, min_columns: usize) -> Result<()> {
-        let shard = open_shard(&self.factory, id, state, min_columns).await?;
-        self.ledger.lock().add_shard(id.clone(), shard);
-        Ok(())
-    }
-
-    /// Writes to all shards at once, so that durable stores sync concurrently.
-    async fn store(&self, parts: &[Part]) -> Result<()> {
-        let write = async |part: &Part| {
-            let store = self.with_shard(&part.shard, |shard| shard.store.clone());
-            match store {
-                Some(store) => store.write(part.batch.clone()).await,
-                None => Ok(()),
-            }
+            ids.retain(|id| !ledger.shards().contains_key(id));
+            ledger.shards().len()
         };
+        limits::check(
+            "the number of shards with uncommitted rows",
+            open + ids.len(),
+            MAX_OPEN_SHARDS,
+        )?;
+
+        let mut jobs = Vec::with_capacity(ids.len());
+        for id in ids {
+            let origin = Origin { shard: id.clone(), min_columns: 0 };
+            jobs.push(self.open_shard(origin, watermark_of(id), config));
+        }
+        tasks::try_all(jobs).await?;
+        Ok(())
+    }
+
+    pub async fn open_shard(
+        &self,
+        origin: Origin,
+        watermark: Offset,
+        config: &Arc<TableConfig>,
+    ) -> Result<()> {
+        let shard = open_shard(&self.factory, &origin, watermark, config).await?;
+        self.ledger.lock().add_shard(origin.shard, shard);
+        Ok(())
+    }
+
+    /// Stores the parts of `count` writes, in all shards at once so that durable stores sync
+    /// concurrently. The caller holds the boundary.
+    pub async fn store(&self, count: u64, parts: Vec<Part>, positions: &Positions) -> Result<()> {
         let mut writes = Vec::with_capacity(parts.len());
-        for part in parts {
-            writes.push(write(part));
+        for part in &parts {
+            if let Some(store) = self.with_shard(&part.shard, |shard| shard.store.clone()) {
+                writes.push(async move { store.write(part.batch.clone()).await });
+            }
         }
         for written in futures::future::join_all(writes).await {
-            written?;
+            if let Err(error) = written {
+                self.stop(format!("a store failed during a write ({error})"));
+                return Err(error.into());
+            }
         }
+        self.ledger.lock().record(count, parts, positions);
         Ok(())
     }
 
@@ -194,16 +218,15 @@ impl Tail {
         self.catch_up()?;
 
         let mut segments = Vec::new();
-        for (id, store) in self.stores_where(Shard::is_building) {
+        for (id, store) in self.building_stores() {
             match store.seal_for_commit().await {
                 Ok(Some(segment)) => segments.push((id, segment)),
                 Ok(None) => {
-                    let mut ledger = self.ledger.lock();
-                    ledger.stop(format!("the store of {id} sealed nothing though it had rows"));
-                    ledger.check_open()?;
+                    self.stop(format!("the store of {id} sealed nothing though it had rows"));
+                    self.check_open()?;
                 }
                 Err(error) => {
-                    self.ledger.lock().stop(format!("a store failed to seal ({error})"));
+                    self.stop(format!("a store failed to seal ({error})"));
                     return Err(error.into());
                 }
             }
@@ -213,10 +236,10 @@ impl Tail {
         Ok(ledger.next_epoch())
     }
 
-    fn stores_where(&self, is_wanted: impl Fn(&Shard) -> bool) -> Vec<(ShardId, Store)> {
+    fn building_stores(&self) -> Vec<(ShardId, Store)> {
         let ledger = self.ledger.lock();
-        let wanted = ledger.shards().iter().filter(|(_, shard)| is_wanted(shard));
-        wanted.map(|(id, shard)| (id.clone(), shard.store.clone())).collect()
+        let building = ledger.shards().iter().filter(|(_, shard)| shard.is_building());
+        building.map(|(id, shard)| (id.clone(), shard.store.clone())).collect()
     }
 
     /// Call it once an epoch's files are written, and before its value can be committed.
@@ -229,29 +252,43 @@ impl Tail {
         self.ledger.lock().issued().cloned().collect()
     }
 
-    /// Pins the stores, and then takes the snapshot. In the other order a commit could fall between
-    /// the two, and free rows that the older snapshot lacks. It does no I/O of its own.
+    /// It does no I/O of its own.
     pub async fn view(&self) -> Result<ReadView> {
-        let _boundary = self.boundary.lock().await;
-        let mut pinned = Vec::new();
-        for (id, store) in self.stores_where(Shard::has_uncommitted_rows) {
-            pinned.push((id, store.acquire_read_view().await?));
-        }
+        let _pinning = self.pinning.read().await;
+        let (state, shards) = self.uncommitted_shards()?;
 
-        let mut ledger = self.ledger.lock();
-        let state = self.lake.current();
-        ledger.catch_up(&state, &self.writer_id)?;
         let mut tails = BTreeMap::new();
-        for (id, view) in pinned {
-            let shard = ledger.shards().get(&id);
-            let Some(shard) = shard.filter(|shard| shard.has_uncommitted_rows()) else { continue };
-            let mut masks = shard.masks().sealed.clone();
-            masks.extend(&shard.masks().building);
-            let uncommitted = OffsetRange::starting_at(shard.watermark());
-            let tail = ShardTail::new(shard.origin(&id), view, uncommitted, masks);
-            tails.insert(id, Arc::new(tail));
+        for Unpinned { origin, store, offsets, masks } in shards {
+            let view = store.acquire_read_view().await?;
+            let id = origin.shard.clone();
+            tails.insert(id, Arc::new(ShardTail::new(origin, view, offsets, masks)));
         }
         Ok(view::with_tails(&self.lake, state, tails))
+    }
+
+    /// A state, and the rows that it lacks, as of one moment.
+    fn uncommitted_shards(&self) -> Result<(Arc<State>, Vec<Unpinned>)> {
+        let mut ledger = self.ledger.lock();
+        let state = ledger.catch_up(self.lake.current())?;
+        let mut shards = Vec::new();
+        for (id, shard) in ledger.shards().iter().filter(|(_, shard)| shard.has_uncommitted_rows())
+        {
+            let mut masks = shard.masks().sealed.clone();
+            masks.extend(&shard.masks().building);
+            let offsets = OffsetRange::new(shard.watermark(), shard.next());
+            shards.push(Unpinned {
+                origin: shard.origin(id),
+                store: shard.store.clone(),
+                offsets,
+                masks,
+            });
+        }
+        Ok((state, shards))
+    }
+
+    /// Returns once every view that has read the ledger by now has pinned its stores.
+    async fn wait_for_views(&self) {
+        drop(self.pinning.write().await);
     }
 
     /// Tells the stores what is committed. New views already get the snapshot that has those rows.
@@ -259,6 +296,7 @@ impl Tail {
         // Even a fenced writer frees what it did commit.
         let caught_up = self.catch_up();
         let reclaimable = self.ledger.lock().reclaimable();
+        self.wait_for_views().await;
         for due in reclaimable {
             due.store.advance_committed_offset(due.watermark).await?;
             self.ledger.lock().note_reclaimed(&due.shard, due.watermark);
@@ -291,7 +329,8 @@ impl Tail {
         let tail = self.clone();
         tasks::uncancellable(async move {
             let _boundary = tail.boundary.lock().await;
-            tail.ledger.lock().stop("it is closed".into());
+            tail.ledger.lock().end(Ending::Closed);
+            tail.wait_for_views().await;
             let shards_closed = tail.close_shards(|_| true).await;
             let factory_closed = tail.factory.close().await.map_err(Error::from);
             shards_closed.and(factory_closed)
@@ -307,5 +346,56 @@ impl Tail {
             result = result.and(store.close().await);
         }
         Ok(result?)
+    }
+
+    /// The number of an anonymous writer's last epoch that is known to be committed.
+    pub fn committed_number(&self) -> u64 {
+        self.ledger.lock().attempts.committed_number()
+    }
+
+    /// Reads the entry that an unsettled attempt was for, if the table has that version by now.
+    pub async fn settle(&self) -> Result<()> {
+        let base = self.ledger.lock().attempts.overtaken_base(&self.lake.current()).cloned();
+        let Some(base) = base else { return Ok(()) };
+        let version = base.version().next();
+        let entry = Commit::read(self.lake.storage(), version).await?;
+        // After a clean-up, an entry under that name may be a late put that no reader will see.
+        let is_anchored = self.lake.is_anchored(&base).await?;
+
+        let mut ledger = self.ledger.lock();
+        match entry {
+            Some(entry) if is_anchored => ledger.attempts.settle(version, entry.txn_id()),
+            // The attempt's own reply may have settled it meanwhile.
+            _ if ledger.attempts.is_unsettled(version) => ledger.end(Ending::Unknown { version }),
+            _ => {}
+        }
+        ledger.check_open()
+    }
+}
+
+/// Has the ledger note the puts of a commit whose last epoch has this number.
+pub struct PutWitness<'a> {
+    pub tail: &'a Tail,
+    pub last_number: u64,
+}
+
+impl Witness for PutWitness<'_> {
+    fn before_put(&self, base: &Arc<State>, txn_id: &str) -> bool {
+        let mut ledger = self.tail.ledger.lock();
+        // A view may have a newer state already, and views must not go back. The put would fail.
+        let is_latest = self.tail.lake.current().version() == base.version();
+        if is_latest {
+            ledger.attempts.note(base, txn_id, self.last_number);
+        }
+        is_latest
+    }
+
+    fn after_put(&self, base: &State, txn_id: &str, has_landed: bool) {
+        let attempts = &mut self.tail.ledger.lock().attempts;
+        if has_landed {
+            attempts.settle(base.version().next(), Some(txn_id));
+        } else {
+            attempts.withdraw(txn_id);
+        }
     }
 }

@@ -5,6 +5,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
@@ -34,14 +35,9 @@ pub trait Cached: Any + Send + Sync {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
+    scope: u64,
     path: Arc<str>,
     part: u64,
-}
-
-impl Key {
-    fn new(path: &Arc<str>, part: u64) -> Self {
-        Self { path: path.clone(), part }
-    }
 }
 
 #[derive(Clone)]
@@ -56,7 +52,9 @@ impl Weighter<Key, Arc<dyn Cached>> for WeighByBytes {
 /// The cache. Its eviction resists scans: a pass over more than the budget leaves most entries in
 /// place.
 pub struct Cache {
-    entries: quick_cache::sync::Cache<Key, Arc<dyn Cached>, WeighByBytes>,
+    entries: Arc<quick_cache::sync::Cache<Key, Arc<dyn Cached>, WeighByBytes>>,
+    /// Tells apart the tables that share the entries, since their files may have the same paths.
+    scope: u64,
 }
 
 impl Cache {
@@ -76,7 +74,18 @@ impl Cache {
             DefaultHashBuilder::default(),
             DefaultLifecycle::default(),
         );
-        Self { entries }
+        Self { entries: Arc::new(entries), scope: 0 }
+    }
+
+    /// A cache for another table, within the same budget.
+    #[must_use]
+    pub fn new_scope(&self) -> Self {
+        static NEXT_SCOPE: AtomicU64 = AtomicU64::new(1);
+        Self { entries: self.entries.clone(), scope: NEXT_SCOPE.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    fn key(&self, path: &Arc<str>, part: u64) -> Key {
+        Key { scope: self.scope, path: path.clone(), part }
     }
 
     /// How much of the budget is in use.
@@ -86,21 +95,21 @@ impl Cache {
 
     /// The cached value, unless it is absent or of another type.
     pub fn get<T: Cached>(&self, path: &Arc<str>, part: u64) -> Option<Arc<T>> {
-        let value = self.entries.get(&Key::new(path, part))?;
+        let value = self.entries.get(&self.key(path, part))?;
         downcast(value)
     }
 
     pub fn insert(&self, path: &Arc<str>, part: u64, value: Arc<impl Cached>) {
-        self.entries.insert(Key::new(path, part), value);
+        self.entries.insert(self.key(path, part), value);
     }
 
     pub fn remove(&self, path: &Arc<str>, part: u64) {
-        self.entries.remove(&Key::new(path, part));
+        self.entries.remove(&self.key(path, part));
     }
 
     /// Frees a file's head, and the parts that it names. Without a head, they are left to eviction.
     pub fn forget(&self, path: &Arc<str>) {
-        let Some((_, head)) = self.entries.remove(&Key::new(path, HEAD)) else { return };
+        let Some((_, head)) = self.entries.remove(&self.key(path, HEAD)) else { return };
         for part in 0..head.parts() {
             self.remove(path, part);
         }
@@ -114,7 +123,7 @@ impl Cache {
         part: u64,
         load: impl Future<Output = Result<Arc<T>>>,
     ) -> Result<Arc<T>> {
-        let key = Key::new(path, part);
+        let key = self.key(path, part);
         match self.entries.get_value_or_guard_async(&key).await {
             Ok(found) => downcast(found)
                 .ok_or_else(|| corrupt(path, "the log names it as two kinds of file")),

@@ -9,6 +9,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use url::Url;
 
+use super::budget::MemoryBudget;
 use super::env::{Env, SystemEnv};
 use super::storage::Storage;
 use super::{Error, Result};
@@ -30,6 +31,7 @@ pub struct Location {
     options: Vec<(String, String)>,
     pub(crate) index_budget_bytes: u64,
     pub(crate) metadata_budget_bytes: u64,
+    pub(crate) memory_budget: Option<MemoryBudget>,
     pub(crate) env: Arc<dyn Env>,
 }
 
@@ -64,6 +66,7 @@ impl Location {
             options: Vec::new(),
             index_budget_bytes: DEFAULT_INDEX_BUDGET_BYTES,
             metadata_budget_bytes: DEFAULT_METADATA_BUDGET_BYTES,
+            memory_budget: None,
             env: Arc::new(SystemEnv),
         }
     }
@@ -88,6 +91,13 @@ impl Location {
     #[must_use]
     pub fn metadata_budget_bytes(self, bytes: u64) -> Self {
         Self { metadata_budget_bytes: bytes, ..self }
+    }
+
+    /// Makes the table's caches, its writers and its staged writes draw on a budget that other
+    /// tables share. It replaces the two budgets above. Each writer still keeps to its own as well.
+    #[must_use]
+    pub fn memory_budget(self, budget: &MemoryBudget) -> Self {
+        Self { memory_budget: Some(budget.clone()), ..self }
     }
 
     /// Replaces the clock and the source of randomness, for simulations.

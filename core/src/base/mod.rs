@@ -1,6 +1,7 @@
 //! The lowest layer, which knows nothing of tables: errors, limits, tasks, caches, storage, counters
 //! and Arrow kernels.
 
+pub mod budget;
 pub mod bytes_reader;
 pub mod cache;
 pub mod counters;

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use freshlake_store_api::{
-    BatchStream, Offset, OffsetRange, ReadRequest, RealtimeStore, SealedSegment, SegmentId,
-    ShardSpec, StoreError, StoreFactory, StoreResult, StoreView, StoredBatch, StoredShard, TableId,
-    TailId, Usage,
+    BatchStream, Durability, Offset, OffsetRange, ReadRequest, RealtimeStore, SealedSegment,
+    SegmentId, ShardSpec, StoreError, StoreFactory, StoreResult, StoreView, StoredBatch,
+    StoredShard, TableId, TailId, Usage,
 };
 use futures::{FutureExt, StreamExt, stream};
 
@@ -62,6 +62,7 @@ pub struct Factory {
     plugin: Owned<Arc<dyn StoreFactory>>,
     pub tail_id: TailId,
     pub serves_many_writers: bool,
+    pub durability: Durability,
 }
 
 impl Factory {
@@ -70,7 +71,8 @@ impl Factory {
         let tail_id = call("tail_id", || plugin.get().tail_id())?;
         let serves_many_writers =
             call("serves_many_writers", || plugin.get().serves_many_writers())?;
-        Ok(Self { plugin, tail_id, serves_many_writers })
+        let durability = call("durability", || plugin.get().durability())?;
+        Ok(Self { plugin, tail_id, serves_many_writers, durability })
     }
 
     /// The plugin's address in memory, which tells whether two handles are on the same plugin.

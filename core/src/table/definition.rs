@@ -15,7 +15,7 @@ use crate::base::env::Env;
 use crate::base::error::invalid_definition;
 use crate::base::limits::{self, MAX_COLUMNS};
 use crate::base::{Error, Result};
-use crate::schema::{canonical_fields, delta};
+use crate::schema::{canonical_fields, delta, type_name};
 
 /// How a table treats rows with the same key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,6 +165,63 @@ pub fn creation_actions(
     };
     TableConfig::parse(protocol.clone(), metadata.clone())?.check_new()?;
     Ok((protocol, metadata))
+}
+
+/// The configuration of a table whose definition is replaced by this one. It stays the same table.
+pub fn redefined(
+    current: &TableConfig,
+    definition: &TableDefinition,
+    env: &dyn Env,
+) -> Result<TableConfig> {
+    let (needed, defined) = creation_actions(definition, env)?;
+    let metadata = Metadata {
+        schema_string: defined.schema_string,
+        partition_columns: defined.partition_columns,
+        configuration: defined.configuration,
+        ..current.internal.metadata.clone()
+    };
+    TableConfig::parse(features::union(&current.internal.protocol, &needed)?, metadata)
+}
+
+/// Fails unless a table has the columns, key, mode and partition columns of a definition.
+pub fn check_matches(
+    table: &TableConfig,
+    definition: &TableDefinition,
+    env: &dyn Env,
+) -> Result<()> {
+    let (protocol, metadata) = creation_actions(definition, env)?;
+    let wanted = TableConfig::parse(protocol, metadata)?;
+    type Describe = fn(&TableConfig) -> String;
+    let aspects: [(&str, Describe); 4] = [
+        ("key", |config| config.key().join(", ")),
+        ("mode", |config| config.mode().to_string()),
+        ("partition_by", |config| config.partition_by().join(", ")),
+        ("schema", |config| columns_text(config.schema().fields())),
+    ];
+    for (name, describe) in aspects {
+        let found = describe(table);
+        let expected = describe(&wanted);
+        if found != expected {
+            let reason = format!(
+                "the table has ({found}), not ({expected}); change the definition, or use another location"
+            );
+            return Err(invalid_definition(name, reason));
+        }
+    }
+    if table.schema().fields() != wanted.schema().fields() {
+        let reason = "the table's nested fields differ in whether they allow nulls; change the definition, or use another location";
+        return Err(invalid_definition("schema", reason));
+    }
+    Ok(())
+}
+
+fn columns_text(fields: &Fields) -> String {
+    let mut columns = Vec::new();
+    for field in fields {
+        let constraint = if field.is_nullable() { "" } else { " not null" };
+        columns.push(format!("{} {}{constraint}", field.name(), type_name(field)));
+    }
+    columns.join(", ")
 }
 
 /// The caller's properties, and those that creation always writes.

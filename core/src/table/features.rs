@@ -130,6 +130,27 @@ pub fn upgraded(current: &Protocol, columns: &Fields) -> Result<Protocol> {
     Ok(protocol)
 }
 
+/// A protocol with all that either has. A table never gives up a feature, since old versions use it.
+pub fn union(current: &Protocol, needed: &Protocol) -> Result<Protocol> {
+    let mut protocol = with_reader_features(current, needed)?;
+    match &mut protocol.writer_features {
+        Some(features) => {
+            // A protocol that lists nothing has these two by its version.
+            let implied = ["appendOnly".to_owned(), INVARIANTS.to_owned()];
+            for feature in needed.writer_features.as_deref().unwrap_or(&implied) {
+                if !features.contains(feature) {
+                    features.push(feature.clone());
+                }
+            }
+        }
+        None => {
+            protocol.min_writer_version =
+                protocol.min_writer_version.max(needed.min_writer_version);
+        }
+    }
+    Ok(protocol)
+}
+
 /// `current`, with the reader features of `needed` added.
 fn with_reader_features(current: &Protocol, needed: &Protocol) -> Result<Protocol> {
     let mut added = Vec::new();
@@ -235,6 +256,15 @@ pub fn check_streamable(config: &TableConfig) -> Result<()> {
         ));
     }
     check_writable(config)
+}
+
+/// Fails unless we may take whole files out of the table, which needs no deletion vector.
+pub fn check_overwritable(config: &TableConfig) -> Result<()> {
+    check_streamable(config)?;
+    if property::flag(config.properties(), property::APPEND_ONLY)? {
+        return Err(unsupported("overwrite", property::APPEND_ONLY, "it is set to true"));
+    }
+    Ok(())
 }
 
 /// Fails unless we may delete or replace the table's rows.

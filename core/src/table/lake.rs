@@ -20,6 +20,7 @@ use super::log::corrections::Corrections;
 use super::log::dv_path;
 use super::log::replay::{self, replay};
 use super::state::State;
+use crate::base::budget::Pool;
 use crate::base::cache::Cache;
 use crate::base::env::Env;
 use crate::base::location::Location;
@@ -37,6 +38,7 @@ struct Shared {
     env: Arc<dyn Env>,
     metadata_cache: Arc<Cache>,
     index_cache: Arc<Cache>,
+    row_pool: Option<Arc<Pool>>,
     current: Mutex<Arc<State>>,
 }
 
@@ -57,11 +59,21 @@ impl Lake {
     pub async fn open(location: &Location) -> Result<Self> {
         let (storage, env) = connect(location).await?;
         let state: State = replay(&storage, None).await?;
+        let budget = location.memory_budget.as_ref();
+        let metadata_cache = match budget {
+            Some(budget) => budget.metadata_cache.new_scope(),
+            None => Cache::new(location.metadata_budget_bytes),
+        };
+        let index_cache = match budget {
+            Some(budget) => budget.index_cache.new_scope(),
+            None => Cache::new(location.index_budget_bytes),
+        };
         let shared = Shared {
             storage,
             env,
-            metadata_cache: Arc::new(Cache::new(location.metadata_budget_bytes)),
-            index_cache: Arc::new(Cache::new(location.index_budget_bytes)),
+            metadata_cache: Arc::new(metadata_cache),
+            index_cache: Arc::new(index_cache),
+            row_pool: budget.map(|budget| budget.rows.clone()),
             current: Mutex::new(Arc::new(state)),
         };
         Ok(Self { shared: Arc::new(shared) })
@@ -87,6 +99,7 @@ impl Lake {
             env: self.shared.env.clone(),
             metadata_cache,
             index_cache,
+            row_pool: self.shared.row_pool.clone(),
             current: Mutex::new(self.current()),
         };
         Self { shared: Arc::new(shared) }
@@ -98,6 +111,11 @@ impl Lake {
 
     pub fn env(&self) -> &dyn Env {
         self.shared.env.as_ref()
+    }
+
+    /// Where uncommitted rows are counted, if the table shares a memory budget.
+    pub fn row_pool(&self) -> Option<&Arc<Pool>> {
+        self.shared.row_pool.as_ref()
     }
 
     pub fn metadata_cache(&self) -> &Cache {

@@ -68,6 +68,11 @@ impl Snapshot {
         self.internal.mark(Mark::Source(name))
     }
 
+    /// The last epoch that an application has committed staged rows under, if it has.
+    pub fn epoch(&self, application: &str) -> Option<i64> {
+        self.internal.mark(Mark::Epoch(application))
+    }
+
     /// The last committed position of every source, by name.
     pub fn source_positions(&self) -> impl Iterator<Item = (&str, i64)> {
         self.internal.marks(SOURCE_PREFIX)

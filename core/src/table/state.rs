@@ -26,10 +26,17 @@ pub enum Mark<'a> {
     Writer(&'a str),
     /// The position that a source resumes from.
     Source(&'a str),
+    /// The last epoch that an application has committed staged rows under.
+    Epoch(&'a str),
+    /// 1 while a durable tail holds only rows that their source can give again, and otherwise 0.
+    Replayable(TailId),
+    /// One past the offsets of all rows that moved no watermark, so that later ones get higher ones.
+    NextOffset,
 }
 
 pub(crate) const WATERMARK_PREFIX: &str = "freshlake/watermark/";
 pub(crate) const SOURCE_PREFIX: &str = "freshlake/source/";
+const NEXT_OFFSET: &str = "freshlake/next-offset";
 
 impl Mark<'_> {
     /// The `appId` of its `txn` action.
@@ -39,6 +46,9 @@ impl Mark<'_> {
             Self::Tail(shard) => format!("freshlake/tail/{shard}"),
             Self::Writer(writer) => format!("freshlake/writer/{writer}"),
             Self::Source(name) => format!("{SOURCE_PREFIX}{name}"),
+            Self::Epoch(application) => format!("freshlake/epoch/{application}"),
+            Self::Replayable(tail) => format!("freshlake/replayable/{}", tail.get()),
+            Self::NextOffset => NEXT_OFFSET.into(),
         }
     }
 }
@@ -80,7 +90,7 @@ pub struct State {
     by_path: OrdMap<Arc<str>, Arc<DataFile>>,
     /// The last `txn` action of each `appId`.
     txns: OrdMap<String, Txn>,
-    greatest_watermark: Offset,
+    next_offset: Offset,
 }
 
 impl State {
@@ -99,7 +109,7 @@ impl State {
             by_place: OrdMap::new(),
             by_path: OrdMap::new(),
             txns: OrdMap::new(),
-            greatest_watermark: Offset::ZERO,
+            next_offset: Offset::ZERO,
         };
         state.apply(actions)?;
         Ok(state)
@@ -131,8 +141,8 @@ impl State {
         }
 
         for txn in actions.txns {
-            if txn.app_id.starts_with(WATERMARK_PREFIX) {
-                self.greatest_watermark = self.greatest_watermark.max(as_offset(txn.version));
+            if txn.app_id.starts_with(WATERMARK_PREFIX) || txn.app_id == NEXT_OFFSET {
+                self.next_offset = self.next_offset.max(as_offset(txn.version));
             }
             self.txns.insert(txn.app_id.clone(), txn);
         }
@@ -242,9 +252,13 @@ impl State {
         self.mark(Mark::Watermark(shard)).map_or(Offset::ZERO, as_offset)
     }
 
-    /// The greatest watermark of any shard.
-    pub fn greatest_watermark(&self) -> Offset {
-        self.greatest_watermark
+    pub fn is_replayable(&self, tail: TailId) -> bool {
+        self.mark(Mark::Replayable(tail)) == Some(1)
+    }
+
+    /// An offset above that of every committed row.
+    pub fn next_offset(&self) -> Offset {
+        self.next_offset
     }
 
     pub fn last_tail(&self, shard: &ShardId) -> Option<TailId> {

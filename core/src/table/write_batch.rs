@@ -26,8 +26,24 @@ pub struct BatchParts {
     pub offsets: Option<Vec<i64>>,
     pub buckets: Option<Vec<Bucket>>,
     /// The names of sources, each with the position that it resumes from.
-    pub positions: Vec<(String, i64)>,
+    pub positions: Vec<PositionChange>,
     pub skips_replayed: bool,
+}
+
+/// A new position for a source.
+#[derive(Clone, Debug)]
+pub struct PositionChange {
+    pub source: String,
+    pub from: Expected,
+    pub to: i64,
+}
+
+/// What a position must be for a change of it to go ahead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expected {
+    Anything,
+    /// `None` is a source with no position yet.
+    Exactly(Option<i64>),
 }
 
 impl BatchParts {
@@ -97,7 +113,28 @@ impl WriteBatch {
     /// batch may carry several positions, and may have no rows.
     #[must_use]
     pub fn source_position(mut self, source: impl Into<String>, position: i64) -> Self {
-        self.parts.positions.push((source.into(), position));
+        let change =
+            PositionChange { source: source.into(), from: Expected::Anything, to: position };
+        self.parts.positions.push(change);
+        self
+    }
+
+    /// Like [`source_position`](Self::source_position), but only if the source still stands at
+    /// `from`, which is `None` for one that has no position yet. Two writers that read the same
+    /// rows of a source can therefore never both commit them, whichever shards they touch.
+    ///
+    /// `from` is the source's position in the writer's last write that names it, or else in the
+    /// table. If another writer moves it, the write or its commit fails with
+    /// [`PositionMoved`](crate::Error::PositionMoved).
+    ///
+    /// Unless the batch has [`offsets`](Self::offsets), this also says that its rows can be read
+    /// again from the table's position. If a durable store brings them back after a crash, they
+    /// are dropped, since their position was lost. The table must record that first, so each change
+    /// between such writes and others costs a writer with a durable store two commits.
+    #[must_use]
+    pub fn move_position(mut self, source: impl Into<String>, from: Option<i64>, to: i64) -> Self {
+        let change = PositionChange { source: source.into(), from: Expected::Exactly(from), to };
+        self.parts.positions.push(change);
         self
     }
 
@@ -164,9 +201,12 @@ pub struct WriteReceipt {
     pub rows: u64,
     /// How many rows were dropped under [`WriteBatch::skip_replayed`].
     pub skipped: u64,
+    /// The write's place among those of its writer, from 1. One that changes nothing has the number
+    /// of the write before it.
+    pub number: u64,
 }
 
 /// Makes a [`WriteReceipt`], which other crates cannot do with a struct literal.
-pub fn receipt(rows: u64, skipped: u64) -> WriteReceipt {
-    WriteReceipt { rows, skipped }
+pub fn receipt(rows: u64, skipped: u64, number: u64) -> WriteReceipt {
+    WriteReceipt { rows, skipped, number }
 }

@@ -6,26 +6,29 @@ mod options;
 use std::sync::Arc;
 
 use freshlake_committer::internal as committer;
+use futures::stream::{BoxStream, StreamExt};
 
 pub use self::metrics::WriterMetrics;
 pub use self::options::WriterOptions;
 use crate::store::MemoryStoreFactory;
 use crate::{
-    CommitOutcome, EditReport, Expr, Offset, Prepared, ReadView, Result, Table, Version,
-    WriteBatch, WriteReceipt,
+    CommitOptions, CommitOutcome, EditReport, Expr, Offset, Prepared, ReadView, Result, Staged,
+    Table, Version, WriteBatch, WriteReceipt, WriterStatus,
 };
 
 /// Takes rows for a table, makes them queryable at once, and commits each exactly once.
 ///
-/// All methods take `&self`, so tasks can share a writer in an `Arc`. One writer owns a shard at a
-/// time: if another commits to it, this one is [fenced](crate::Error::Fenced).
+/// All methods take `&self`, so tasks can share a writer in an `Arc`. Their concurrent writes share
+/// one sync of a durable store. By default a writer owns the shards that it writes: if another owner
+/// commits to one, this one is [fenced](crate::Error::Fenced). A [shared](WriterOptions::shared)
+/// writer owns none.
 ///
 /// End with [`close`](Self::close). Dropping a writer is like a crash: it commits nothing, and only
 /// a durable store keeps the uncommitted rows.
 ///
 /// # Errors
-/// Two errors are final: [`Fenced`](crate::Error::Fenced) and
-/// [`WriterStopped`](crate::Error::WriterStopped). After either, open a new writer and replay the
+/// [`Fenced`](crate::Error::Fenced) and [`WriterStopped`](crate::Error::WriterStopped) are final, as is
+/// a [`PositionMoved`](crate::Error::PositionMoved) for rows that it has taken. After these, open a new writer and replay the
 /// source from its last committed position. A commit that fails in another way keeps its rows.
 pub struct Writer {
     table: Table,
@@ -56,6 +59,8 @@ impl Writer {
     /// - [`InvalidRow`](crate::Error::InvalidRow) if a row cannot be stored, as with a null key.
     /// - [`InvalidArgument`](crate::Error::InvalidArgument) if the batch's kinds, offsets or
     ///   buckets do not fit its rows, the table's routing or the writer's options.
+    /// - [`PositionMoved`](crate::Error::PositionMoved) if a checked position is not where the batch
+    ///   expects it.
     /// - [`BudgetFull`](crate::Error::BudgetFull) if no memory came free within
     ///   [`max_wait`](WriterOptions::max_wait).
     /// - [`Background`](crate::Error::Background) if a background commit has failed. That is tried
@@ -70,7 +75,8 @@ impl Writer {
     /// writes and commits do not change what it shows. It keeps its uncommitted rows from being
     /// freed, so drop it when the query is done.
     ///
-    /// It does not ask storage for other processes' commits. Those show after the next commit,
+    /// It waits for no write that is under way, and does not ask storage for other processes'
+    /// commits. Those show after the next commit,
     /// background tick or [`refresh`](Self::refresh).
     ///
     /// # Errors
@@ -90,6 +96,46 @@ impl Writer {
     ///   calling again commits each of them once, even if the first commit did land.
     pub async fn commit(&self) -> Result<CommitOutcome> {
         self.engine.commit().await
+    }
+
+    /// Waits until a write is committed, and returns a version that has it. It starts no commit.
+    ///
+    /// It goes on waiting through failed commits, which [`status`](Self::status) shows. A writer with
+    /// manual commits learns of a coordinator's when it is [refreshed](Self::refresh).
+    ///
+    /// # Errors
+    /// The writer's final error, if it ends without having committed the write.
+    pub async fn committed(&self, write: &WriteReceipt) -> Result<Version> {
+        self.engine.committed(write.number).await
+    }
+
+    /// Commits staged values after every write acknowledged so far, as [`Table::commit_staged`] does.
+    ///
+    /// With [`overwrite`](CommitOptions::overwrite), those writes are dropped in the same version
+    /// instead, and only their source positions are kept.
+    ///
+    /// # Errors
+    /// Those of [`commit`](Self::commit) and of [`Table::commit_staged`], and
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) if the options would redefine the table.
+    pub async fn commit_staged(
+        &self,
+        values: &[Staged],
+        options: CommitOptions,
+    ) -> Result<CommitOutcome> {
+        self.engine.commit_staged(values, options).await
+    }
+
+    /// Says how the writer is: its last commit, how long rows have waited, and what is failing.
+    pub fn status(&self) -> WriterStatus {
+        self.engine.status()
+    }
+
+    /// Yields the status at once, and again when a commit lands, a failure begins or ends, or a write
+    /// follows a time with nothing uncommitted. A slow reader gets only the latest.
+    ///
+    /// The stream ends with the writer, and does not keep it alive.
+    pub fn watch(&self) -> BoxStream<'static, WriterStatus> {
+        self.engine.watch().boxed()
     }
 
     /// Seals every write acknowledged so far and writes its files, for [`Table::commit`] in any

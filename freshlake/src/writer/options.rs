@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshlake_committer::internal::Settings;
+use freshlake_committer::internal::{Role, Settings};
 
 use crate::CompactOptions;
 use crate::store::StoreFactory;
@@ -105,6 +105,31 @@ impl WriterOptions {
         self.settings.skips_replayed = true;
         self
     }
+
+    /// Makes a writer that owns no shard. Any number of them, and one owner, can write the same
+    /// shards at once, and none fences another. For a key, the later commit wins.
+    ///
+    /// It assigns its own offsets, and needs a store that is not durable. To resume a source exactly
+    /// once, give its writes [checked positions](crate::WriteBatch::move_position). It is also
+    /// [`anonymous`](Self::anonymous).
+    pub fn shared(mut self) -> Self {
+        self.settings.role = Role::Shared;
+        self
+    }
+
+    /// Leaves no record of the writer in the table. By default each one leaves a small one for good,
+    /// which adds up where writers are many and short-lived.
+    ///
+    /// Such a writer cannot [prepare](crate::Writer::prepare). If the reply to a commit is lost, it
+    /// reads the log entry to learn the outcome, and its views stay below that version until it has.
+    /// If the log is cleaned up before that, it stops with
+    /// [`CommitUnknown`](crate::Error::CommitUnknown).
+    pub fn anonymous(mut self) -> Self {
+        if self.settings.role == Role::Owner {
+            self.settings.role = Role::AnonymousOwner;
+        }
+        self
+    }
 }
 
 impl Default for WriterOptions {
@@ -124,6 +149,7 @@ impl std::fmt::Debug for WriterOptions {
             .field("memory_budget_bytes", &self.settings.memory_budget_bytes)
             .field("max_wait", &self.settings.max_wait)
             .field("skip_replayed", &self.settings.skips_replayed)
+            .field("role", &self.settings.role)
             .finish_non_exhaustive()
     }
 }

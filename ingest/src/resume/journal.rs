@@ -1,24 +1,42 @@
-//! Taking up a file that a run with a durable store did not finish.
+//! Finishing a file that release 0.1.0 left *open* on a durable store.
 //!
-//! Such a store can hold rows past the committed position, and only some shards' share of the last
-//! write. So before a file's first row goes to one, the table notes that the file is *open* on that
-//! tail. The next run then gives the same rows the same offsets, and each shard skips those it has.
-//! The [parent module](super) has the whole protocol.
+//! That release marked a file as open on a store's tail before the file's first row went there, and
+//! gave each row an offset that follows from its record's number. After a kill it committed the
+//! store's rows without their position. So an open file is in one of two states:
+//!
+//! - **No row past its position is committed.** The store's rows are all this file's, and can be read
+//!   again. One commit closes the file and has the store's rows discarded.
+//! - **Some are.** Only a *replay* with the same store can tell which: the same bytes give the same
+//!   rows the same offsets, and each shard skips those that it has. Until then, no other writer may
+//!   move the watermarks, which are the only evidence.
 
 use freshlake::store::TailId;
-use freshlake::{Snapshot, Writer};
+use freshlake::{CommitOptions, Snapshot, Table};
 
 use super::position::{OPEN_ON, Position};
 use super::stored;
 use crate::error::{Error, Result};
 use crate::message::{Message, Remedy};
 
+/// Set to 1 for a file that has rows past its position, which nobody can tell any more.
+const ABANDONED: &str = "abandoned";
+
+#[derive(Default)]
 pub struct Journal {
-    /// The tail of this run's store, if that is durable.
-    durable_tail: Option<TailId>,
     abandons_interrupted: bool,
-    /// The file that must be replayed before any other row is written.
+    /// The file that this run must replay before it writes any other row.
     interrupted: Option<String>,
+    /// The files that only a run with another store can replay.
+    out_of_reach: Vec<String>,
+}
+
+/// The run that looks at the journal.
+#[derive(Clone, Copy)]
+pub struct Run {
+    /// The tail of its store, if that may be durable.
+    pub tail: Option<TailId>,
+    pub moves_watermarks: bool,
+    pub abandons_interrupted: bool,
 }
 
 /// What a run can see of a file that is open.
@@ -26,101 +44,24 @@ pub struct Journal {
 struct OpenFile {
     /// It is open on this run's store.
     is_on_this_store: bool,
-    /// This run's store holds uncommitted rows.
-    store_has_rows: bool,
     /// The file's tail has committed rows past the file's position.
     has_own_commits: bool,
     /// Some other tail has.
     has_other_commits: bool,
 }
 
-/// What a run does about a file that is open.
 #[derive(Debug, PartialEq)]
 enum Recovery {
-    /// Read it again from its position, with the same offsets.
+    DiscardTail,
     Replay,
-    /// No row lies past its position, or the user gives up on the rest.
-    Close,
-    /// Only its own store can tell whether rows lie past its position.
-    LeaveOpen,
-    /// Other rows have taken the offsets of those in the store.
-    RefuseStore,
     /// Some rows past its position are committed, and this run cannot tell which.
-    RefuseTable,
+    OutOfReach,
 }
 
 impl OpenFile {
-    fn recovery(self, abandons_interrupted: bool) -> Recovery {
-        let has_rows_past_position =
-            self.has_own_commits || (self.is_on_this_store && self.store_has_rows);
-        if !has_rows_past_position {
-            return if self.is_on_this_store { Recovery::Close } else { Recovery::LeaveOpen };
-        }
-        if self.is_on_this_store && !self.has_other_commits {
-            Recovery::Replay
-        } else if !self.has_own_commits {
-            Recovery::RefuseStore
-        } else if abandons_interrupted {
-            Recovery::Close
-        } else {
-            Recovery::RefuseTable
-        }
-    }
-}
-
-impl Journal {
-    /// Deals with the files that earlier runs left open, up to the first that must be replayed.
-    pub async fn recover(
-        writer: &Writer,
-        durable_tail: Option<TailId>,
-        abandons_interrupted: bool,
-    ) -> Result<Self> {
-        let mut journal = Self { durable_tail, abandons_interrupted, interrupted: None };
-
-        // The tail is looked at before the snapshot, so that rows which a background commit moves
-        // meanwhile are seen in at least one of the two.
-        let store_has_rows = writer.metrics().tail.total().rows > 0;
-        let snapshot = writer.table().snapshot().await?;
-        stored::check_format(&snapshot)?;
-
-        for (file, open_on) in stored::subjects(&snapshot, OPEN_ON) {
-            if open_on == 0 {
-                continue;
-            }
-            let position = Position::read(&snapshot, file);
-            let open_file = journal.examine(&snapshot, &position, store_has_rows);
-            match open_file.recovery(abandons_interrupted) {
-                Recovery::Replay => {
-                    journal.interrupted = Some(file.into());
-                    break;
-                }
-                Recovery::Close => position.closed().commit(writer, file).await?,
-                Recovery::LeaveOpen => {}
-                Recovery::RefuseStore => {
-                    return Err(Error::CannotResume(Message::new(format!(
-                        "this store holds rows of an interrupted ingest of {file}, and the table has had other rows since; remove the store's folder, and ingest that file again"
-                    ))));
-                }
-                Recovery::RefuseTable => {
-                    return Err(Error::CannotResume(Message::with_remedy(
-                        format!(
-                            "an interrupted ingest of {file} left rows past its recorded position"
-                        ),
-                        Remedy::ResumeWithItsStore,
-                    )));
-                }
-            }
-        }
-        Ok(journal)
-    }
-
-    fn examine(&self, snapshot: &Snapshot, position: &Position, store_has_rows: bool) -> OpenFile {
+    fn examine(snapshot: &Snapshot, position: &Position, run: Run) -> Self {
         let tail = Some(TailId::new(position.open_on));
-        let mut file = OpenFile {
-            is_on_this_store: self.durable_tail == tail,
-            store_has_rows,
-            ..OpenFile::default()
-        };
+        let mut file = Self { is_on_this_store: run.tail == tail, ..Self::default() };
         for (shard, watermark) in snapshot.watermarks() {
             if watermark.get() <= position.next_offset {
                 continue;
@@ -134,8 +75,42 @@ impl Journal {
         file
     }
 
-    pub fn is_durable(&self) -> bool {
-        self.durable_tail.is_some()
+    fn recovery(self) -> Recovery {
+        if !self.has_own_commits {
+            Recovery::DiscardTail
+        } else if self.is_on_this_store && !self.has_other_commits {
+            Recovery::Replay
+        } else {
+            Recovery::OutOfReach
+        }
+    }
+}
+
+impl Journal {
+    /// Deals with the open files. Call it before the writer opens, which would commit their rows.
+    pub async fn recover(table: &Table, run: Run) -> Result<Self> {
+        let snapshot = table.snapshot().await?;
+        stored::check_format(&snapshot)?;
+
+        let mut journal =
+            Self { abandons_interrupted: run.abandons_interrupted, ..Self::default() };
+        for (file, open_on) in stored::subjects(&snapshot, OPEN_ON) {
+            if open_on == 0 {
+                continue;
+            }
+            let position = Position::read(&snapshot, file);
+            match OpenFile::examine(&snapshot, &position, run).recovery() {
+                Recovery::DiscardTail => {
+                    commit(table, closing(file, open_on).discard_tail(TailId::new(open_on)))
+                        .await?;
+                }
+                Recovery::Replay => journal.interrupted = Some(file.into()),
+                Recovery::OutOfReach if run.abandons_interrupted => abandon(table, file).await?,
+                Recovery::OutOfReach if run.moves_watermarks => return Err(out_of_reach(file)),
+                Recovery::OutOfReach => journal.out_of_reach.push(file.into()),
+            }
+        }
+        Ok(journal)
     }
 
     /// The file that must be replayed before any other row is written.
@@ -144,42 +119,58 @@ impl Journal {
     }
 
     /// Whether this file is the interrupted one. If so, the caller must now replay it.
-    pub fn begin_replay(&mut self, file: &str) -> bool {
-        self.interrupted.take_if(|interrupted| interrupted.as_str() == file).is_some()
+    ///
+    /// Fails if the file has rows past its position that this run would add again.
+    pub fn begin(&mut self, snapshot: &Snapshot, file: &str) -> Result<bool> {
+        if self.out_of_reach.iter().any(|other| other == file) {
+            return Err(out_of_reach(file));
+        }
+        if snapshot.source_position(&stored::name(ABANDONED, file)).is_some() {
+            return Err(Error::CannotResume(Message::new(format!(
+                "an interrupted ingest of {file} was abandoned, so the table has some of its later rows, and nothing tells which; put the rows that are missing into another file"
+            ))));
+        }
+        Ok(self.interrupted.take_if(|interrupted| interrupted.as_str() == file).is_some())
     }
 
     /// Called before an input's first row. If an interrupted file still waits for its replay, this
-    /// gives up on it or refuses the input.
-    pub async fn make_way(&mut self, writer: &Writer) -> Result<()> {
+    /// abandons that file or refuses the input.
+    pub async fn abandon_or_refuse(&mut self, table: &Table) -> Result<()> {
         let Some(file) = self.interrupted.take() else { return Ok(()) };
-        if !self.abandons_interrupted {
-            return Err(Error::CannotResume(Message::with_remedy(
-                format!("an interrupted ingest of {file} left rows in this store"),
-                Remedy::ResumeFirst,
-            )));
+        if self.abandons_interrupted {
+            return abandon(table, &file).await;
         }
-        let snapshot = writer.table().snapshot().await?;
-        let position = Position::read(&snapshot, &file).closed();
-        Ok(position.commit(writer, &file).await?)
-    }
-
-    /// Marks a position as open on this run's store, if that is durable.
-    pub fn open(&self, position: &mut Position) {
-        position.open_on = self.durable_tail.map_or(0, TailId::get);
+        let text = format!("an interrupted ingest of {file} left rows in this store");
+        Err(Error::CannotResume(Message::with_remedy(text, Remedy::ResumeFirst)))
     }
 }
 
-impl Position {
-    /// Whether a durable store may hold rows past the position.
-    pub fn is_open(&self) -> bool {
-        self.open_on != 0
-    }
+/// Closes a file once its replay has passed all the rows that the killed run wrote.
+pub async fn close(table: &Table, file: &str, position: &Position) -> Result<()> {
+    commit(table, closing(file, position.open_on)).await
+}
 
-    #[must_use]
-    pub fn closed(mut self) -> Self {
-        self.open_on = 0;
-        self
+async fn abandon(table: &Table, file: &str) -> Result<()> {
+    let open_on = Position::read(&table.last_snapshot(), file).open_on;
+    commit(table, closing(file, open_on).move_position(stored::name(ABANDONED, file), None, 1))
+        .await
+}
+
+fn closing(file: &str, open_on: i64) -> CommitOptions {
+    CommitOptions::new().move_position(stored::name(OPEN_ON, file), Some(open_on), 0)
+}
+
+async fn commit(table: &Table, options: CommitOptions) -> Result<()> {
+    match table.commit_staged(&[], options).await {
+        // Another run has just done the same.
+        Ok(_) | Err(freshlake::Error::PositionMoved { .. }) => Ok(()),
+        Err(error) => Err(error.into()),
     }
+}
+
+fn out_of_reach(file: &str) -> Error {
+    let text = format!("an interrupted ingest of {file} left rows past its recorded position");
+    Error::CannotResume(Message::with_remedy(text, Remedy::ResumeWithItsStore))
 }
 
 #[cfg(test)]
@@ -189,27 +180,22 @@ mod tests {
 
     #[test]
     fn an_open_file_is_replayed_only_where_its_offsets_are_still_its_own() {
-        // What is seen, what a run does, and what it does when told to abandon the file.
-        let cases: [(&[&str], _, _); 9] = [
-            (&["this store"], Close, Close),
-            (&["this store", "other commits"], Close, Close),
-            (&["this store", "rows"], Replay, Replay),
-            (&["this store", "own commits"], Replay, Replay),
-            (&["this store", "rows", "other commits"], RefuseStore, RefuseStore),
-            (&["this store", "own commits", "other commits"], RefuseTable, Close),
-            (&[], LeaveOpen, LeaveOpen),
-            (&["rows", "other commits"], LeaveOpen, LeaveOpen),
-            (&["own commits"], RefuseTable, Close),
+        let cases: [(&[&str], _); 7] = [
+            (&[], DiscardTail),
+            (&["other commits"], DiscardTail),
+            (&["this store"], DiscardTail),
+            (&["this store", "other commits"], DiscardTail),
+            (&["this store", "own commits"], Replay),
+            (&["this store", "own commits", "other commits"], OutOfReach),
+            (&["own commits"], OutOfReach),
         ];
-        for (seen, expected, when_abandoning) in cases {
+        for (seen, expected) in cases {
             let file = OpenFile {
                 is_on_this_store: seen.contains(&"this store"),
-                store_has_rows: seen.contains(&"rows"),
                 has_own_commits: seen.contains(&"own commits"),
                 has_other_commits: seen.contains(&"other commits"),
             };
-            assert_eq!(file.recovery(false), expected, "{seen:?}");
-            assert_eq!(file.recovery(true), when_abandoning, "{seen:?}");
+            assert_eq!(file.recovery(), expected, "{seen:?}");
         }
     }
 }

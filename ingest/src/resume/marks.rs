@@ -1,6 +1,7 @@
 //! Keeping rows that bring their own offsets apart from rows that are assigned one.
 //!
-//! A row without an offset takes the table's next one. A source that later sent a row of its own
+//! With a durable store, a row without an offset takes the table's next one, and moves a watermark
+//! past it. A source that later sent a row of its own
 //! with that offset would have it skipped as a repeat. So the table records both whether an offset
 //! column feeds it, and how far offsets have been assigned.
 //!
@@ -27,7 +28,7 @@ pub fn is_marked(snapshot: &Snapshot, column: &str) -> bool {
     stored::subjects(snapshot, OFFSET_COLUMN).iter().any(|&(marked, _)| are_alike(marked, column))
 }
 
-/// Refuses a run whose offsets cannot be compared with the table's watermarks.
+/// For a run that moves watermarks: refuses it if its offsets cannot be compared with the table's watermarks.
 pub fn check(snapshot: &Snapshot, offset_column: Option<&str>) -> Result<()> {
     let config = snapshot.config();
     let buckets = i64::from(config.buckets());
@@ -52,8 +53,7 @@ pub fn check(snapshot: &Snapshot, offset_column: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-/// Records how far offsets have been assigned to rows from pipes. A file's position does the same
-/// for its rows.
+/// Records how far offsets have been assigned. Release 0.1.0 did the same in a file's position.
 pub fn mark_assigned(batch: WriteBatch, next_offset: i64) -> WriteBatch {
     batch.source_position(stored::name(NEXT_OFFSET, "-"), next_offset)
 }

@@ -16,29 +16,23 @@
 //!    stops, or starts again from 0 if its options say so.
 //! 3. It writes the remaining records.
 //!
-//! With the tail in memory, that is all. A kill loses the uncommitted rows together with their
-//! positions, so the next run reads those records again.
+//! A kill loses the uncommitted rows together with their positions, so the next run reads those
+//! records again.
 //!
 //! # Two runs at once
 //!
-//! Before its first write, a run takes the writer's next offset as that of the file's next record,
-//! and then checks that the file's position has not moved. A rival that has committed by then is
-//! caught by that check. A rival that commits later has moved the watermarks of the shards that
-//! the same records go to, so whichever of the two commits second is fenced.
+//! Each write *moves* the position from where the last one left it, and the table refuses the commit
+//! if the position is somewhere else by then. So of two runs that read the same records, only one
+//! commits them. The other starts that file again from the new position.
 //!
 //! # Durable stores
 //!
-//! A durable store brings rows back after a kill, but not their positions, and it may bring back
-//! only some shards' share of the last write. The table can then gain rows *past* the position.
-//! The [`journal`] covers that gap:
+//! A durable store brings rows back after a kill, but not their positions. The writer knows that rows
+//! which came with a moved position can be read again, and drops them when it reopens the store. So
+//! a file resumes in the same way with any store, or with none.
 //!
-//! 1. Before a file's first row goes to the store, a commit marks the file as *open* on the store's
-//!    tail. The position also holds the next record's offset, and a hash of the whole file.
-//! 2. Each row's offset follows from that offset and its record's number.
-//! 3. A run that finds a file open, with rows past its position, *replays* it before any other
-//!    input: the same bytes give the same rows the same offsets, and each shard skips the offsets
-//!    that it already has. Any other input would take those offsets, so it is refused until then.
-//! 4. Once no row lies past the position, a commit closes the file.
+//! Release 0.1.0 committed such rows instead, and kept a [`journal`] to find them again. That is now
+//! only read, to finish what that release left.
 //!
 //! # Inputs that have no position
 //!
@@ -54,7 +48,7 @@ pub mod marks;
 mod position;
 mod stored;
 
-pub use self::position::{Position, ingested_files};
+pub use self::position::{Position, Recorded, ingested_files};
 pub use self::stored::is_ingest_position;
 
 /// Where a run takes up a source.

@@ -4,14 +4,14 @@
 
 use std::ops::Range;
 
-use freshlake::arrow::array::RecordBatch;
-use freshlake::{Snapshot, WriteBatch, Writer};
+use freshlake::{Snapshot, WriteBatch};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::stored;
 use crate::decode::record::Chunk;
 use crate::input::Input;
 
+const PART_COUNT: usize = 6;
 const RECORDS: &str = "records";
 pub(super) const NEXT_OFFSET: &str = "next-offset";
 pub(super) const OPEN_ON: &str = "open-on";
@@ -23,9 +23,9 @@ pub struct Position {
     pub records: i64,
     /// A running hash of the header and those records, if they are text.
     pub records_hash: i64,
-    /// The offset of the next record's first row.
+    /// The offset of the next record's first row. It moves only in a [replay](super::journal).
     pub next_offset: i64,
-    /// The file's size and hash, where they matter: for a binary format, and while it is open.
+    /// The file's size and hash, where they matter: for a binary format, and for a replay.
     bytes: i64,
     bytes_hash: i64,
     /// The durable tail that the [journal](super::journal) has the file open on, or 0.
@@ -34,7 +34,7 @@ pub struct Position {
 
 impl Position {
     /// Each field with the name that it is stored under.
-    fn parts(&mut self) -> [(&'static str, &mut i64); 6] {
+    fn parts(&mut self) -> [(&'static str, &mut i64); PART_COUNT] {
         [
             (RECORDS, &mut self.records),
             ("records-hash", &mut self.records_hash),
@@ -54,23 +54,6 @@ impl Position {
         position
     }
 
-    /// Makes a write carry the position, so that the two commit together.
-    pub fn attach(&self, file: &str, mut batch: WriteBatch) -> WriteBatch {
-        let mut position = self.clone();
-        for (part, value) in position.parts() {
-            batch = batch.source_position(stored::name(part, file), *value);
-        }
-        batch
-    }
-
-    /// Commits the position, with whatever rows the writer holds.
-    pub async fn commit(&self, writer: &Writer, file: &str) -> freshlake::Result<()> {
-        let no_rows = RecordBatch::new_empty(writer.table().config().schema().clone());
-        writer.write(self.attach(file, no_rows.into())).await?;
-        writer.commit().await?;
-        Ok(())
-    }
-
     /// Moves past some records of a chunk, each of which takes `stride` offsets.
     pub fn advance(&mut self, chunk: &Chunk, passed: Range<usize>, stride: i64) {
         let count = passed.len() as i64;
@@ -88,11 +71,6 @@ impl Position {
         self.next_offset = self.next_offset.saturating_add(count * stride);
     }
 
-    /// Whether two positions stand after the same records.
-    pub fn has_same_records(&self, other: &Self) -> bool {
-        self.records == other.records && self.records_hash == other.records_hash
-    }
-
     /// Records the size and hash that the file has now.
     pub fn note_bytes(&mut self, file: &Input) -> std::io::Result<()> {
         self.bytes = file.size.unwrap_or(0) as i64;
@@ -104,6 +82,48 @@ impl Position {
     pub fn has_same_bytes(&self, file: &Input) -> std::io::Result<bool> {
         Ok(file.hash_start(self.bytes as u64)? == self.bytes_hash)
     }
+}
+
+/// A file's position as the table and the writes so far have it, where the next write moves it from.
+pub struct Recorded {
+    file: String,
+    /// One for each of [`Position::parts`]. `None` has never been stored.
+    parts: [Option<i64>; PART_COUNT],
+}
+
+impl Recorded {
+    pub fn read(snapshot: &Snapshot, file: &str) -> Self {
+        let stored = |(part, _)| snapshot.source_position(&stored::name(part, file));
+        Self { file: file.into(), parts: Position::default().parts().map(stored) }
+    }
+
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// Makes a write move the position to `to`, so that the two commit together.
+    pub fn attach(&self, mut batch: WriteBatch, to: &Position) -> WriteBatch {
+        for ((part, to), from) in to.clone().parts().into_iter().zip(self.parts) {
+            if is_moved(part, from, *to) {
+                batch = batch.move_position(stored::name(part, &self.file), from, *to);
+            }
+        }
+        batch
+    }
+
+    /// Takes in that such a write was accepted.
+    pub fn note_move(&mut self, to: &Position) {
+        for ((part, to), from) in to.clone().parts().into_iter().zip(&mut self.parts) {
+            if is_moved(part, *from, *to) {
+                *from = Some(*to);
+            }
+        }
+    }
+}
+
+/// The count of records is always checked. Another part is left alone if it would read the same.
+fn is_moved(part: &str, from: Option<i64>, to: i64) -> bool {
+    part == RECORDS || from.unwrap_or(0) != to
 }
 
 /// The absolute path of each file that has been ingested into a table, and how many of its records
@@ -136,6 +156,6 @@ mod tests {
 
         let mut reordered = Position::default();
         reordered.advance(&chunk(&["a", "c", "b"]), 0..3, 2);
-        assert!(!reordered.has_same_records(&whole));
+        assert_ne!(reordered.records_hash, whole.records_hash);
     }
 }

@@ -16,16 +16,15 @@ use crate::decode::cells::{Problem, Row};
 use crate::decode::shape::Shaped;
 use crate::error::{Error, Result};
 use crate::event::{Event, Report};
-use crate::message::Message;
 use crate::options::Format;
-use crate::resume::journal::Journal;
-use crate::resume::{Position, marks};
+use crate::resume::journal::{self, Journal};
+use crate::resume::{Position, Recorded, marks};
 use crate::source::{Resume, Source, SourceChunk};
 
 pub struct Job<'a> {
     writer: &'a Writer,
-    setup: Setup,
-    journal: Journal,
+    setup: &'a mut Setup,
+    journal: &'a mut Journal,
     outages: Arc<Outages>,
     /// What the sources so far pass on to the next. The feed has it while a source is read.
     history: Option<History>,
@@ -35,29 +34,27 @@ pub struct Job<'a> {
     /// The counts of rows so far.
     pub report: Report,
     pub missed_deletes: u64,
+    /// The sources begun so far that can be read again, unopened.
+    pub begun: Vec<Box<dyn Source>>,
 }
 
 /// One source on its way in.
 #[derive(Default)]
 struct Progress {
     name: String,
-    /// What the table knows it by, if the table keeps its position.
-    identity: Option<String>,
-    /// Where the table had it when the run came to it.
-    found_at: Position,
+    /// `None` if the table keeps no position for it.
+    recorded: Option<Recorded>,
     /// Where the writes so far have brought it.
     position: Position,
-    /// How many offsets each record takes.
+    /// How many offsets each record takes in a replay, and otherwise 0.
     stride: i64,
     is_replay: bool,
-    /// [`Job::begin`] has been done for it.
-    has_begun: bool,
 }
 
 /// The rows of one write.
 struct Part {
     shaped: Shaped,
-    /// The first offset of the first record of their chunk.
+    /// In a replay, the first offset of the first record of their chunk.
     chunk_offset: i64,
     /// The source's position after them.
     position: Position,
@@ -95,7 +92,12 @@ impl ReadAhead {
 }
 
 impl<'a> Job<'a> {
-    pub fn new(writer: &'a Writer, setup: Setup, journal: Journal, outages: Arc<Outages>) -> Self {
+    pub fn new(
+        writer: &'a Writer,
+        setup: &'a mut Setup,
+        journal: &'a mut Journal,
+        outages: Arc<Outages>,
+    ) -> Self {
         Self {
             writer,
             setup,
@@ -106,12 +108,14 @@ impl<'a> Job<'a> {
             must_mark_offset_column: false,
             report: Report::default(),
             missed_deletes: 0,
+            begun: Vec::new(),
         }
     }
 
-    pub async fn run(&mut self, sources: Vec<Box<dyn Source>>) -> Result<()> {
-        let mut sources = VecDeque::from(sources);
+    /// After an error, `sources` still has those that were not begun.
+    pub async fn run(&mut self, sources: &mut VecDeque<Box<dyn Source>>) -> Result<()> {
         while let Some(source) = sources.pop_front() {
+            self.begun.extend(source.reopen());
             let has_end = source.size().is_some();
             let mut progress = Progress { name: source.name(), ..Progress::default() };
             let taken = self.take(source, &mut progress).await;
@@ -119,13 +123,13 @@ impl<'a> Job<'a> {
             // The commit waits for the disk, and the next file can be decoded meanwhile.
             let next = sources.pop_front_if(|next| next.size().is_some()).map(ReadAhead::spawn);
             let committed = self.commit_source(&progress).await;
+            if let Some(next) = next {
+                sources.push_front(next.join().await?);
+            }
             let ended_source = taken?;
             committed?;
             if let Some(mut source) = ended_source {
                 source.committed(progress.position.records as u64);
-            }
-            if let Some(next) = next {
-                sources.push_front(next.join().await?);
             }
 
             // A pipe has no end to wait for, so a stop is the normal way to leave the last one.
@@ -142,31 +146,30 @@ impl<'a> Job<'a> {
         source: Box<dyn Source>,
         progress: &mut Progress,
     ) -> Result<Option<Box<dyn Source>>> {
-        let has_offset_column = self.setup.options.offset_column.is_some();
-        if !has_offset_column {
-            progress.identity = source.identity()?;
-        }
         let table = self.writer.table();
         let snapshot = self.outages.outlast(|| table.snapshot()).await?;
 
         let offset_column = self.setup.options.offset_column.as_deref();
-        marks::check(&snapshot, offset_column)?;
+        if self.setup.moves_watermarks() {
+            marks::check(&snapshot, offset_column)?;
+        }
         self.must_mark_offset_column =
             offset_column.is_some_and(|column| !marks::is_marked(&snapshot, column));
 
+        let identity = if offset_column.is_none() { source.identity()? } else { None };
         let mut is_replay = false;
-        if let Some(file) = &progress.identity {
-            progress.found_at = Position::read(&snapshot, file);
-            is_replay = self.journal.begin_replay(file);
+        if let Some(file) = &identity {
+            is_replay = self.journal.begin(&snapshot, file)?;
+            progress.recorded = Some(Recorded::read(&snapshot, file));
         }
         let observer = self.setup.observer.clone();
         let feed = Feed {
             table: table.clone(),
             options: self.setup.options.clone(),
             resume: Resume {
-                identity: progress.identity.clone(),
+                identity,
                 is_replay,
-                is_durable: self.journal.is_durable(),
+
                 takes_replaced: self.setup.options.takes_replaced,
                 recalls_all: self.setup.options.op_column.is_some(),
             },
@@ -202,7 +205,7 @@ impl<'a> Job<'a> {
                     self.report.skipped += start.position.records as u64;
                     progress.position = start.position;
                     progress.is_replay = start.is_replay;
-                    progress.stride = stride;
+                    progress.stride = if start.is_replay { stride } else { 0 };
                 }
                 FeedEvent::Rows { read, shaped } => {
                     self.take_chunk(&read, shaped, progress).await?;
@@ -217,33 +220,6 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// What must happen before a source's first row is written.
-    async fn begin(&mut self, progress: &mut Progress) -> Result<()> {
-        let writer = self.writer;
-        self.journal.make_way(writer).await?;
-        if !progress.is_replay {
-            progress.position.next_offset = writer.next_offset().get();
-            self.journal.open(&mut progress.position);
-        }
-
-        if let Some(file) = &progress.identity {
-            // The offsets are fixed now. A rival that has not shown by this snapshot takes the same
-            // ones, so one of the two runs is refused.
-            let snapshot = self.outages.outlast(|| writer.table().snapshot()).await?;
-            if !Position::read(&snapshot, file).has_same_records(&progress.found_at) {
-                return Err(Error::CannotResume(Message::new(format!(
-                    "another run is ingesting {file}; run this again when it has ended"
-                ))));
-            }
-            let position = &progress.position;
-            if position.is_open() {
-                self.outages.outlast(|| position.commit(writer, file)).await?;
-            }
-        }
-        progress.has_begun = true;
-        Ok(())
-    }
-
     /// Writes a chunk, in one part unless some row is refused.
     ///
     /// The writer names one bad row at a time, so the chunk goes in up to each and on from there.
@@ -253,9 +229,7 @@ impl<'a> Job<'a> {
         mut shaped: Shaped,
         progress: &mut Progress,
     ) -> Result<()> {
-        if !progress.has_begun {
-            self.begin(progress).await?;
-        }
+        self.journal.abandon_or_refuse(self.writer.table()).await?;
         let chunk_offset = progress.position.next_offset;
         let record_count = read.chunk.len();
 
@@ -281,6 +255,9 @@ impl<'a> Job<'a> {
                     shaped.problems.insert(0, Problem::refused(end, &problem));
                 }
                 Written::Accepted(receipt) => {
+                    if let Some(recorded) = &mut progress.recorded {
+                        recorded.note_move(&part.position);
+                    }
                     progress.position = part.position;
                     self.missed_deletes += missed_deletes;
                     self.count(&part.shaped, receipt).await?;
@@ -359,16 +336,16 @@ impl<'a> Job<'a> {
                 let buckets = self.writer.table().config().buckets();
                 batch = marks::mark_offset_column(batch, column, buckets);
             }
-        } else if let Some(file) = &progress.identity {
+        } else if progress.is_replay {
             let offsets = rows.iter().map(|row| offset_of(row, part.chunk_offset, progress.stride));
-            batch = part.position.attach(file, batch.offsets(offsets));
-        } else if !rows.is_empty() {
+            batch = batch.offsets(offsets).skip_replayed();
+        } else if self.setup.moves_watermarks() && !rows.is_empty() {
             let next_offset = self.writer.next_offset().get().saturating_add(rows.len() as i64);
             batch = marks::mark_assigned(batch, next_offset);
         }
 
-        if progress.is_replay {
-            batch = batch.skip_replayed();
+        if let Some(recorded) = &progress.recorded {
+            batch = recorded.attach(batch, &part.position);
         }
         Ok(batch)
     }
@@ -394,26 +371,22 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// Commits at the end of a source, however it ended. That also closes its file in the journal,
-    /// unless rows past its position remain, as after a replay that was cut short.
+    /// Commits at the end of a source, however it ended. That also ends a replay, unless it was cut
+    /// short and rows past its position remain.
     async fn commit_source(&mut self, progress: &Progress) -> Result<()> {
-        let writer = self.writer;
-        let is_open_here =
-            progress.position.is_open() && (progress.has_begun || progress.is_replay);
-        if let Some(file) = &progress.identity
-            && is_open_here
-            && writer.next_offset().get() <= progress.position.next_offset
+        self.commit().await?;
+        let table = self.writer.table();
+        let passed = progress.position.next_offset;
+        if let Some(recorded) = progress.recorded.as_ref().filter(|_| progress.is_replay)
+            && table.last_snapshot().watermarks().all(|(_, watermark)| watermark.get() <= passed)
         {
-            let closed = progress.position.clone().closed();
-            self.outages.outlast(|| closed.commit(writer, file)).await?;
-            return Ok(());
+            journal::close(table, recorded.file(), &progress.position).await?;
         }
-        self.commit().await
+        Ok(())
     }
 }
 
-/// The offset of a row of a file. It depends on nothing but the row's record and kind, so a replay
-/// gives the same one.
+/// The offset that release 0.1.0 gave a row of a file, which a replay must give it again.
 fn offset_of(row: &Row, chunk_offset: i64, stride: i64) -> i64 {
     // A record's old key takes the first of its offsets, and its new row the last.
     let within_record = if row.kind == RowKind::UpdateBefore { 0 } else { stride - 1 };

@@ -1,7 +1,8 @@
 //! The run loop, which joins sources to one writer.
 //!
-//! A run opens the writer, lets the journal recover what a killed run left, takes its sources one
-//! after another, and closes the writer. Two parties work on each source:
+//! A run opens a writer, takes its sources one after another, and closes the writer. The writer is a
+//! shared one, which runs beside any other, unless an offset column or a durable store needs
+//! watermarks. Two parties work on each source:
 //!
 //! - The [`feed`] is a blocking thread. It resumes the source, decodes each chunk of records into
 //!   rows and problems, and applies the rules that depend on earlier rows. It changes the table
@@ -26,26 +27,29 @@
 //! # How a run ends
 //!
 //! At the end of its input, on an error, or on a request to [`stop`], a run commits what it has
-//! written and closes the writer. The one exception is a refusal by the journal at the start, which
-//! must leave the store's rows uncommitted. While object storage is away, calls are tried again as
-//! [`outages`] describes.
+//! written and closes the writer. If another run has moved a file's position meanwhile, a shared
+//! writer's rows are dropped, and a new one goes on from that position. While object storage is
+//! away, calls are tried again as [`outages`] describes.
 
 mod feed;
 mod history;
 mod job;
 mod missed_deletes;
 mod offsets;
+mod open;
 mod outages;
 mod rejects;
 mod stop;
 mod update_images;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use freshlake::store::StoreFactory;
-use freshlake::{Table, Writer, WriterOptions};
+use freshlake::store::{Durability, StoreFactory, TailId};
+use freshlake::{Table, Writer};
 
 use self::job::Job;
+use self::open::open_writer;
 use self::outages::Outages;
 pub use self::rejects::Rejects;
 pub use self::stop::StopHandle;
@@ -53,26 +57,43 @@ use crate::error::{Error, Result};
 use crate::event::{Event, NoticeKind, Observer, Report};
 use crate::message::{Message, Remedy};
 use crate::options::IngestOptions;
-use crate::resume::journal::Journal;
+use crate::resume::journal::{Journal, Run};
 use crate::source::Source;
 
 /// All that the caller gives a run, apart from its table and its sources.
 #[derive(Default)]
 pub struct Setup {
     pub options: IngestOptions,
-    pub durable_store: Option<Arc<dyn StoreFactory>>,
+    pub store: Option<Arc<dyn StoreFactory>>,
     pub rejects: Option<Rejects>,
     pub observer: Observer,
     pub stop: StopHandle,
 }
 
-pub async fn run(table: &Table, mut sources: Vec<Box<dyn Source>>, setup: Setup) -> Result<Report> {
-    let writer = open_writer(table, &setup).await?;
-    let durable_tail = setup.durable_store.as_ref().map(|store| store.tail_id());
+impl Setup {
+    /// The id of the store's tail, unless its rows are known to end with the process.
+    fn durable_tail(&self) -> Option<TailId> {
+        let store = self.store.as_ref()?;
+        (store.durability() != Durability::Volatile).then(|| store.tail_id())
+    }
 
-    // A refusal here must leave the store's rows uncommitted, so it does not close the writer.
-    let journal =
-        Journal::recover(&writer, durable_tail, setup.options.abandons_interrupted).await?;
+    /// Whether the run's writer owns its shards.
+    fn moves_watermarks(&self) -> bool {
+        self.options.offset_column.is_some() || self.durable_tail().is_some()
+    }
+}
+
+pub async fn run(
+    table: &Table,
+    mut sources: Vec<Box<dyn Source>>,
+    mut setup: Setup,
+) -> Result<Report> {
+    let run = Run {
+        tail: setup.durable_tail(),
+        moves_watermarks: setup.moves_watermarks(),
+        abandons_interrupted: setup.options.abandons_interrupted,
+    };
+    let mut journal = Journal::recover(table, run).await?;
 
     // The interrupted file's rows have the next offsets, so it goes first. The sort is stable.
     // A change feed keeps its order, since the files before that one decide what its rows do.
@@ -87,66 +108,92 @@ pub async fn run(table: &Table, mut sources: Vec<Box<dyn Source>>, setup: Setup)
 
     let observer = setup.observer.clone();
     let outages = Arc::new(Outages::new(table.is_remote(), observer.clone()));
-    let mut job = Job::new(&writer, setup, journal, outages.clone());
+    let mut writer = open_writer(table, &setup).await?;
     observer.tell(Event::Started);
 
-    let run_and_close = async {
-        let outcome = job.run(sources).await;
-        // Whatever ended the run, the rows before it are good.
-        let closed = outages.outlast(|| writer.close()).await;
-        (outcome, closed)
-    };
-    let (outcome, closed) = tokio::select! {
-        ended = run_and_close => ended,
-        never = outages.watch(&writer) => match never {},
+    let mut sources = VecDeque::from(sources);
+    let mut totals = Totals::default();
+    let (outcome, closed) = loop {
+        let mut job = Job::new(&writer, &mut setup, &mut journal, outages.clone());
+        let run_and_close = async {
+            let outcome = job.run(&mut sources).await;
+            // Whatever ended the run, the rows before it are good.
+            let closed = outages.outlast(|| writer.close()).await;
+            (outcome, closed)
+        };
+        let (outcome, closed) = tokio::select! {
+            ended = run_and_close => ended,
+            never = outages.watch(&writer) => match never {},
+        };
+        totals.add(&job, &writer);
+        if run.moves_watermarks || !outcome.as_ref().is_err_and(is_overtaken) {
+            break (outcome, closed);
+        }
+
+        // The files before this one are passed over again, since they bear on its rows.
+        for source in job.begun.into_iter().rev() {
+            sources.push_front(source);
+        }
+        totals.take_back_uncommitted(&writer).await;
+        writer = open_writer(table, &setup).await?;
     };
 
-    if job.missed_deletes > 0 {
-        observer.notice(NoticeKind::MissedDeletes, missed_deletes::warning(job.missed_deletes));
-    }
-    let metrics = writer.metrics();
-    if metrics.failed_compactions > 0 {
-        let text = "background compaction failed, which loses no row";
-        observer.notice(NoticeKind::CompactionFailed, Message::with_remedy(text, Remedy::Compact));
-    }
-
+    totals.remark(&observer);
     let version = match closed {
         Ok(version) => version,
         // If the run failed too, its error is the first cause.
         Err(error) => return outcome.and(Err(error.into())),
     };
-    let report = Report { version, commits: metrics.commits, ..job.report };
+    let report = Report { version, ..totals.report };
     observer.tell(Event::Finished(report));
     outcome.map(|()| report)
 }
 
-async fn open_writer(table: &Table, setup: &Setup) -> Result<Writer> {
-    let mut options = WriterOptions::new();
-    if let Some(store) = &setup.durable_store {
-        options = options.shared_store(store.clone());
-    }
-    if let Some(interval) = setup.options.commit_interval {
-        options = options.commit_interval(interval);
-    }
-    if setup.options.commit_rows.is_some() {
-        // The job counts the rows and commits by itself.
-        options = options.commit_rows(u64::MAX);
-    }
-    if setup.options.offset_column.is_some() {
-        options = options.skip_replayed();
-    }
-    if setup.options.skips_compaction {
-        options = options.compaction(None);
+/// Whether another run has taken the same records.
+fn is_overtaken(error: &Error) -> bool {
+    let Error::Table(error) = error else { return false };
+    let cause = match error {
+        freshlake::Error::Background(cause) => cause,
+        other => other,
+    };
+    matches!(cause, freshlake::Error::PositionMoved { .. })
+}
+
+/// What a run has done, with all its writers.
+#[derive(Default)]
+struct Totals {
+    report: Report,
+    missed_deletes: u64,
+    failed_compactions: u64,
+}
+
+impl Totals {
+    fn add(&mut self, job: &Job<'_>, writer: &Writer) {
+        let metrics = writer.metrics();
+        // A job skips what the earlier ones wrote, which is no skip for the run as a whole.
+        self.report.skipped = job.report.skipped.saturating_sub(self.report.rows);
+        self.report.rows += job.report.rows;
+        self.report.rejected += job.report.rejected;
+        self.report.commits += metrics.commits;
+        self.missed_deletes += job.missed_deletes;
+        self.failed_compactions += metrics.failed_compactions;
     }
 
-    table.writer(options).await.map_err(|error| match error {
-        // The writer's own message names an option that ingest does not have.
-        freshlake::Error::StaleTail { shard, first, watermark, .. } => {
-            let text = format!(
-                "the store holds rows of {shard} from offset {first}, but another store moved that watermark to {watermark}, so they may be different rows"
-            );
-            Error::CannotResume(Message::with_remedy(text, Remedy::IdentifyStoredRows))
+    async fn take_back_uncommitted(&mut self, writer: &Writer) {
+        // It fails, as the writer has ended, but first frees the rows that were committed.
+        let _ = writer.refresh().await;
+        self.report.rows = self.report.rows.saturating_sub(writer.metrics().tail.total().rows);
+    }
+
+    fn remark(&self, observer: &Observer) {
+        if self.missed_deletes > 0 {
+            observer
+                .notice(NoticeKind::MissedDeletes, missed_deletes::warning(self.missed_deletes));
         }
-        other => other.into(),
-    })
+        if self.failed_compactions > 0 {
+            let text = "background compaction failed, which loses no row";
+            observer
+                .notice(NoticeKind::CompactionFailed, Message::with_remedy(text, Remedy::Compact));
+        }
+    }
 }

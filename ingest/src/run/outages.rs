@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use freshlake::{Error, ErrorKind, Result, Writer};
+use freshlake::{ErrorKind, Result, Writer};
 
 use crate::event::{NoticeKind, Observer};
 use crate::message::Message;
@@ -40,7 +40,7 @@ impl Outages {
         let started = Instant::now();
         loop {
             match call().await {
-                Err(error) if self.may_pass(&error) && started.elapsed() < PATIENCE => {
+                Err(error) if self.may_pass(error.kind()) && started.elapsed() < PATIENCE => {
                     self.warn(error);
                 }
                 result => return result,
@@ -60,13 +60,9 @@ impl Outages {
                 last_progress = Instant::now();
             }
 
-            if self.is_remote && metrics.failed_commits > earlier.failed_commits {
-                // A view is the cheapest call that reports why.
-                if let Err(error) = writer.view().await
-                    && self.may_pass(&error)
-                {
-                    self.warn(error);
-                }
+            let failure = writer.status().failure.filter(|failure| self.may_pass(failure.kind));
+            if let Some(failure) = failure {
+                self.warn(failure.message);
             } else if self.is_remote && last_progress.elapsed() > SLOW_COMMIT {
                 let seconds = last_progress.elapsed().as_secs();
                 self.warn(format_args!("a commit has waited {seconds} s for storage"));
@@ -75,8 +71,8 @@ impl Outages {
         }
     }
 
-    fn may_pass(&self, error: &Error) -> bool {
-        self.is_remote && matches!(error.kind(), ErrorKind::Retry | ErrorKind::Unknown)
+    fn may_pass(&self, kind: ErrorKind) -> bool {
+        self.is_remote && matches!(kind, ErrorKind::Retry | ErrorKind::Unknown)
     }
 
     fn warn(&self, cause: impl Display) {

@@ -75,6 +75,10 @@ impl Source for FileSource {
         Ok(Some(path.display().to_string()))
     }
 
+    fn reopen(&self) -> Option<Box<dyn Source>> {
+        Some(Box::new(Self::new(self.stream.input.clone())))
+    }
+
     fn expect_columns(&mut self, names: Vec<String>) {
         self.stream.input.known_columns = names;
     }
@@ -123,10 +127,13 @@ impl Source for FileSource {
                 return Err(self.replaced());
             }
             self.stream.rewind();
+            let next_offset = start.position.next_offset;
             start = Start::default();
+            // It also says how far offsets have been assigned, which a new file does not undo.
+            start.position.next_offset = next_offset;
         }
 
-        if how.is_durable || !is_text {
+        if start.is_replay || !is_text {
             let noted = start.position.note_bytes(&self.stream.input);
             noted.map_err(|error| self.io_failure(error))?;
         }

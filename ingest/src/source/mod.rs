@@ -45,8 +45,6 @@ pub struct Resume {
     pub identity: Option<String>,
     /// A killed run left rows past the position, so the source must give the same records again.
     pub is_replay: bool,
-    /// This run's store is durable, so a later run may need such a replay.
-    pub is_durable: bool,
     /// A source that no longer has the recorded records starts again, instead of failing.
     pub takes_replaced: bool,
     /// Any of its records may bear on a later source, so it recalls them all even if it has no more.
@@ -62,6 +60,11 @@ pub trait Source: Send {
 
     /// The name under which a table can keep its position, if it can be resumed.
     fn identity(&self) -> Result<Option<String>>;
+
+    /// The same source, not yet opened, if it can be read again.
+    fn reopen(&self) -> Option<Box<dyn Source>> {
+        None
+    }
 
     /// Names the columns to expect. It has no effect on a source that is already open.
     fn expect_columns(&mut self, names: Vec<String>);

@@ -1,6 +1,8 @@
 use arrow::array::{ArrayRef, Int8Array, Int64Array, RecordBatch};
-use freshlake_core::Error;
-use freshlake_store_api::{Bucket, KIND_COLUMN, OFFSET_COLUMN, SegmentId, StoredBatch};
+use freshlake_core::internal::merge::Masks;
+use freshlake_store_api::{
+    Bucket, KIND_COLUMN, OFFSET_COLUMN, OffsetRange, SegmentId, StoredBatch,
+};
 
 use super::*;
 
@@ -36,15 +38,19 @@ fn one_row(offset: i64) -> Part {
     Part { shard: id(), batch, masks: Masks::default() }
 }
 
+fn moving(from: Option<i64>, to: i64) -> Positions {
+    Positions { values: [("source".into(), to)].into(), expected: [("source".into(), from)].into() }
+}
+
 /// A ledger with one shard that began at watermark 10.
 fn after(steps: &[Step]) -> Ledger<()> {
-    let mut ledger = Ledger::new();
+    let mut ledger = Ledger::new("writer".into(), Role::Owner, Health::default());
     let offsets = OffsetRange::new(offset(10), offset(10));
     let recovered = Recovered { offsets, min_columns: 0, masks: Masks::default() };
     ledger.add_shard(id(), Shard::new((), recovered));
     for &step in steps {
         match step {
-            Write(offset) => ledger.record(vec![one_row(offset)], Vec::new()),
+            Write(offset) => ledger.record(1, vec![one_row(offset)], &Positions::default()),
             Seal => {
                 // The envelope is wrong on purpose: no offset may come from a store.
                 let segment = SealedSegment::new(SegmentId::new(0), OffsetRange::ALL, 1);
@@ -52,7 +58,7 @@ fn after(steps: &[Step]) -> Ledger<()> {
             }
             Issue => ledger.issue(&ledger.next_epoch()),
             Table { number, watermark } => {
-                ledger.retire_epochs(number);
+                ledger.retire_epochs(number, Version::new(1));
                 ledger.check_watermarks(|_| offset(watermark));
             }
             Reclaim => {
@@ -80,8 +86,7 @@ fn each_step_moves_one_offset() {
     ];
     for (steps, expected) in cases {
         let ledger = after(steps);
-        let shard = &ledger.shards[&id()];
-        let found = [shard.reclaimed, shard.watermark, shard.sealed, shard.next];
+        let found = ledger.shards[&id()].offsets();
         assert_eq!(found, expected.map(offset), "{steps:?}");
         assert!(ledger.check_open().is_ok(), "{steps:?}");
     }
@@ -104,7 +109,7 @@ fn a_watermark_that_no_epoch_explains_fences_for_good() {
 fn a_seal_during_a_prepare_goes_to_the_next_epoch() {
     let mut ledger = after(&[Write(15), Seal]);
     let first = ledger.next_epoch();
-    ledger.record(Vec::new(), vec![("source".into(), 7)]);
+    ledger.record(1, Vec::new(), &moving(None, 7));
     ledger.seal(Vec::new());
     ledger.issue(&first);
 
@@ -112,5 +117,19 @@ fn a_seal_during_a_prepare_goes_to_the_next_epoch() {
     assert!(first.positions().is_empty());
     assert_eq!(second.number, 2);
     assert_eq!(second.ranges().count(), 0);
-    assert_eq!(second.positions(), BTreeMap::from([("source".into(), 7)]));
+    assert_eq!(second.positions(), moving(None, 7));
+}
+
+#[test]
+fn only_the_oldest_uncommitted_move_is_held_against_the_table() {
+    for (in_table, is_open) in [(Some(3), true), (Some(5), false), (None, false)] {
+        let mut ledger = after(&[]);
+        ledger.record(1, Vec::new(), &moving(Some(3), 5));
+        ledger.seal(Vec::new());
+        ledger.record(1, Vec::new(), &moving(Some(5), 8));
+        assert_eq!(ledger.position("source"), Some(8));
+
+        ledger.check_positions(|_| in_table);
+        assert_eq!(ledger.check_open().is_ok(), is_open, "{in_table:?}");
+    }
 }

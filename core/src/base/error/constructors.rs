@@ -46,6 +46,10 @@ pub fn fenced(shard: ShardId, expected: Offset, found: Offset) -> Error {
     Error::Fenced { shard, expected, found }
 }
 
+pub fn position_moved(name: impl Display, expected: Option<i64>, found: Option<i64>) -> Error {
+    Error::PositionMoved { name: name.to_string(), expected, found }
+}
+
 pub fn budget_full(budget_bytes: u64) -> Error {
     Error::BudgetFull { budget_bytes }
 }

@@ -54,9 +54,10 @@ impl Error {
 
             Self::CommitUnknown { .. } => ErrorKind::Unknown,
 
-            Self::TableReplaced { .. } | Self::Fenced { .. } | Self::WriterStopped { .. } => {
-                ErrorKind::Reopen
-            }
+            Self::TableReplaced { .. }
+            | Self::Fenced { .. }
+            | Self::PositionMoved { .. }
+            | Self::WriterStopped { .. } => ErrorKind::Reopen,
 
             Self::MissingFile { .. }
             | Self::RowCountMismatch { .. }

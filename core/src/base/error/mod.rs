@@ -78,6 +78,16 @@ pub enum Error {
     )]
     #[non_exhaustive]
     Fenced { shard: ShardId, expected: Offset, found: Offset },
+
+    /// A source's position is not where a write or a commit expected it, because another writer has
+    /// taken the same rows. Like [`Fenced`](Self::Fenced), it keeps them from going in twice.
+    #[error(
+        "this write is fenced: it moves the position of `{name}` from {}, but that is {}; its rows are not in the table, so read the source again from the table's position",
+        position_text(*expected),
+        position_text(*found)
+    )]
+    #[non_exhaustive]
+    PositionMoved { name: String, expected: Option<i64>, found: Option<i64> },
     /// A reopened store holds rows below a watermark that the writer of another store has moved.
     #[error(
         "the store holds rows of {shard} from offset {first}, but another store moved that watermark to {watermark}, so they may be different rows; if offsets identify rows, set `skip_replayed`, otherwise remove the store and replay its source"
@@ -167,6 +177,10 @@ pub enum Error {
     #[error("a task ended early: {reason}")]
     #[non_exhaustive]
     Aborted { reason: String },
+}
+
+fn position_text(position: Option<i64>) -> String {
+    position.map_or("unset".into(), |position| position.to_string())
 }
 
 /// Why a row cannot be stored.

@@ -23,11 +23,19 @@ pub enum Operation {
     Delete,
     Update,
     Compact,
+    Overwrite,
 }
 
 impl Operation {
-    const ALL: [Self; 6] =
-        [Self::Create, Self::AddColumns, Self::Stream, Self::Delete, Self::Update, Self::Compact];
+    const ALL: [Self; 7] = [
+        Self::Create,
+        Self::AddColumns,
+        Self::Stream,
+        Self::Delete,
+        Self::Update,
+        Self::Compact,
+        Self::Overwrite,
+    ];
 
     /// The name that Delta tools know it by.
     fn name(self) -> &'static str {
@@ -38,6 +46,7 @@ impl Operation {
             Self::Delete => "DELETE",
             Self::Update => "UPDATE",
             Self::Compact => "OPTIMIZE",
+            Self::Overwrite => "WRITE",
         }
     }
 
@@ -54,7 +63,7 @@ impl Operation {
     }
 }
 
-/// Gives finished actions their `commitInfo`, with an id that no other attempt has.
+/// Gives finished actions their `commitInfo`. Returns its `txnId`, which no other attempt has.
 ///
 /// A *blind append* adds rows without having read the table. Other engines let their own
 /// transactions pass over one.
@@ -64,19 +73,22 @@ pub fn describe(
     is_blind_append: bool,
     mut tags: Tags,
     env: &dyn Env,
-) {
+) -> String {
     tags.insert(OPERATION_TAG.into(), operation.name().into());
     tags.insert(COUNT_TAG.into(), actions.count().to_string());
+    let timestamp = env.now_ms();
+    let txn_id = env.new_id().to_string();
     actions.info = Some(json!({
-        "timestamp": env.now_ms(),
+        "timestamp": timestamp,
         "operation": operation.name(),
         "operationParameters": {},
         "isolationLevel": "WriteSerializable",
         "isBlindAppend": is_blind_append,
         "engineInfo": concat!("Freshlake/", env!("CARGO_PKG_VERSION")),
-        "txnId": env.new_id().to_string(),
+        "txnId": txn_id,
         "tags": tags,
     }));
+    txn_id
 }
 
 /// How many actions the entry says that it has, if it is one of ours.
@@ -94,6 +106,11 @@ pub struct Commit {
 }
 
 impl Commit {
+    /// The id that its writer gave this attempt at a commit.
+    pub fn txn_id(&self) -> Option<&str> {
+        self.actions.info.as_ref()?["txnId"].as_str()
+    }
+
     /// Reads the entry of a version, or returns `None` if the log has none.
     pub async fn read(storage: &Storage, version: Version) -> Result<Option<Self>> {
         let path = commit_path(version);

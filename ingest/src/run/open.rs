@@ -1,0 +1,65 @@
+//! Opening the writer that a run needs.
+
+use freshlake::arrow::array::RecordBatch;
+use freshlake::store::TailId;
+use freshlake::{Snapshot, Table, Writer, WriterOptions};
+
+use super::Setup;
+use crate::error::{Error, Result};
+use crate::message::{Message, Remedy};
+use crate::resume::marks;
+
+pub async fn open_writer(table: &Table, setup: &Setup) -> Result<Writer> {
+    let mut options = WriterOptions::new().anonymous();
+    if !setup.moves_watermarks() {
+        options = options.shared();
+    }
+    if let Some(store) = &setup.store {
+        options = options.shared_store(store.clone());
+    }
+    if let Some(interval) = setup.options.commit_interval {
+        options = options.commit_interval(interval);
+    }
+    if setup.options.commit_rows.is_some() {
+        // The job counts the rows and commits by itself.
+        options = options.commit_rows(u64::MAX);
+    }
+    if setup.options.offset_column.is_some() {
+        options = options.skip_replayed();
+    }
+    if setup.options.skips_compaction {
+        options = options.compaction(None);
+    }
+
+    let before = table.last_snapshot();
+    let opened = table.writer(options).await.map_err(|error| match error {
+        // The writer's own message names an option that ingest does not have.
+        freshlake::Error::StaleTail { shard, first, watermark, .. } => {
+            let text = format!(
+                "the store holds rows of {shard} from offset {first}, but another store moved that watermark to {watermark}, so they may be different rows"
+            );
+            Error::CannotResume(Message::with_remedy(text, Remedy::IdentifyStoredRows))
+        }
+        other => other.into(),
+    });
+    let writer = opened?;
+    if let Some(tail) = setup.durable_tail() {
+        mark_dropped_offsets(&writer, tail, &before).await?;
+    }
+    Ok(writer)
+}
+
+/// A writer that drops a killed run's rows moves the watermarks past the offsets that those were
+/// assigned. The [mark](marks) which says so was lost with the rows, so it is made again.
+async fn mark_dropped_offsets(writer: &Writer, tail: TailId, before: &Snapshot) -> Result<()> {
+    let after = writer.table().last_snapshot();
+    let has_dropped_rows = after.watermarks().any(|(shard, watermark)| {
+        watermark > before.watermark(&shard) && after.last_tail(&shard) == Some(tail)
+    });
+    if has_dropped_rows {
+        let no_rows = RecordBatch::new_empty(after.config().schema().clone());
+        writer.write(marks::mark_assigned(no_rows.into(), writer.next_offset().get())).await?;
+        writer.commit().await?;
+    }
+    Ok(())
+}
