@@ -27,7 +27,8 @@ pub mod error {
         aborted, already_exists, backward_offset, budget_full, commit_unknown, conflict, corrupt,
         fenced, history_gone, invalid_argument, invalid_definition, invalid_expression,
         invalid_offset, invalid_row, missing_file, missing_prepared, no_such_bucket,
-        position_moved, stale_tail, too_large, unsupported, version_unavailable, writer_stopped,
+        position_moved, schema_mismatch, stale_tail, too_large, unsupported, version_unavailable,
+        writer_stopped,
     };
 }
 

@@ -9,6 +9,8 @@
 //! ```
 
 mod maintenance;
+#[cfg(feature = "serde")]
+pub mod rows;
 mod table;
 mod writer;
 

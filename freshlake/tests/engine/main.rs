@@ -15,6 +15,8 @@ mod nested;
 mod panics;
 mod plugins;
 mod refusals;
+#[cfg(feature = "serde")]
+mod rows;
 mod simulation;
 mod types;
 mod vacuum;

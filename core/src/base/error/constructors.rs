@@ -18,6 +18,10 @@ pub fn invalid_argument(reason: impl Display) -> Error {
     Error::InvalidArgument { reason: reason.to_string() }
 }
 
+pub fn schema_mismatch(column: impl Display, reason: impl Display) -> Error {
+    Error::SchemaMismatch { column: column.to_string(), reason: reason.to_string() }
+}
+
 pub fn invalid_definition(name: impl Display, reason: impl Display) -> Error {
     Error::InvalidDefinition { name: name.to_string(), reason: reason.to_string() }
 }
