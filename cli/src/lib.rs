@@ -1,4 +1,6 @@
-//! The `freshlake` command: its flags, what it prints, and signals. It has no stable API.
+//! The `freshlake` command: its flags, what it prints, and signals.
+//!
+//! The library exists so that you can build the command with a store of your own. See [`Command`].
 
 // `commands` imports the subcommands. They import `args`, `output`, `signals` and `stores`, none of
 // which imports a subcommand.
@@ -16,20 +18,87 @@ mod sql;
 mod stores;
 mod tail;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
+use freshlake::store::{StoreFactory, StoreResult};
 
 use crate::args::Misuse;
-use crate::commands::{Cli, Command};
+use crate::commands::Cli;
+use crate::stores::Plugins;
 
 /// Counters for `--stats`.
 type Stats = serde_json::Value;
 
-/// Runs the command that the process's arguments name.
+/// The whole `freshlake` command, to which a program can add stores of its own.
+///
+/// This `main` makes a command whose `ingest` also takes `--store files:DIR`:
+///
+/// ```no_run
+/// use freshlake_example_store::FileStoreFactory;
+///
+/// fn main() -> std::process::ExitCode {
+///     freshlake_cli::Command::new().store("files", FileStoreFactory::open).run()
+/// }
+/// ```
+#[derive(Debug, Default)]
+pub struct Command {
+    plugins: Plugins,
+}
+
+impl Command {
+    /// The command with only its built-in stores.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a durable store, which `ingest --store NAME:DIR` then selects.
+    ///
+    /// The command refuses a `DIR` inside the table's folder. Otherwise it calls `open` with `DIR`
+    /// as it was typed, inside a Tokio runtime. The folder may not exist yet. The run fails if
+    /// `open` does, or if the factory says that it is [volatile](StoreFactory::durability).
+    ///
+    /// The store replaces any other of the same name, so a new built-in store never displaces it.
+    ///
+    /// # Panics
+    /// If `name` is empty or has a colon, since `--store` could not select it.
+    #[must_use]
+    pub fn store<F, Opening>(
+        mut self,
+        name: &str,
+        open: impl Fn(PathBuf) -> Opening + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: StoreFactory,
+        Opening: Future<Output = StoreResult<F>> + Send + 'static,
+    {
+        self.plugins.add(name, open);
+        self
+    }
+
+    /// Runs the subcommand that the process's arguments name, and returns the code for `main` to
+    /// exit with: 0 on success, 1 on failure and 2 on misuse. It prints any error to stderr.
+    ///
+    /// It takes over the process. It handles signals, and it exits without returning after
+    /// `--help`, `--version` or arguments that do not parse.
+    ///
+    /// # Panics
+    /// If it is called from async code, since it starts a Tokio runtime of its own.
+    pub fn run(self) -> ExitCode {
+        let matches = self.plugins.extend_flags(Cli::command()).get_matches();
+        let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        run_and_report(cli)
+    }
+}
+
+/// Runs the command that the process's arguments name, with the built-in stores.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    Command::new().run()
+}
+
+fn run_and_report(cli: Cli) -> ExitCode {
     match run(cli.command) {
         Ok(stats) => {
             if cli.stats {
@@ -45,7 +114,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> anyhow::Result<Stats> {
+fn run(command: commands::Command) -> anyhow::Result<Stats> {
     let runtime = tokio::runtime::Runtime::new()?;
     let finished = runtime.block_on(command.run());
     // A thread may be waiting for input that will never come.
@@ -64,3 +133,8 @@ fn explain(error: &anyhow::Error) -> String {
     }
     told
 }
+
+/// The plugin guide's examples run as this crate's doctests, since one of them builds the command.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/plugins.md")]
+mod plugin_guide {}

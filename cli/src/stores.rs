@@ -1,10 +1,17 @@
-//! The `--store` flag.
+//! The `--store` flag, and the stores that a program adds to it.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use freshlake::store::{LogStoreFactory, MemoryStoreFactory, StoreFactory};
+use clap::Arg;
+use freshlake::store::{
+    Durability, LogStoreFactory, MemoryStoreFactory, StoreFactory, StoreResult,
+};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 
 use crate::args::misuse;
 
@@ -14,6 +21,7 @@ pub enum Store {
     Memory,
     Log(PathBuf),
     Rocks(PathBuf),
+    Plugin(Plugin, PathBuf),
 }
 
 impl FromStr for Store {
@@ -47,6 +55,7 @@ impl Store {
             }
             #[cfg(not(feature = "rocks"))]
             Self::Rocks(folder) => anyhow::bail!("this build cannot open {}", folder.display()),
+            Self::Plugin(plugin, folder) => plugin.open(folder.clone()).await?,
         })
     }
 
@@ -55,7 +64,7 @@ impl Store {
     pub fn check_outside(&self, table: &str) -> anyhow::Result<()> {
         let folder = match self {
             Self::Memory => return Ok(()),
-            Self::Log(folder) | Self::Rocks(folder) => folder,
+            Self::Log(folder) | Self::Rocks(folder) | Self::Plugin(_, folder) => folder,
         };
 
         let store_path = std::path::absolute(folder)?;
@@ -70,9 +79,150 @@ impl Store {
     }
 }
 
+type OpenFactory =
+    dyn Fn(PathBuf) -> BoxFuture<'static, StoreResult<Arc<dyn StoreFactory>>> + Send + Sync;
+
+/// A kind of store that the program has added. Its name identifies it.
+#[derive(Clone)]
+pub struct Plugin {
+    name: String,
+    open_factory: Arc<OpenFactory>,
+}
+
+impl Plugin {
+    async fn open(&self, folder: PathBuf) -> anyhow::Result<Arc<dyn StoreFactory>> {
+        let factory = (self.open_factory)(folder).await?;
+
+        // An ingest counts on finding the store's rows again when it resumes after a kill.
+        if factory.durability() == Durability::Volatile {
+            factory.close().await?;
+            return Err(misuse(format!(
+                "the store `{}` keeps no rows across a restart; use a durable store, or `memory`",
+                self.name
+            )));
+        }
+        Ok(factory)
+    }
+}
+
+impl fmt::Debug for Plugin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plugin").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl PartialEq for Plugin {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+/// The kinds of store that the program has added.
+#[derive(Clone, Debug, Default)]
+pub struct Plugins {
+    by_name: BTreeMap<String, Plugin>,
+}
+
+impl Plugins {
+    pub fn add<F: StoreFactory, Opening: Future<Output = StoreResult<F>> + Send + 'static>(
+        &mut self,
+        name: &str,
+        open: impl Fn(PathBuf) -> Opening + Send + Sync + 'static,
+    ) {
+        assert!(
+            !name.is_empty() && !name.contains(':'),
+            "a store's name must not be empty or have a colon, but it is {name:?}"
+        );
+
+        let open = move |folder: PathBuf| {
+            let opening = open(folder);
+            opening.map(|opened| opened.map(into_shared)).boxed()
+        };
+        let plugin = Plugin { name: name.to_owned(), open_factory: Arc::new(open) };
+        self.by_name.insert(name.to_owned(), plugin);
+    }
+
+    /// Makes every subcommand's `--store` parse these kinds too, and lists them in ingest's help.
+    pub fn extend_flags(&self, command: clap::Command) -> clap::Command {
+        if self.by_name.is_empty() {
+            return command;
+        }
+
+        command.mut_subcommands(|subcommand| {
+            let is_ingest = subcommand.get_name() == "ingest";
+            subcommand.mut_args(|flag| self.extend_flag(flag, is_ingest))
+        })
+    }
+
+    fn extend_flag(&self, mut flag: Arg, extends_help: bool) -> Arg {
+        if flag.get_long() != Some("store") {
+            return flag;
+        }
+
+        if extends_help {
+            let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+            flag = flag.help(self.with_list(&help));
+        }
+        let plugins = self.clone();
+        flag.value_parser(move |text: &str| plugins.parse(text))
+    }
+
+    fn parse(&self, text: &str) -> Result<Store, String> {
+        if let Some((name, folder)) = text.split_once(':')
+            && !folder.is_empty()
+            && let Some(plugin) = self.by_name.get(name)
+        {
+            return Ok(Store::Plugin(plugin.clone(), folder.into()));
+        }
+        text.parse::<Store>().map_err(|reason| self.with_list(reason))
+    }
+
+    /// Adds these kinds to a sentence about the built-in ones.
+    fn with_list(&self, sentence: &str) -> String {
+        let kinds: Vec<String> = self.by_name.keys().map(|name| format!("{name}:DIR")).collect();
+        format!("{sentence}; this build also has {}", kinds.join(", "))
+    }
+}
+
+fn into_shared<F: StoreFactory>(factory: F) -> Arc<dyn StoreFactory> {
+    Arc::new(factory)
+}
+
 #[cfg(test)]
 mod tests {
+    use freshlake_example_store::{FileStoreFactory, ListStoreFactory};
+
     use super::*;
+
+    #[test]
+    fn a_plugin_is_parsed_before_the_built_in_stores() {
+        let mut plugins = Plugins::default();
+        plugins.add("files", FileStoreFactory::open);
+        plugins.add("rocks", FileStoreFactory::open);
+
+        let plugin = |name: &str| Store::Plugin(plugins.by_name[name].clone(), "a:b".into());
+        let cases = [
+            ("files:a:b", Some(plugin("files"))),
+            ("rocks:a:b", Some(plugin("rocks"))),
+            ("log:a", Some(Store::Log("a".into()))),
+            ("memory", Some(Store::Memory)),
+            ("files:", None),
+            ("files", None),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(plugins.parse(text).ok(), expected, "{text}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_volatile_plugin_is_refused() {
+        let mut plugins = Plugins::default();
+        plugins.add("list", |_folder| async { Ok(ListStoreFactory::new()) });
+
+        let store = plugins.parse("list:folder").unwrap();
+        let opened = store.open().await;
+        assert!(opened.is_err_and(|error| error.to_string().contains("keeps no rows")));
+    }
 
     #[test]
     fn the_flag_names_a_kind_of_store_and_its_folder() {

@@ -32,7 +32,8 @@ fn to_datafusion_error(error: freshlake::Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
-/// The manual's examples run as this crate's doctests, since it sits above every other library.
+/// The manual's examples run as this crate's doctests, since it sits above the libraries that they
+/// use. The plugin guide also builds the command, so `cli` runs that one.
 #[cfg(doctest)]
 mod manual {
     macro_rules! pages {
@@ -50,7 +51,6 @@ mod manual {
         exactly_once = "docs/exactly-once.md",
         maintenance = "docs/maintenance.md",
         modes = "docs/modes.md",
-        plugins = "docs/plugins.md",
         queries = "docs/queries.md",
         stores = "docs/stores.md",
     }

@@ -2,7 +2,8 @@
 //! written, and queryable, but not yet committed.
 //!
 //! A store plugin implements three traits. A [`StoreFactory`] opens one [`RealtimeStore`] per
-//! shard, and a store hands out immutable [`StoreView`]s.
+//! shard, and a store hands out immutable [`StoreView`]s. For a durable store, the [`framed`] module
+//! implements the last two.
 //!
 //! # Terms
 //!
@@ -47,11 +48,10 @@
 
 mod batch;
 mod blocking;
-mod claim;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod error;
-mod framed;
+pub mod framed;
 mod gather;
 mod ids;
 mod keys;
@@ -87,8 +87,6 @@ pub use value::Value;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::batch::{SYSTEM_COLUMNS, batch_bytes, kinds, offsets};
-    pub use crate::claim::{Claim, open_when_free};
-    pub use crate::framed::{Backing, Frame, FramedStore, unreclaimed};
     pub use crate::gather::Gather;
     pub use crate::keys::{Key, Keys, is_key_type};
     pub use crate::order::sort_by_key;

@@ -1,4 +1,4 @@
-//! A shard's log as the backing of a store: appending, starting new segments, and retention.
+//! A shard's log as the storage of a `FramedStore`: appending, starting new segments, and retention.
 //!
 //! An append takes four steps:
 //!
@@ -7,11 +7,11 @@
 //! 3. Write the frame at the end of the last segment, and sync it unless fsync is off.
 //! 4. Publish it. Reads in this process see the frame only from then on.
 //!
-//! A release notes the watermark, and then removes the segments that retention no longer keeps,
+//! A reclaim notes the watermark, and then removes the segments that retention no longer keeps,
 //! oldest first, so that those that remain are always consecutive.
 //!
-//! An append holds the `encoder` lock, and a release holds `committed`. They may run at the same
-//! time, because a release never removes the last segment. Either takes the log's `state` lock
+//! An append holds the `encoder` lock, and a reclaim holds `committed`. They may run at the same
+//! time, because a reclaim never removes the last segment. Either takes the log's `state` lock
 //! second, and never across I/O.
 
 use std::fs::File;
@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use freshlake_store_api::arrow::array::RecordBatch;
-use freshlake_store_api::internal::{Backing, Frame, FramedStore};
+use freshlake_store_api::framed::{Frame, FrameStorage, FramedStore};
 use freshlake_store_api::{Offset, RealtimeStore, ShardSpec, StoreError, StoreResult, StoredBatch};
 use parking_lot::Mutex;
 
@@ -178,20 +178,20 @@ fn time_since_modified(file: &File) -> Option<Duration> {
 
 /// Groups consecutive frames by segment, so that each group takes one read.
 fn file_runs(frames: &[Frame<Place>]) -> impl Iterator<Item = FileRun> {
-    let groups = frames.chunk_by(|a, b| Arc::ptr_eq(&a.place.segment, &b.place.segment));
+    let groups = frames.chunk_by(|a, b| Arc::ptr_eq(&a.handle.segment, &b.handle.segment));
     groups.map(|group| {
         let first = &group[0];
         let last = &group[group.len() - 1];
         FileRun {
-            segment: first.place.segment.clone(),
-            range: first.place.position..last.place.position + last.bytes,
+            segment: first.handle.segment.clone(),
+            range: first.handle.position..last.handle.position + last.disk_bytes,
             envelope: first.envelope.union(last.envelope),
         }
     })
 }
 
-impl Backing for Appender {
-    type Place = Place;
+impl FrameStorage for Appender {
+    type Handle = Place;
 
     fn append(&self, batch: &StoredBatch) -> StoreResult<Frame<Place>> {
         if self.log.role() == Role::Reader {
@@ -231,12 +231,12 @@ impl Backing for Appender {
         Ok(batches)
     }
 
-    fn is_at_hand(&self, frames: &[Frame<Place>]) -> bool {
-        let bytes: u64 = frames.iter().map(|frame| frame.bytes).sum();
+    fn can_read_without_blocking(&self, frames: &[Frame<Place>]) -> bool {
+        let bytes: u64 = frames.iter().map(|frame| frame.disk_bytes).sum();
         bytes <= MAX_INLINE_BYTES && file_runs(frames).all(|run| self.log.is_cached(&run))
     }
 
-    fn release(&self, watermark: Offset) -> StoreResult<()> {
+    fn reclaim(&self, watermark: Offset) -> StoreResult<()> {
         let mut committed = self.committed.lock();
         if self.log.role() == Role::Reader || watermark <= *committed {
             return Ok(());

@@ -9,7 +9,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use freshlake_store_api::internal::{Claim, open_when_free};
+use freshlake_store_api::framed::{Claim, open_when_free};
 use freshlake_store_api::{
     Durability, RealtimeStore, ShardId, ShardSpec, StoreError, StoreFactory, StoreResult,
     StoredShard, TableId, TailId, async_trait, blocking,

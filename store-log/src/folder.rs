@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use freshlake_store_api::internal::unreclaimed;
+use freshlake_store_api::framed::unreclaimed_range;
 use freshlake_store_api::{Offset, ShardId, StoreError, StoreResult, StoredShard};
 
 use crate::ShardLog;
@@ -69,7 +69,7 @@ pub fn list_unreclaimed(
         let frames = log.frames_from(committed)?;
 
         let envelopes = frames.iter().map(|frame| frame.envelope);
-        if let Some(range) = unreclaimed(envelopes, committed) {
+        if let Some(range) = unreclaimed_range(envelopes, committed) {
             listed.push(ListedShard { stored: StoredShard::new(shard, range), log });
         }
     }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use freshlake_store_api::internal::Frame;
+use freshlake_store_api::framed::Frame;
 use freshlake_store_api::{Offset, StoreError, StoreResult};
 use imbl::Vector;
 use parking_lot::{Mutex, MutexGuard};
@@ -77,13 +77,9 @@ pub struct Place {
 
 /// Describes a frame of `segment` in the form that `FramedStore` keeps.
 fn store_frame(segment: &Arc<SegmentFile>, frame: LocatedFrame) -> Frame<Place> {
-    Frame {
-        envelope: frame.header.envelope,
-        rows: frame.header.rows.into(),
-        bytes: frame.header.frame_bytes(),
-        columns: segment.columns,
-        place: Place { segment: segment.clone(), position: frame.position },
-    }
+    let header = frame.header;
+    let place = Place { segment: segment.clone(), position: frame.position };
+    Frame::new(header.envelope, header.rows.into(), segment.columns, header.frame_bytes(), place)
 }
 
 impl ShardLog {

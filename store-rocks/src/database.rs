@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use freshlake_store_api::internal::{Frame, unreclaimed};
+use freshlake_store_api::framed::{Frame, unreclaimed_range};
 use freshlake_store_api::{Offset, ShardId, StoreError, StoreResult, StoredShard, TableId, TailId};
 use parking_lot::Mutex;
 use rocksdb::{
@@ -148,7 +148,7 @@ impl Database {
 
             let committed = self.committed(&name)?;
             let envelopes = frames.iter().map(|frame| frame.envelope);
-            if let Some(range) = unreclaimed(envelopes, committed) {
+            if let Some(range) = unreclaimed_range(envelopes, committed) {
                 listed.push(StoredShard::new(shard, range));
             }
         }

@@ -2,7 +2,7 @@
 //!
 //! A *frame* is one write. Its value is a fixed header and then an Arrow IPC stream of one batch.
 
-use freshlake_store_api::internal::Frame;
+use freshlake_store_api::framed::Frame;
 use freshlake_store_api::{Offset, OffsetRange, TailId};
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -75,13 +75,8 @@ pub fn decode_frame(value: &[u8]) -> Option<Frame<()>> {
     let fields = <[[u8; 8]; 4]>::try_from(fields).ok()?;
     let [begin, end, rows, columns] = fields.map(i64::from_le_bytes);
 
-    Some(Frame {
-        envelope: OffsetRange::covering(begin, end.checked_sub(1)?)?,
-        rows: rows as u64,
-        bytes: value.len() as u64,
-        columns: columns as usize,
-        place: (),
-    })
+    let envelope = OffsetRange::covering(begin, end.checked_sub(1)?)?;
+    Some(Frame::new(envelope, rows as u64, columns as usize, value.len() as u64, ()))
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ mod shard;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use freshlake_store_api::internal::{Claim, FramedStore, open_when_free};
+use freshlake_store_api::framed::{Claim, FramedStore, open_when_free};
 use freshlake_store_api::{
     Durability, RealtimeStore, ShardSpec, StoreFactory, StoreResult, StoredShard, TableId, TailId,
     async_trait, blocking,

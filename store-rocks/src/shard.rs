@@ -2,8 +2,8 @@
 //!
 //! A view reads a frame by its key, so a committed frame cannot be deleted while a view holds it.
 //! Each frame therefore has a `Pin`. The store's segments and its views hold the pin strongly, and
-//! the shard holds it weakly. A release deletes committed frames from the oldest on, and stops at
-//! the first that is still pinned. A later release, or closing the shard, continues from there.
+//! the shard holds it weakly. A reclaim deletes committed frames from the oldest on, and stops at
+//! the first that is still pinned. A later reclaim, or closing the shard, continues from there.
 //!
 //! Views may outlive their store. Closing leaves their pins with the database, where the next open
 //! of the same shard finds them.
@@ -16,7 +16,7 @@ use std::sync::{Arc, Weak};
 use freshlake_store_api::arrow::array::RecordBatch;
 use freshlake_store_api::arrow::ipc::reader::StreamReader;
 use freshlake_store_api::arrow::ipc::writer::StreamWriter;
-use freshlake_store_api::internal::{Backing, Frame};
+use freshlake_store_api::framed::{Frame, FrameStorage};
 use freshlake_store_api::{Offset, ShardId, StoreError, StoreResult, StoredBatch};
 use parking_lot::Mutex;
 
@@ -40,7 +40,11 @@ pub struct StoredFrame {
 
 impl StoredFrame {
     fn of(frame: &Frame<Arc<Pin>>) -> Self {
-        Self { end: frame.envelope.end(), bytes: frame.bytes, pin: Arc::downgrade(&frame.place) }
+        Self {
+            end: frame.envelope.end(),
+            bytes: frame.disk_bytes,
+            pin: Arc::downgrade(&frame.handle),
+        }
     }
 
     fn is_pinned(&self) -> bool {
@@ -56,7 +60,7 @@ pub struct Shard {
 struct State {
     /// `None` once the shard is closed.
     database: Option<Arc<Database>>,
-    /// The highest watermark that has been released since the shard was opened.
+    /// The highest watermark that has been reclaimed since the shard was opened.
     committed: Offset,
     /// Oldest first.
     stored: VecDeque<StoredFrame>,
@@ -73,11 +77,11 @@ impl Shard {
 
         let mut frames = Vec::new();
         let mut stored = VecDeque::new();
-        for Frame { envelope, rows, bytes, columns, .. } in database.frames_of(&name)? {
+        for Frame { envelope, rows, columns, disk_bytes, .. } in database.frames_of(&name)? {
             let earlier_pin = earlier_pins.get(&envelope.end()).and_then(Weak::upgrade);
             let pin = earlier_pin.unwrap_or_else(|| Arc::new(Pin { database: database.clone() }));
 
-            let frame = Frame { envelope, rows, bytes, columns, place: pin };
+            let frame = Frame::new(envelope, rows, columns, disk_bytes, pin);
             stored.push_back(StoredFrame::of(&frame));
             frames.push(frame);
         }
@@ -87,7 +91,7 @@ impl Shard {
     }
 
     fn read_frame(&self, frame: &Frame<Arc<Pin>>) -> StoreResult<RecordBatch> {
-        let database = &frame.place.database;
+        let database = &frame.handle.database;
         let missing = || {
             database.corrupt(format!("the frame {} of {} is missing", frame.envelope, self.name))
         };
@@ -102,8 +106,8 @@ impl Shard {
     }
 }
 
-impl Backing for Shard {
-    type Place = Arc<Pin>;
+impl FrameStorage for Shard {
+    type Handle = Arc<Pin>;
 
     fn append(&self, batch: &StoredBatch) -> StoreResult<Frame<Arc<Pin>>> {
         let database = self.state.lock().database.clone();
@@ -118,13 +122,7 @@ impl Backing for Shard {
         let value = writer.into_inner()?;
         database.put_durably(&frame_key(&self.name, envelope.end()), &value)?;
 
-        let frame = Frame {
-            envelope,
-            rows: rows.num_rows() as u64,
-            bytes: value.len() as u64,
-            columns: rows.num_columns(),
-            place: Arc::new(Pin { database }),
-        };
+        let frame = Frame::for_batch(batch, value.len() as u64, Arc::new(Pin { database }));
         self.state.lock().stored.push_back(StoredFrame::of(&frame));
         Ok(frame)
     }
@@ -133,7 +131,7 @@ impl Backing for Shard {
         frames.iter().map(|frame| self.read_frame(frame)).collect()
     }
 
-    fn release(&self, watermark: Offset) -> StoreResult<()> {
+    fn reclaim(&self, watermark: Offset) -> StoreResult<()> {
         let mut state = self.state.lock();
         let Some(database) = state.database.clone() else { return Ok(()) };
         let committed = state.committed.max(watermark);
@@ -151,10 +149,10 @@ impl Backing for Shard {
     }
 
     fn close(&self) -> StoreResult<()> {
-        // Delete the committed frames that views have let go of since the last release. The shard
+        // Delete the committed frames that views have let go of since the last reclaim. The shard
         // closes even if that fails.
         let committed = self.state.lock().committed;
-        let released = if committed > Offset::ZERO { self.release(committed) } else { Ok(()) };
+        let reclaimed = if committed > Offset::ZERO { self.reclaim(committed) } else { Ok(()) };
 
         let mut state = self.state.lock();
         let still_pinned = state.stored.iter().filter(|frame| frame.is_pinned());
@@ -164,6 +162,6 @@ impl Backing for Shard {
         {
             database.pins_of_closed_shards.lock().insert(self.name.clone(), pins);
         }
-        released
+        reclaimed
     }
 }

@@ -12,9 +12,9 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::{
-    BatchStream, Offset, OffsetRange, ReadRequest, RealtimeStore, SealedSegment, SegmentId,
-    ShardSpec, StoreFactory, StoreResult, StoreView, StoredBatch, StoredShard, TableId, TailId,
-    Usage,
+    BatchStream, Durability, Offset, OffsetRange, ReadRequest, RealtimeStore, SealedSegment,
+    SegmentId, ShardSpec, StoreFactory, StoreResult, StoreView, StoredBatch, StoredShard, TableId,
+    TailId, Usage,
 };
 
 /// The calls that have begun and not returned. Clones share one list.
@@ -90,6 +90,14 @@ pub struct Watched<T: ?Sized> {
 impl StoreFactory for Watched<dyn StoreFactory> {
     fn tail_id(&self) -> TailId {
         self.calls.during_sync("tail_id", || self.inner.tail_id())
+    }
+
+    fn serves_many_writers(&self) -> bool {
+        self.calls.during_sync("serves_many_writers", || self.inner.serves_many_writers())
+    }
+
+    fn durability(&self) -> Durability {
+        self.calls.during_sync("durability", || self.inner.durability())
     }
 
     async fn list_shards(&self, table: &TableId) -> StoreResult<Vec<StoredShard>> {

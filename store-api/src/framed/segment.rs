@@ -9,22 +9,23 @@ use crate::{Footprint, OffsetRange};
 
 /// Frames in write order. A clone shares the list's structure, so it is cheap.
 #[derive(Clone)]
-pub struct Segment<P: Clone> {
-    frames: Vector<Frame<P>>,
+pub struct Segment<H: Clone> {
+    frames: Vector<Frame<H>>,
     /// The sum over the frames. It is kept up to date because every write asks for it.
     footprint: Footprint,
 }
 
-impl<P: Clone> Default for Segment<P> {
+impl<H: Clone> Default for Segment<H> {
     fn default() -> Self {
         Self { frames: Vector::new(), footprint: Footprint::default() }
     }
 }
 
-impl<P: Clone> Segment<P> {
+impl<H: Clone> Segment<H> {
     /// Adds a frame whose offsets are above those of all earlier frames.
-    pub fn push(&mut self, frame: Frame<P>) {
-        self.footprint = self.footprint + Footprint::on_disk(frame.rows, frame.bytes);
+    pub fn push(&mut self, frame: Frame<H>) {
+        let Frame { rows, memory_bytes, disk_bytes, .. } = frame;
+        self.footprint = self.footprint + Footprint { rows, memory_bytes, disk_bytes };
         self.frames.push_back(frame);
     }
 
@@ -40,9 +41,9 @@ impl<P: Clone> Segment<P> {
     }
 
     /// The frames that end after `range` begins and begin before it ends, in write order.
-    pub fn overlapping(&self, range: OffsetRange) -> impl Iterator<Item = Frame<P>> {
+    pub fn overlapping(&self, range: OffsetRange) -> impl Iterator<Item = Frame<H>> {
         // No frame compares as equal, so the search ends at the first that is not before the range.
-        let compare_with_range = |frame: &Frame<P>| {
+        let compare_with_range = |frame: &Frame<H>| {
             let is_before = frame.envelope.end() <= range.begin();
             if is_before { Ordering::Less } else { Ordering::Greater }
         };
@@ -62,9 +63,8 @@ mod tests {
     #[test]
     fn a_range_selects_the_frames_that_it_overlaps() {
         let mut segment = Segment::default();
-        for (place, envelope) in [('a', range(10, 20)), ('b', range(20, 30)), ('c', range(40, 50))]
-        {
-            segment.push(Frame { envelope, rows: 2, bytes: 100, columns: 3, place });
+        for (name, envelope) in [('a', range(10, 20)), ('b', range(20, 30)), ('c', range(40, 50))] {
+            segment.push(Frame::new(envelope, 2, 3, 100, name));
         }
         assert_eq!(segment.envelope(), Some(range(10, 50)));
         assert_eq!(segment.footprint(), Footprint::on_disk(6, 300));
@@ -80,8 +80,8 @@ mod tests {
             (range(50, 99), ""),
         ];
         for (wanted, expected) in cases {
-            let places: String = segment.overlapping(wanted).map(|frame| frame.place).collect();
-            assert_eq!(places, expected, "in {wanted}");
+            let names: String = segment.overlapping(wanted).map(|frame| frame.handle).collect();
+            assert_eq!(names, expected, "in {wanted}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A shard's store on top of a [`Backing`].
+//! A shard's store on top of a [`FrameStorage`].
 
 use std::sync::Arc;
 
@@ -7,35 +7,38 @@ use parking_lot::Mutex;
 
 use super::segment::Segment;
 use super::view::FramedView;
-use super::{Backing, Frame, read_frames};
+use super::{Frame, FrameStorage, read_frames};
 use crate::{
     BatchStream, Offset, OffsetRange, ReadRequest, RealtimeStore, RowOrder, SealedSegment,
     SegmentId, ShardSpec, StoreError, StoreResult, StoreView, StoredBatch, Usage, blocking,
 };
 
-/// A store that keeps each write as one frame of its backing.
-pub struct FramedStore<B: Backing> {
-    backing: Arc<B>,
+/// One shard's store, which keeps each write as one frame of a [`FrameStorage`].
+///
+/// Return it from [`StoreFactory::open_shard`](crate::StoreFactory::open_shard). It keeps the
+/// segments, views and usage, and gives each reader the order, range and columns that it needs.
+pub struct FramedStore<S: FrameStorage> {
+    storage: Arc<S>,
     order: RowOrder,
-    state: Mutex<State<B::Place>>,
+    state: Mutex<State<S::Handle>>,
 }
 
-struct State<P: Clone> {
+struct State<H: Clone> {
     /// The sealed segments that are not reclaimed, oldest first.
-    sealed: Vec<Sealed<P>>,
-    building: Segment<P>,
+    sealed: Vec<Sealed<H>>,
+    building: Segment<H>,
     next_segment_id: u64,
-    /// The highest watermark that the backing has accepted since the store was opened.
+    /// The highest watermark that the storage has accepted since the store was opened.
     committed: Option<Offset>,
 }
 
-struct Sealed<P: Clone> {
+struct Sealed<H: Clone> {
     id: SegmentId,
-    segment: Segment<P>,
+    segment: Segment<H>,
 }
 
-impl<P: Clone> State<P> {
-    fn new(building: Segment<P>) -> Self {
+impl<H: Clone> State<H> {
+    fn new(building: Segment<H>) -> Self {
         Self { sealed: Vec::new(), building, next_segment_id: 0, committed: None }
     }
 
@@ -44,7 +47,7 @@ impl<P: Clone> State<P> {
         Self { committed: Some(Offset::MAX), ..Self::new(Segment::default()) }
     }
 
-    fn sealed_segment(&self, id: SegmentId) -> StoreResult<Segment<P>> {
+    fn sealed_segment(&self, id: SegmentId) -> StoreResult<Segment<H>> {
         match self.sealed.iter().find(|sealed| sealed.id == id) {
             Some(sealed) => Ok(sealed.segment.clone()),
             None => Err(StoreError::UnknownSegment(id)),
@@ -59,49 +62,53 @@ impl<P: Clone> State<P> {
     }
 }
 
-impl<B: Backing> FramedStore<B> {
+impl<S: FrameStorage> FramedStore<S> {
     /// Opens a store whose building segment has the rows of `frames` from the watermark on.
     ///
-    /// The frames must come oldest first. The call may block.
+    /// `frames` are those that the storage has kept for the shard, in any order. Committed ones
+    /// may be left out. The call may read a frame, so make it inside `blocking`.
     ///
     /// # Errors
     /// If the watermark falls inside a frame, and that frame cannot be read.
     pub fn new(
-        backing: B,
+        storage: S,
         spec: ShardSpec,
-        frames: impl IntoIterator<Item = Frame<B::Place>>,
+        frames: impl IntoIterator<Item = Frame<S::Handle>>,
     ) -> StoreResult<Self> {
+        let mut frames: Vec<_> = frames.into_iter().collect();
+        frames.sort_by_key(|frame| frame.envelope.begin());
+
         let mut building = Segment::default();
         for frame in frames {
-            if let Some(frame) = uncommitted_part(&backing, frame, spec.watermark)? {
+            if let Some(frame) = uncommitted_part(&storage, frame, spec.watermark)? {
                 building.push(frame);
             }
         }
 
         let state = Mutex::new(State::new(building));
-        Ok(Self { backing: Arc::new(backing), order: spec.order, state })
+        Ok(Self { storage: Arc::new(storage), order: spec.order, state })
     }
 
-    /// Calls the backing on a blocking thread.
-    async fn with_backing<T: Send + 'static>(
+    /// Calls the storage on a blocking thread.
+    async fn with_storage<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&B) -> StoreResult<T> + Send + 'static,
+        work: impl FnOnce(&S) -> StoreResult<T> + Send + 'static,
     ) -> StoreResult<T> {
-        let backing = self.backing.clone();
-        blocking(move || work(&backing)).await
+        let storage = self.storage.clone();
+        blocking(move || work(&storage)).await
     }
 
-    fn view(&self, segments: Vec<Segment<B::Place>>) -> FramedView<B> {
-        FramedView { backing: self.backing.clone(), order: self.order.clone(), segments }
+    fn view(&self, segments: Vec<Segment<S::Handle>>) -> FramedView<S> {
+        FramedView { storage: self.storage.clone(), order: self.order.clone(), segments }
     }
 }
 
 /// Narrows a frame to its rows at or above the watermark. Returns `None` if it has none.
-fn uncommitted_part<B: Backing>(
-    backing: &B,
-    mut frame: Frame<B::Place>,
+fn uncommitted_part<S: FrameStorage>(
+    storage: &S,
+    mut frame: Frame<S::Handle>,
     watermark: Offset,
-) -> StoreResult<Option<Frame<B::Place>>> {
+) -> StoreResult<Option<Frame<S::Handle>>> {
     if frame.envelope.end() <= watermark {
         return Ok(None);
     }
@@ -111,7 +118,7 @@ fn uncommitted_part<B: Backing>(
 
     // Offsets have gaps, so only the rows themselves tell how many are left and where they begin.
     let from_watermark = ReadRequest::new(OffsetRange::starting_at(watermark));
-    let mut batches = read_frames(backing, std::slice::from_ref(&frame), &from_watermark)?;
+    let mut batches = read_frames(storage, std::slice::from_ref(&frame), &from_watermark)?;
     let Some(uncommitted) = batches.pop() else {
         return Ok(None);
     };
@@ -123,9 +130,9 @@ fn uncommitted_part<B: Backing>(
 }
 
 #[async_trait]
-impl<B: Backing> RealtimeStore for FramedStore<B> {
+impl<S: FrameStorage> RealtimeStore for FramedStore<S> {
     async fn write(&self, batch: StoredBatch) -> StoreResult<()> {
-        let frame = self.with_backing(move |backing| backing.append(&batch)).await?;
+        let frame = self.with_storage(move |storage| storage.append(&batch)).await?;
         self.state.lock().building.push(frame);
         Ok(())
     }
@@ -164,11 +171,11 @@ impl<B: Backing> RealtimeStore for FramedStore<B> {
             return Ok(());
         }
 
-        // Drop our own frames first, since the backing must keep any whose place is still held.
+        // Drop our own frames first, since the storage must keep any whose handle is still held.
         self.state.lock().drop_committed(watermark);
-        self.with_backing(move |backing| backing.release(watermark)).await?;
+        self.with_storage(move |storage| storage.reclaim(watermark)).await?;
 
-        // The watermark is recorded last, so that a failed release can be tried again. Another
+        // The watermark is recorded last, so that a failed call can be tried again. Another
         // call may have recorded a higher one in the meantime.
         let mut state = self.state.lock();
         state.committed = state.committed.max(Some(watermark));
@@ -182,8 +189,8 @@ impl<B: Backing> RealtimeStore for FramedStore<B> {
     }
 
     async fn close(&self) -> StoreResult<()> {
-        // Drop our own frames first, so that the only places still held are those of readers.
+        // Drop our own frames first, so that the only handles still held are those of readers.
         *self.state.lock() = State::closed();
-        self.with_backing(B::close).await
+        self.with_storage(S::close).await
     }
 }

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use futures::{StreamExt, TryFutureExt, stream};
 
 use super::segment::Segment;
-use super::{Backing, Frame, read_frames};
+use super::{Frame, FrameStorage, read_frames};
 use crate::{
     BatchStream, OffsetRange, ReadRequest, RowOrder, StoreError, StoreResult, StoreView, blocking,
 };
@@ -15,14 +15,14 @@ use crate::{
 const MAX_GROUP_BYTES: u64 = 1 << 20;
 
 /// Some segments as they were at one moment. Holding their frames keeps those readable.
-pub struct FramedView<B: Backing> {
-    pub backing: Arc<B>,
+pub struct FramedView<S: FrameStorage> {
+    pub storage: Arc<S>,
     pub order: RowOrder,
     /// Oldest first.
-    pub segments: Vec<Segment<B::Place>>,
+    pub segments: Vec<Segment<S::Handle>>,
 }
 
-impl<B: Backing> StoreView for FramedView<B> {
+impl<S: FrameStorage> StoreView for FramedView<S> {
     fn envelope(&self) -> Option<OffsetRange> {
         self.segments.iter().filter_map(Segment::envelope).reduce(OffsetRange::union)
     }
@@ -34,16 +34,16 @@ impl<B: Backing> StoreView for FramedView<B> {
     }
 }
 
-impl<B: Backing> FramedView<B> {
+impl<S: FrameStorage> FramedView<S> {
     /// A stream of one group of frames. Nothing is read until it is first polled.
-    fn reader(&self, frames: Vec<Frame<B::Place>>, request: &ReadRequest) -> BatchStream {
-        let backing = self.backing.clone();
+    fn reader(&self, frames: Vec<Frame<S::Handle>>, request: &ReadRequest) -> BatchStream {
+        let storage = self.storage.clone();
         let order = self.order.clone();
         let request = request.clone();
 
         let batches = async move {
-            let can_read_inline = backing.is_at_hand(&frames);
-            let read = move || read_group(&*backing, &frames, &order, &request);
+            let can_read_inline = storage.can_read_without_blocking(&frames);
+            let read = move || read_group(&*storage, &frames, &order, &request);
             if can_read_inline { read() } else { blocking(read).await }
         };
         batches.map_ok(stream::iter).try_flatten_stream().boxed()
@@ -53,19 +53,20 @@ impl<B: Backing> FramedView<B> {
 /// Cuts frames into groups of neighbours that have one schema and fit in [`MAX_GROUP_BYTES`].
 ///
 /// A frame that is larger than that is a group of its own.
-fn group_frames<P>(frames: impl Iterator<Item = Frame<P>>) -> Vec<Vec<Frame<P>>> {
-    let mut groups: Vec<Vec<Frame<P>>> = Vec::new();
+fn group_frames<H>(frames: impl Iterator<Item = Frame<H>>) -> Vec<Vec<Frame<H>>> {
+    let mut groups: Vec<Vec<Frame<H>>> = Vec::new();
     let mut group_bytes = 0;
 
     for frame in frames {
-        let fits = group_bytes + frame.bytes <= MAX_GROUP_BYTES;
+        let bytes = frame.disk_bytes.max(frame.memory_bytes);
+        let fits = group_bytes + bytes <= MAX_GROUP_BYTES;
         match groups.last_mut() {
             Some(group) if fits && group[0].columns == frame.columns => {
-                group_bytes += frame.bytes;
+                group_bytes += bytes;
                 group.push(frame);
             }
             _ => {
-                group_bytes = frame.bytes;
+                group_bytes = bytes;
                 groups.push(vec![frame]);
             }
         }
@@ -74,9 +75,9 @@ fn group_frames<P>(frames: impl Iterator<Item = Frame<P>>) -> Vec<Vec<Frame<P>>>
 }
 
 /// Reads a group of frames and merges them into the shard's row order. It may block.
-fn read_group<B: Backing>(
-    backing: &B,
-    frames: &[Frame<B::Place>],
+fn read_group<S: FrameStorage>(
+    storage: &S,
+    frames: &[Frame<S::Handle>],
     order: &RowOrder,
     request: &ReadRequest,
 ) -> StoreResult<Vec<StoreResult<RecordBatch>>> {
@@ -85,7 +86,7 @@ fn read_group<B: Backing>(
     let range_only = ReadRequest::new(request.range());
     let projection_only = request.within(request.range());
 
-    let batches = read_frames(backing, frames, &range_only)?;
+    let batches = read_frames(storage, frames, &range_only)?;
     let merged = order.merge(batches, usize::MAX)?;
 
     let mut projected = Vec::new();
@@ -101,7 +102,7 @@ mod tests {
     use super::*;
 
     fn frame(bytes: u64, columns: usize) -> Frame<()> {
-        Frame { envelope: OffsetRange::ALL, rows: 1, bytes, columns, place: () }
+        Frame::new(OffsetRange::ALL, 1, columns, bytes, ())
     }
 
     #[test]

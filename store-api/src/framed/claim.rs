@@ -22,7 +22,8 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Opens a store's folder on a blocking thread, and retries for a moment if it is in use.
 ///
-/// A writer that was just dropped holds the folder until its runtime has ended its tasks.
+/// A writer that was just dropped holds the folder until its runtime has ended its tasks. `open`
+/// must take the store's lock without waiting, and return [`StoreError::InUse`] if it is held.
 ///
 /// # Errors
 /// [`StoreError::InUse`] if the folder is still in use after two seconds. Any other error of
@@ -45,6 +46,9 @@ pub async fn open_when_free<T: Send + 'static>(
 }
 
 /// A locked resource, such as a folder or a database, that one writer may use until it closes.
+///
+/// A durable factory keeps one. It calls [`take_first`](Self::take_first) in `list_shards`,
+/// [`get`](Self::get) in `open_shard`, and [`release`](Self::release) in `close`.
 #[derive(Debug)]
 pub struct Claim<T> {
     /// Where the resource is, for error messages.
@@ -56,6 +60,8 @@ pub struct Claim<T> {
 
 impl<T: Send + Sync + 'static> Claim<T> {
     /// Holds a resource that the caller has locked, and that unlocks itself when it is dropped.
+    ///
+    /// `location` names the resource in error messages.
     pub fn new(location: String, resource: T) -> Self {
         let resource = Mutex::new(Some(Arc::new(resource)));
         Self { location, resource, has_writer: AtomicBool::new(false) }

@@ -1,4 +1,4 @@
-//! The example passes the conformance kit.
+//! The volatile example passes the conformance kit.
 
 use freshlake_example_store::ListStoreFactory;
 
