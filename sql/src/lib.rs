@@ -53,5 +53,6 @@ mod manual {
         modes = "docs/modes.md",
         queries = "docs/queries.md",
         stores = "docs/stores.md",
+        writers = "docs/writers.md",
     }
 }
