@@ -57,7 +57,7 @@ impl Command {
     ///
     /// The command refuses a `DIR` inside the table's folder. Otherwise it calls `open` with `DIR`
     /// as it was typed, inside a Tokio runtime. The folder may not exist yet. The run fails if
-    /// `open` does, or if the factory says that it is [volatile](StoreFactory::durability).
+    /// `open` does.
     ///
     /// The store replaces any other of the same name, so a new built-in store never displaces it.
     ///

@@ -91,17 +91,7 @@ pub struct Plugin {
 
 impl Plugin {
     async fn open(&self, folder: PathBuf) -> anyhow::Result<Arc<dyn StoreFactory>> {
-        let factory = (self.open_factory)(folder).await?;
-
-        // An ingest counts on finding the store's rows again when it resumes after a kill.
-        if factory.durability() == Durability::Volatile {
-            factory.close().await?;
-            return Err(misuse(format!(
-                "the store `{}` keeps no rows across a restart; use a durable store, or `memory`",
-                self.name
-            )));
-        }
-        Ok(factory)
+        (self.open_factory)(folder).await
     }
 }
 
@@ -190,7 +180,7 @@ fn into_shared<F: StoreFactory>(factory: F) -> Arc<dyn StoreFactory> {
 
 #[cfg(test)]
 mod tests {
-    use freshlake_example_store::{FileStoreFactory, ListStoreFactory};
+    use freshlake_example_store::FileStoreFactory;
 
     use super::*;
 
@@ -212,16 +202,6 @@ mod tests {
         for (text, expected) in cases {
             assert_eq!(plugins.parse(text).ok(), expected, "{text}");
         }
-    }
-
-    #[tokio::test]
-    async fn a_volatile_plugin_is_refused() {
-        let mut plugins = Plugins::default();
-        plugins.add("list", |_folder| async { Ok(ListStoreFactory::new()) });
-
-        let store = plugins.parse("list:folder").unwrap();
-        let opened = store.open().await;
-        assert!(opened.is_err_and(|error| error.to_string().contains("keeps no rows")));
     }
 
     #[test]

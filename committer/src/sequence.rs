@@ -190,7 +190,7 @@ impl<'a> Admitted<'a> {
             return Ok(());
         }
         Err(invalid_argument(format!(
-            "the prepared value is of table {table}, not {ours}; commit it to the table that it was written for"
+            "the value is of table {table}, not {ours}; commit it to the table that it was written for"
         )))
     }
 

@@ -243,7 +243,7 @@ impl Table {
     }
 
     /// Commits staged values as one version. They apply in the order given, so a key that is in
-    /// several gets its row from the last. No writer is fenced by it, and no compaction, delete or
+    /// several gets its row from the last. It moves no watermark, and no compaction, delete or
     /// update that runs meanwhile can make it fail.
     ///
     /// # Errors

@@ -56,8 +56,7 @@ impl FreshlakeProvider {
 
     /// A provider whose scans each see the table's latest committed version.
     ///
-    /// Each `INSERT` opens a writer of its own, and commits all its rows as one version. It fails if
-    /// the table is fed by `freshlake ingest --offset-column`, whose offsets it would use up.
+    /// Each `INSERT` stages its rows, and commits them as one version. It fences no writer.
     pub fn from_table(table: Table) -> Self {
         let schema = table.config().schema().clone();
         Self { handle: Handle::Table(table), schema }

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use freshlake_store_api::arrow::array::RecordBatch;
-use freshlake_store_api::framed::{Frame, FrameStorage, FramedStore};
+use freshlake_store_api::framed::{Backing, Frame, FramedStore};
 use freshlake_store_api::{Offset, RealtimeStore, ShardSpec, StoreError, StoreResult, StoredBatch};
 use parking_lot::Mutex;
 
@@ -190,7 +190,7 @@ fn file_runs(frames: &[Frame<Place>]) -> impl Iterator<Item = FileRun> {
     })
 }
 
-impl FrameStorage for Appender {
+impl Backing for Appender {
     type Handle = Place;
 
     fn append(&self, batch: &StoredBatch) -> StoreResult<Frame<Place>> {

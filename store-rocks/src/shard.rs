@@ -16,7 +16,7 @@ use std::sync::{Arc, Weak};
 use freshlake_store_api::arrow::array::RecordBatch;
 use freshlake_store_api::arrow::ipc::reader::StreamReader;
 use freshlake_store_api::arrow::ipc::writer::StreamWriter;
-use freshlake_store_api::framed::{Frame, FrameStorage};
+use freshlake_store_api::framed::{Backing, Frame};
 use freshlake_store_api::{Offset, ShardId, StoreError, StoreResult, StoredBatch};
 use parking_lot::Mutex;
 
@@ -106,7 +106,7 @@ impl Shard {
     }
 }
 
-impl FrameStorage for Shard {
+impl Backing for Shard {
     type Handle = Arc<Pin>;
 
     fn append(&self, batch: &StoredBatch) -> StoreResult<Frame<Arc<Pin>>> {

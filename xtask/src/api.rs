@@ -12,14 +12,13 @@ use serde_json::Value;
 use crate::process::{Run, root, target};
 use crate::{everywhere, wrapper};
 
-const LIBRARIES: [&str; 11] = [
+const LIBRARIES: [&str; 10] = [
     "freshlake",
     "freshlake_core",
     "freshlake_committer",
     "freshlake_changefeed",
     "freshlake_ingest",
     "freshlake_sql",
-    "freshlake_cli",
     "freshlake_store_api",
     "freshlake_store_memory",
     "freshlake_store_log",
@@ -27,15 +26,11 @@ const LIBRARIES: [&str; 11] = [
 ];
 
 /// The libraries that no release has had yet.
-const UNRELEASED: [&str; 2] = ["freshlake_ingest", "freshlake_cli"];
+const UNRELEASED: [&str; 1] = ["freshlake_ingest"];
 
 /// The modules that users can name. Any other in a path only says where an item is defined.
-const PUBLIC_MODULES: [&str; 4] = [
-    "freshlake::store",
-    "freshlake_core::types",
-    "freshlake_store_api::conformance",
-    "freshlake_store_api::framed",
-];
+const PUBLIC_MODULES: [&str; 3] =
+    ["freshlake::store", "freshlake_core::types", "freshlake_store_api::conformance"];
 
 pub fn check() -> Result<()> {
     for (library, listing) in listings()? {
@@ -79,10 +74,8 @@ fn without_private_modules(line: &str) -> String {
     });
     let shorten = |path: &Captures<'_>| {
         let library = &path[1];
-        let module = format!("{library}::{}", &path[2]);
-        let is_public = PUBLIC_MODULES.contains(&module.as_str());
-        let parent = if is_public { module.as_str() } else { library };
-        format!("{parent}::{}", &path[3])
+        let is_public = PUBLIC_MODULES.contains(&format!("{library}::{}", &path[2]).as_str());
+        if is_public { path[0].to_owned() } else { format!("{library}::{}", &path[3]) }
     };
     TYPE_PATH.replace_all(line, shorten).into_owned()
 }
@@ -138,7 +131,6 @@ mod tests {
             ("freshlake_store_api::store::Usage::new", "freshlake_store_api::Usage::new"),
             ("freshlake::store::Usage", "freshlake::store::Usage"),
             ("freshlake_store_api::conformance::Rule", "freshlake_store_api::conformance::Rule"),
-            ("freshlake_store_api::framed::claim::Claim", "freshlake_store_api::framed::Claim"),
             ("alloc::string::String", "alloc::string::String"),
         ];
         for (path, expected) in cases {

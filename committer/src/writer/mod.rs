@@ -221,18 +221,28 @@ impl Writer {
 
         let mut calls = self.calls.write().await;
         if !is_as_needed(&calls) {
-            // A write whose caller has stopped waiting may still be queued. This one comes after it.
-            let nothing = RecordBatch::new_empty(Arc::new(Schema::empty()));
-            admit::write(self.tail(), BatchParts::of(nothing.into()), 0).await?;
+            self.wait_for_queued_writes().await?;
             self.commit().await?;
-
-            let replayable = Some(ReplayableMark { tail: self.tail().id(), is_replayable });
-            calls.is_mark_unsure = true;
-            commit_proposal(self.tail().lake(), &Proposal { replayable, ..Proposal::default() })
-                .await?;
-            calls.is_mark_unsure = false;
+            self.commit_mark(&mut calls, is_replayable).await?;
         }
         Ok(calls.downgrade())
+    }
+
+    /// The tail must be empty.
+    async fn commit_mark(&self, calls: &mut Calls, is_replayable: bool) -> Result<Version> {
+        let replayable = Some(ReplayableMark { tail: self.tail().id(), is_replayable });
+        let proposal = Proposal { replayable, ..Proposal::default() };
+        calls.is_mark_unsure = true;
+        let outcome = commit_proposal(self.tail().lake(), &proposal).await?;
+        calls.is_mark_unsure = false;
+        Ok(outcome.version())
+    }
+
+    async fn wait_for_queued_writes(&self) -> Result<()> {
+        // A write whose caller has stopped waiting may still be queued. This one comes after it.
+        let nothing = RecordBatch::new_empty(Arc::new(Schema::empty()));
+        admit::write(self.tail(), BatchParts::of(nothing.into()), 0).await?;
+        Ok(())
     }
 
     /// The caller may have seen a newer version than the ledger has, with other columns or positions.
@@ -332,10 +342,15 @@ impl Writer {
     }
 
     pub async fn close(&self) -> Result<Version> {
-        let _call = self.calls.write().await;
+        let mut calls = self.calls.write().await;
         // A compaction that is cut off would leave its files to vacuum.
         let _compacting = self.pipeline.compacting.lock().await;
-        let version = self.commit().await?.version();
+        self.wait_for_queued_writes().await?;
+        let mut version = self.commit().await?.version();
+        if self.is_marked_replayable() {
+            // Release 0.1.0 ignores the mark, so rows that it left in this store would be dropped.
+            version = self.commit_mark(&mut calls, false).await?;
+        }
         self.release().await?;
         Ok(version)
     }

@@ -98,7 +98,8 @@ impl Writer {
         self.engine.commit().await
     }
 
-    /// Waits until a write is committed, and returns a version that has it. It starts no commit.
+    /// Waits until a write is committed, and returns that version or a later one. It starts no
+    /// commit. A write that this writer's own overwrite has dropped counts as committed.
     ///
     /// It goes on waiting through failed commits, which [`status`](Self::status) shows. A writer with
     /// manual commits learns of a coordinator's when it is [refreshed](Self::refresh).

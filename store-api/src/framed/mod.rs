@@ -1,6 +1,6 @@
 //! The parts that every durable store needs, so that a plugin only has to store bytes.
 //!
-//! A *frame* is one write, stored whole. A plugin implements [`FrameStorage`], which says how one
+//! A *frame* is one write, stored whole. A plugin implements [`Backing`], which says how one
 //! shard's frames are appended, read and reclaimed. [`FramedStore`] makes a
 //! [`RealtimeStore`](crate::RealtimeStore) of that, with its segments, views and usage:
 //!
@@ -20,7 +20,7 @@
 //! # Invariants
 //!
 //! - A shard's frames are in write order, and their envelopes do not overlap.
-//! - A frame stays readable while a clone of its [`FrameStorage::Handle`] is held. That is what
+//! - A frame stays readable while a clone of its [`Backing::Handle`] is held. That is what
 //!   keeps a view stable through reclamation and after the store has closed.
 //!
 //! # Locks
@@ -84,7 +84,7 @@ impl<H> Frame<H> {
 ///
 /// [`FramedStore`] calls it on blocking threads, so its methods may block unless they say
 /// otherwise. Appends never overlap each other. Any other call may overlap any call.
-pub trait FrameStorage: Send + Sync + 'static {
+pub trait Backing: Send + Sync + 'static {
     /// What is needed to read one frame, such as an open file and a position in it.
     ///
     /// The frame must stay readable while any clone is held, even after it is reclaimed or the
@@ -158,7 +158,7 @@ pub fn unreclaimed_range(
 }
 
 /// Reads one batch for each frame, cut down to the frame's envelope and to the request.
-fn read_frames<S: FrameStorage>(
+fn read_frames<S: Backing>(
     storage: &S,
     frames: &[Frame<S::Handle>],
     request: &ReadRequest,
@@ -166,7 +166,7 @@ fn read_frames<S: FrameStorage>(
     let stored = storage.read(frames)?;
     if stored.len() != frames.len() {
         return Err(StoreError::other(format!(
-            "`FrameStorage::read` must return one batch for each frame, but returned {} for {}",
+            "`Backing::read` must return one batch for each frame, but returned {} for {}",
             stored.len(),
             frames.len()
         )));

@@ -1,4 +1,4 @@
-//! A shard's store on top of a [`FrameStorage`].
+//! A shard's store on top of a [`Backing`].
 
 use std::sync::Arc;
 
@@ -7,20 +7,20 @@ use parking_lot::Mutex;
 
 use super::segment::Segment;
 use super::view::FramedView;
-use super::{Frame, FrameStorage, read_frames};
+use super::{Backing, Frame, read_frames};
 use crate::{
     BatchStream, Offset, OffsetRange, ReadRequest, RealtimeStore, RowOrder, SealedSegment,
     SegmentId, ShardSpec, StoreError, StoreResult, StoreView, StoredBatch, Usage, blocking,
 };
 
-/// One shard's store, which keeps each write as one frame of a [`FrameStorage`].
+/// One shard's store, which keeps each write as one frame of a [`Backing`].
 ///
 /// Return it from [`StoreFactory::open_shard`](crate::StoreFactory::open_shard). It keeps the
 /// segments, views and usage, and gives each reader the order, range and columns that it needs.
-pub struct FramedStore<S: FrameStorage> {
-    storage: Arc<S>,
+pub struct FramedStore<B: Backing> {
+    storage: Arc<B>,
     order: RowOrder,
-    state: Mutex<State<S::Handle>>,
+    state: Mutex<State<B::Handle>>,
 }
 
 struct State<H: Clone> {
@@ -62,7 +62,7 @@ impl<H: Clone> State<H> {
     }
 }
 
-impl<S: FrameStorage> FramedStore<S> {
+impl<B: Backing> FramedStore<B> {
     /// Opens a store whose building segment has the rows of `frames` from the watermark on.
     ///
     /// `frames` are those that the storage has kept for the shard, in any order. Committed ones
@@ -71,9 +71,9 @@ impl<S: FrameStorage> FramedStore<S> {
     /// # Errors
     /// If the watermark falls inside a frame, and that frame cannot be read.
     pub fn new(
-        storage: S,
+        storage: B,
         spec: ShardSpec,
-        frames: impl IntoIterator<Item = Frame<S::Handle>>,
+        frames: impl IntoIterator<Item = Frame<B::Handle>>,
     ) -> StoreResult<Self> {
         let mut frames: Vec<_> = frames.into_iter().collect();
         frames.sort_by_key(|frame| frame.envelope.begin());
@@ -92,23 +92,23 @@ impl<S: FrameStorage> FramedStore<S> {
     /// Calls the storage on a blocking thread.
     async fn with_storage<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&S) -> StoreResult<T> + Send + 'static,
+        work: impl FnOnce(&B) -> StoreResult<T> + Send + 'static,
     ) -> StoreResult<T> {
         let storage = self.storage.clone();
         blocking(move || work(&storage)).await
     }
 
-    fn view(&self, segments: Vec<Segment<S::Handle>>) -> FramedView<S> {
+    fn view(&self, segments: Vec<Segment<B::Handle>>) -> FramedView<B> {
         FramedView { storage: self.storage.clone(), order: self.order.clone(), segments }
     }
 }
 
 /// Narrows a frame to its rows at or above the watermark. Returns `None` if it has none.
-fn uncommitted_part<S: FrameStorage>(
-    storage: &S,
-    mut frame: Frame<S::Handle>,
+fn uncommitted_part<B: Backing>(
+    storage: &B,
+    mut frame: Frame<B::Handle>,
     watermark: Offset,
-) -> StoreResult<Option<Frame<S::Handle>>> {
+) -> StoreResult<Option<Frame<B::Handle>>> {
     if frame.envelope.end() <= watermark {
         return Ok(None);
     }
@@ -130,7 +130,7 @@ fn uncommitted_part<S: FrameStorage>(
 }
 
 #[async_trait]
-impl<S: FrameStorage> RealtimeStore for FramedStore<S> {
+impl<B: Backing> RealtimeStore for FramedStore<B> {
     async fn write(&self, batch: StoredBatch) -> StoreResult<()> {
         let frame = self.with_storage(move |storage| storage.append(&batch)).await?;
         self.state.lock().building.push(frame);
@@ -191,6 +191,6 @@ impl<S: FrameStorage> RealtimeStore for FramedStore<S> {
     async fn close(&self) -> StoreResult<()> {
         // Drop our own frames first, so that the only handles still held are those of readers.
         *self.state.lock() = State::closed();
-        self.with_storage(S::close).await
+        self.with_storage(B::close).await
     }
 }

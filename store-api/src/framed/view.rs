@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use futures::{StreamExt, TryFutureExt, stream};
 
 use super::segment::Segment;
-use super::{Frame, FrameStorage, read_frames};
+use super::{Backing, Frame, read_frames};
 use crate::{
     BatchStream, OffsetRange, ReadRequest, RowOrder, StoreError, StoreResult, StoreView, blocking,
 };
@@ -15,14 +15,14 @@ use crate::{
 const MAX_GROUP_BYTES: u64 = 1 << 20;
 
 /// Some segments as they were at one moment. Holding their frames keeps those readable.
-pub struct FramedView<S: FrameStorage> {
+pub struct FramedView<S: Backing> {
     pub storage: Arc<S>,
     pub order: RowOrder,
     /// Oldest first.
     pub segments: Vec<Segment<S::Handle>>,
 }
 
-impl<S: FrameStorage> StoreView for FramedView<S> {
+impl<S: Backing> StoreView for FramedView<S> {
     fn envelope(&self) -> Option<OffsetRange> {
         self.segments.iter().filter_map(Segment::envelope).reduce(OffsetRange::union)
     }
@@ -34,7 +34,7 @@ impl<S: FrameStorage> StoreView for FramedView<S> {
     }
 }
 
-impl<S: FrameStorage> FramedView<S> {
+impl<S: Backing> FramedView<S> {
     /// A stream of one group of frames. Nothing is read until it is first polled.
     fn reader(&self, frames: Vec<Frame<S::Handle>>, request: &ReadRequest) -> BatchStream {
         let storage = self.storage.clone();
@@ -75,7 +75,7 @@ fn group_frames<H>(frames: impl Iterator<Item = Frame<H>>) -> Vec<Vec<Frame<H>>>
 }
 
 /// Reads a group of frames and merges them into the shard's row order. It may block.
-fn read_group<S: FrameStorage>(
+fn read_group<S: Backing>(
     storage: &S,
     frames: &[Frame<S::Handle>],
     order: &RowOrder,

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use freshlake_store_api::arrow::array::RecordBatch;
 use freshlake_store_api::arrow::ipc::reader::StreamReader;
 use freshlake_store_api::arrow::ipc::writer::StreamWriter;
-use freshlake_store_api::framed::{Frame, FrameStorage, unreclaimed_range};
+use freshlake_store_api::framed::{Backing, Frame, unreclaimed_range};
 use freshlake_store_api::{Offset, OffsetRange, ShardId, StoreError, StoreResult, StoredBatch};
 
 use super::{LockedFolder, disk};
@@ -48,7 +48,7 @@ impl ShardFiles {
     }
 }
 
-impl FrameStorage for ShardFiles {
+impl Backing for ShardFiles {
     type Handle = RecordBatch;
 
     fn append(&self, batch: &StoredBatch) -> StoreResult<Frame<RecordBatch>> {
