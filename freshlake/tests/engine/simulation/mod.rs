@@ -34,17 +34,23 @@
 //! | `writers.rs` | The sources, the kinds of writer, and the steps that write, commit and crash |
 //! | `maintenance.rs` | The steps that edit, compact, vacuum and add columns |
 //! | `readers.rs` | The steps that check views and follow the change feed |
+//! | `side_by_side/` | A second, smaller world, whose writers and staged commits share shards |
 
 mod faults;
 mod maintenance;
 mod readers;
+mod side_by_side;
 mod steps;
 mod world;
 mod writers;
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
+use tokio::runtime::Runtime;
+
+use self::side_by_side::Coverage;
 use self::world::World;
 use crate::support::stores::StoreKind;
 
@@ -71,15 +77,14 @@ impl Scenario {
     }
 }
 
+/// One thread, on which time passes only when every task waits.
+fn paused_runtime() -> Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+}
+
 /// Panics if the engine and the model ever differ.
 fn run_seed(scenario: Scenario, seed: u64, steps: usize) {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap();
-
-    runtime.block_on(async {
+    paused_runtime().block_on(async {
         let mut world = World::new(seed, scenario.store_kinds(seed)).await;
         for _ in 0..steps {
             world.step(scenario).await;
@@ -93,7 +98,7 @@ fn run_seed(scenario: Scenario, seed: u64, steps: usize) {
 }
 
 /// Runs the seeds on all cores, and names those that fail.
-fn run_seeds(scenario: Scenario, seeds: Range<u64>, steps: usize) {
+fn run_seeds(seeds: Range<u64>, run: impl Fn(u64) + Sync) {
     let remaining = Mutex::new(seeds);
     let failed = Mutex::new(Vec::<u64>::new());
     let next_seed = || {
@@ -108,7 +113,7 @@ fn run_seeds(scenario: Scenario, seeds: Range<u64>, steps: usize) {
         for _ in 0..threads {
             scope.spawn(|| {
                 while let Some(seed) = next_seed() {
-                    let outcome = std::panic::catch_unwind(|| run_seed(scenario, seed, steps));
+                    let outcome = catch_unwind(AssertUnwindSafe(|| run(seed)));
                     if outcome.is_err() {
                         failed.lock().unwrap().push(seed);
                     }
@@ -133,10 +138,26 @@ fn seeds_from_environment() -> Option<Range<u64>> {
 #[test]
 fn with_faults() {
     let seeds = seeds_from_environment().unwrap_or(0..60);
-    run_seeds(Scenario::Faults, seeds, 60);
+    run_seeds(seeds, |seed| run_seed(Scenario::Faults, seed, 60));
+}
+
+#[test]
+fn with_faults_side_by_side() {
+    const DEFAULT_SEEDS: u64 = 32;
+    let seeds = seeds_from_environment().unwrap_or(0..DEFAULT_SEEDS);
+    let seed_count = seeds.end.saturating_sub(seeds.start);
+
+    let coverage = Coverage::default();
+    run_seeds(seeds, |seed| {
+        paused_runtime().block_on(side_by_side::run_seed(seed, 60, coverage.clone()));
+    });
+    // A few seeds, as in a replay, need not meet every case.
+    if seed_count >= DEFAULT_SEEDS {
+        coverage.assert_complete();
+    }
 }
 
 #[test]
 fn a_thousand_races_of_streams_edits_and_compactions() {
-    run_seeds(Scenario::Races, 0..1000, 20);
+    run_seeds(0..1000, |seed| run_seed(Scenario::Races, seed, 20));
 }
