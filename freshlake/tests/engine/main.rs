@@ -2,6 +2,7 @@
 
 mod support;
 
+mod budget;
 mod conflicts;
 mod exactly_once;
 mod expressions;
@@ -9,15 +10,23 @@ mod failures;
 mod feed;
 mod foreign;
 mod formats;
+mod group_commit;
+mod health;
 mod histories;
 mod keyed;
 mod nested;
+mod opening;
+mod overwrite;
 mod panics;
 mod plugins;
+mod positions;
+mod recovered;
 mod refusals;
 #[cfg(feature = "serde")]
 mod rows;
+mod shared;
 mod simulation;
+mod staged;
 mod types;
 mod vacuum;
 mod writer;

@@ -9,8 +9,10 @@ use freshlake::store::MemoryStoreFactory;
 use freshlake::store::api::*;
 
 /// The calls in which a trap can be set, apart from `drop`.
-pub const CALLS: [&str; 15] = [
+pub const CALLS: [&str; 17] = [
     "tail_id",
+    "serves_many_writers",
+    "durability",
     "list_shards",
     "open_shard",
     "close of the factory",
@@ -102,6 +104,16 @@ impl StoreFactory for Trapped<dyn StoreFactory> {
     fn tail_id(&self) -> TailId {
         self.trap.enter("tail_id");
         self.inner.tail_id()
+    }
+
+    fn serves_many_writers(&self) -> bool {
+        self.trap.enter("serves_many_writers");
+        false
+    }
+
+    fn durability(&self) -> Durability {
+        self.trap.enter("durability");
+        self.inner.durability()
     }
 
     async fn list_shards(&self, table: &TableId) -> StoreResult<Vec<StoredShard>> {
