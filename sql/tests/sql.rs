@@ -158,3 +158,55 @@ async fn an_insert_is_one_commit_and_scans_are_pushed_down() {
         "{plan}"
     );
 }
+
+/// A session in which `t` is the table, with no writer.
+fn session_over(table: &Table) -> SessionContext {
+    let session = SessionContext::new();
+    session.register_table("t", Arc::new(FreshlakeProvider::from_table(table.clone()))).unwrap();
+    session
+}
+
+#[tokio::test]
+async fn an_insert_leaves_no_mark_of_a_writer_and_fences_none() {
+    for mode in [Mode::PrimaryKey, Mode::Deduplicate] {
+        let folder = tempfile::tempdir().unwrap();
+        let table = create(&folder, mode).await;
+        let session = session_over(&table);
+        let writer = table.writer(WriterOptions::new().manual_commits()).await.unwrap();
+        let row = |id, v| WriteBatch::new(batch(&[Row { id, v: Some(v), s: "a".into(), x: 0.0 }]));
+        writer.write(row(1, 100).offsets([0])).await.unwrap();
+
+        answer(&session, "INSERT INTO t (id, v) VALUES (1, 1), (2, 2), (3, 3)").await;
+        let entry = folder.path().join("_delta_log/00000000000000000001.json");
+        let entry = std::fs::read_to_string(entry).unwrap();
+        for mark in ["freshlake/writer/", "freshlake/watermark/", "freshlake/tail/"] {
+            assert!(!entry.contains(mark), "{entry}");
+        }
+
+        // The insert has used up none of the writer's offsets, and the writer's later commit wins.
+        writer.write(row(2, 20).offsets([1])).await.unwrap();
+        writer.close().await.unwrap();
+        assert!(answer(&session, "SELECT sum(v) FROM t").await.contains("| 123 "));
+    }
+}
+
+#[tokio::test]
+async fn an_insert_that_fails_partway_or_has_no_rows_makes_no_version() {
+    let folder = tempfile::tempdir().unwrap();
+    let table = create(&folder, Mode::PrimaryKey).await;
+    let session = session_over(&table);
+
+    // The first batch is large enough to be passed on by itself. The second has a null key.
+    let ids = |ids: Int64Array| {
+        let ids: ArrayRef = Arc::new(ids);
+        RecordBatch::try_from_iter_with_nullable([("id", ids, true)]).unwrap()
+    };
+    let batches = [ids(Int64Array::from_iter_values(0..20_000)), ids(Int64Array::new_null(1))];
+    let source = session.read_batches(batches).unwrap();
+    session.register_table("input_rows", source.into_view()).unwrap();
+
+    let insert = session.sql("INSERT INTO t (id) SELECT id FROM input_rows").await.unwrap();
+    assert!(insert.collect().await.is_err());
+    answer(&session, "INSERT INTO t (id) SELECT id FROM input_rows WHERE id < 0").await;
+    assert_eq!(table.snapshot().await.unwrap().version().get(), 0);
+}

@@ -6,7 +6,7 @@ use crate::process::{Run, command, target};
 use crate::{optimised, rocksdb, wrapper};
 
 /// The names in `freshlake_fuzz::TARGETS`, repeated because xtask depends on none of our crates.
-const TARGETS: [&str; 11] = [
+const TARGETS: [&str; 12] = [
     "log-actions",
     "deletion-vectors",
     "sidecars",
@@ -14,6 +14,7 @@ const TARGETS: [&str; 11] = [
     "frames",
     "cursors",
     "prepared",
+    "staged",
     "debezium",
     "csv",
     "json",

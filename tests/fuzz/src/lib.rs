@@ -33,10 +33,11 @@ impl Target {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 11] = [
+pub const TARGETS: [Target; 12] = [
     Target { name: "log-actions", seeds: tables::log_seeds, accepts: tables::log },
     Target { name: "cursors", seeds: tables::cursor_seeds, accepts: tables::cursor },
     Target { name: "prepared", seeds: tables::prepared_seeds, accepts: tables::prepared },
+    Target { name: "staged", seeds: tables::staged_seeds, accepts: tables::staged },
     Target { name: "expressions", seeds: tables::expression_seeds, accepts: tables::expression },
     Target { name: "deletion-vectors", seeds: stored::vector_seeds, accepts: stored::vector },
     Target { name: "sidecars", seeds: stored::sidecar_seeds, accepts: stored::sidecar },

@@ -11,7 +11,9 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use freshlake::object_store::ObjectStoreExt;
 use freshlake::object_store::memory::InMemory;
 use freshlake::object_store::path::Path;
-use freshlake::{Expr, FeedOptions, Location, Prepared, ReadView, Table, VacuumOptions};
+use freshlake::{
+    CommitOptions, Expr, FeedOptions, Location, Prepared, ReadView, Staged, Table, VacuumOptions,
+};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::fixtures::{FILES, envelope_body, files_matching, in_envelope};
@@ -140,6 +142,35 @@ pub fn prepared(bytes: &[u8]) -> Result<()> {
         let table = open(STORE.fork(), mode).await?;
         table.commit(&[value]).await?;
         table.view().await?.scan().count().await?;
+        Ok(())
+    })
+}
+
+/// The fixtures have no staged value. But a prepared one names files that are not yet committed, and
+/// has every field of a staged one apart from `rows`.
+pub fn staged_seeds() -> Vec<Vec<u8>> {
+    let mut seeds = prepared_seeds();
+    for seed in &mut seeds {
+        // The mode's byte and the JSON's opening brace come first.
+        let other_fields = seed.split_off(2);
+        seed.extend_from_slice(br#""rows":1,"#);
+        seed.extend(other_fields);
+    }
+    seeds
+}
+
+/// Makes the input the body of a staged value, commits it, and counts the table's rows. It does so
+/// with and without an overwrite.
+pub fn staged(bytes: &[u8]) -> Result<()> {
+    let (mode, body) = split_mode(bytes);
+    let values = [Staged::from_bytes(&in_envelope(b"FLSW", body))?];
+
+    RUNTIME.block_on(async {
+        for options in [CommitOptions::new(), CommitOptions::new().overwrite()] {
+            let table = open(STORE.fork(), mode).await?;
+            table.commit_staged(&values, options).await?;
+            table.view().await?.scan().count().await?;
+        }
         Ok(())
     })
 }
