@@ -1,7 +1,7 @@
 """Turn results into Markdown tables."""
 
 from results import FLAT_EXTRAS, FLOOR, LASTING_STORES, MODES, PEERS, Results, ours
-from targets import Target, compare, targets
+from targets import LIMITS, Limit, Target, compare, targets
 
 # A sample's key, its heading, and the factor to the heading's unit.
 COLUMNS = [
@@ -57,8 +57,12 @@ def figures(results: Results, title: str, labels: dict[str, str]) -> str:
     return table(title, ["", *(heading for _, heading, _ in columns), "runs", "correct"], rows)
 
 
+def bound_text(target: Target | Limit) -> str:
+    return f"{'at most' if target.at_most else 'at least'} {target.bound:g}"
+
+
 def verdict(results: Results, mode: str, target: Target) -> list[str]:
-    bound = f"{'at most' if target.at_most else 'at least'} {target.bound:g}"
+    bound = bound_text(target)
     outcome = compare(results, mode, target)
     if outcome is None:
         return [target.title, "-", "-", bound, "not measured"]
@@ -71,6 +75,18 @@ def verdict(results: Results, mode: str, target: Target) -> list[str]:
 def verdicts(results: Results, mode: str) -> str:
     rows = [verdict(results, mode, target) for target in targets(mode)]
     return table(f"Targets: {mode}", ["measure", "against", "ratio", "target", "result"], rows)
+
+
+def limits(results: Results) -> str:
+    """A row for each limit and mode that was measured."""
+    rows = []
+    for limit in LIMITS:
+        for mode in MODES:
+            value = results.median(limit.extra, f"{mode} {limit.key}")
+            if value is not None:
+                word = "met" if limit.is_met_by(value) else "missed"
+                rows.append([limit.title, mode, number(value), bound_text(limit), word])
+    return table("Targets under load", ["measure", "mode", "figure", "target", "result"], rows)
 
 
 def flat_extra(results: Results, name: str) -> str:
@@ -93,6 +109,7 @@ def render(results: Results) -> str:
         'Ratios: "at least" is how many times faster we are; "at most" is our figure over theirs.',
         figures(results, "Contenders", {name: LABELS[name] for name in CONTENDERS}),
         *(verdicts(results, mode) for mode in MODES),
+        limits(results),
         figures(results, "Stores", stores),
         figures(results, "Command line, cold index", commands),
         figures(results, "Ten times the rows", {ours(m, "tenfold"): m for m in MODES}),

@@ -15,6 +15,7 @@ FLAT_EXTRAS = [
     "tail-scan",
     "many-files",
     "write-latency",
+    "group-commit",
     "small-commits",
     "index-budget",
     "spill",

@@ -22,6 +22,32 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """A bound on one figure of an extra, which each mode must keep. No rival runs an extra."""
+
+    title: str
+    extra: str
+    key: str
+    bound: float
+    at_most: bool = False
+
+    def is_met_by(self, value: float) -> bool:
+        return value <= self.bound if self.at_most else value >= self.bound
+
+
+LIMITS = [
+    Limit("16 tasks writing to a log with fsync, times the rate of 1", "group-commit", "ratio", 5),
+    Limit(
+        "A view meanwhile, 99th percentile in ms",
+        "group-commit",
+        "view 99th percentile ms",
+        1,
+        at_most=True,
+    ),
+]
+
+
+@dataclass(frozen=True)
 class Outcome:
     rival: str
     ratio: float

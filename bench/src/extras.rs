@@ -11,9 +11,9 @@ use freshlake::{
 };
 use serde_json::{Map, Value};
 
-use crate::log_io;
 use crate::measure::{Figures, best_of_three, median_ms, peak_rss_mib, quantile, timed};
 use crate::workload::{self, loaded_table, longs, lookup, row_count, small_write, with_longs};
+use crate::{group_commit, log_io};
 
 const MIB: u64 = 1 << 20;
 
@@ -37,6 +37,7 @@ pub async fn run(name: &str, data: &Path) -> Result<Value> {
             "tail-scan" => tail_scan(folder, &workload::base(data)?, mode).await?,
             "many-files" => many_files(folder, &sample(data)?, mode).await?,
             "write-latency" => write_latency(folder, &workload::base(data)?, mode).await?,
+            "group-commit" => group_commit::run(folder, &workload::base(data)?, mode).await?,
             "small-commits" => small_commits(folder, &workload::base(data)?, mode).await?,
             "index-budget" => index_budget(folder, &sample(data)?, mode).await?,
             "spill" => spill(folder, &sample(data)?, mode).await?,

@@ -5,6 +5,7 @@
 
 mod digest;
 mod extras;
+mod group_commit;
 mod log_io;
 mod measure;
 mod stream;
