@@ -7,9 +7,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use clap::Arg;
-use freshlake::store::{
-    Durability, LogStoreFactory, MemoryStoreFactory, StoreFactory, StoreResult,
-};
+use freshlake::store::{LogStoreFactory, MemoryStoreFactory, StoreFactory, StoreResult};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -91,7 +89,7 @@ pub struct Plugin {
 
 impl Plugin {
     async fn open(&self, folder: PathBuf) -> anyhow::Result<Arc<dyn StoreFactory>> {
-        (self.open_factory)(folder).await
+        Ok((self.open_factory)(folder).await?)
     }
 }
 

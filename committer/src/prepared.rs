@@ -96,6 +96,15 @@ impl LayoutMark {
     }
 }
 
+/// Whether every row belongs to the same shard under both configurations.
+pub fn routes_alike(a: &TableConfig, b: &TableConfig) -> bool {
+    a.partition_by() == b.partition_by()
+        && a.key() == b.key()
+        && a.buckets() == b.buckets()
+        && a.mode() == b.mode()
+        && a.routing() == b.routing()
+}
+
 impl Prepared {
     pub(crate) fn new(contents: Contents) -> Self {
         Self(Arc::new(contents))

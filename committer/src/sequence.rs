@@ -20,12 +20,12 @@ use freshlake_core::internal::error::{
 };
 use freshlake_core::internal::log::action::Txn;
 use freshlake_core::internal::state::{Mark, State};
-use freshlake_core::{Result, TableConfig};
+use freshlake_core::{Result, Routing, TableConfig};
 use freshlake_store_api::{Offset, ShardId, TailId};
 
 use crate::local_value::{HeldKeys, LocalValue};
 use crate::positions::Positions;
-use crate::prepared::{LayoutMark, Range};
+use crate::prepared::Range;
 use crate::staged::{ApplicationEpoch, CommitOptions, Staged};
 
 /// What a writer's commits check and record.
@@ -166,13 +166,15 @@ impl<'a> Admitted<'a> {
             }
             self.ranges.push(AdmittedRange { shard, range, keys });
         }
-        check_layout(header.layout, config)?;
+        check_fit(header.layout.fits(config))?;
         self.move_positions(header.positions)
     }
 
     fn admit_staged(&mut self, value: &'a Staged, config: &TableConfig) -> Result<()> {
         self.check_table(&value.contents.table)?;
-        check_layout(&value.contents.layout, config)?;
+        let is_routed_alike =
+            value.contents.caller_routing == (config.routing() == Routing::Caller);
+        check_fit(is_routed_alike && value.contents.layout.fits(config))?;
         for range in &value.contents.ranges {
             self.raise_next_offset(range);
             self.ranges.push(AdmittedRange {
@@ -243,8 +245,8 @@ fn shard_of(range: &Range) -> Result<ShardId> {
     shard.ok_or_else(|| corrupt("a prepared commit", "it has a range that no writer makes"))
 }
 
-fn check_layout(layout: &LayoutMark, config: &TableConfig) -> Result<()> {
-    if layout.fits(config) {
+fn check_fit(fits_table: bool) -> Result<()> {
+    if fits_table {
         return Ok(());
     }
     let reason = "another writer changed its columns or settings after these rows were written";
@@ -257,7 +259,7 @@ mod tests {
 
     use super::*;
     use crate::create::empty_table;
-    use crate::prepared::Contents;
+    use crate::prepared::{Contents, LayoutMark};
 
     /// A value's writer and number, and the offsets that it covers in the only shard.
     type Value = (&'static str, u64, std::ops::Range<i64>);

@@ -30,6 +30,8 @@ pub struct StagedContents {
     /// The id of the table.
     pub table: String,
     pub layout: LayoutMark,
+    /// Whether the caller chose the buckets, which the layout does not tell.
+    pub caller_routing: bool,
     pub rows: u64,
     /// Oldest first. Their offsets only order the files, and bind no watermark.
     pub ranges: Vec<Range>,
@@ -110,6 +112,9 @@ impl CommitOptions {
     /// [Overwrites](Self::overwrite), and replaces the table's columns, key and properties too. The
     /// values must have been staged [for this definition](crate::StageOptions::definition). Open
     /// writers whose rows no longer fit are stopped.
+    ///
+    /// A table that has watermarks keeps its key, mode, partition columns, buckets and routing,
+    /// since those give the watermarks their meaning.
     pub fn redefine(self, definition: TableDefinition) -> Self {
         Self { definition: Some(definition), ..self.overwrite() }
     }

@@ -10,16 +10,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use freshlake_core::internal::definition::redefined;
-use freshlake_core::internal::error::invalid_argument;
+use freshlake_core::internal::error::{invalid_argument, unsupported};
 use freshlake_core::internal::features;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::Actions;
 use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::state::State;
-use freshlake_core::{Error, Result, Version};
+use freshlake_core::{Error, Result, Snapshot, TableConfig, Version};
 
 use crate::local_value::LocalValue;
-use crate::prepared::Prepared;
+use crate::prepared::{Prepared, routes_alike};
 use crate::publish::{Entry, Races, Witness};
 use crate::replace::plan;
 use crate::sequence::{Admitted, Proposal};
@@ -88,6 +88,7 @@ pub async fn attempt(
     let mut config = base.config().clone();
     if let Some(definition) = &proposal.options.definition {
         config = Arc::new(redefined(&config, definition, lake.env())?);
+        check_watermarks_keep_meaning(base, &config)?;
         actions.protocol = Some(config.internal.protocol.clone());
         actions.metadata = Some(config.internal.metadata.clone());
     }
@@ -112,6 +113,17 @@ pub async fn attempt(
     let entry = Entry { witness, ..Entry::new(operation, actions) };
     let published = edits.publish(lake, base, entry).await?;
     Ok(published.map(|state| CommitOutcome::Committed(state.version())))
+}
+
+/// Under other routing, replayed offsets would meet the wrong watermarks, and the rows that a durable
+/// store brings back would go to the wrong files.
+fn check_watermarks_keep_meaning(base: &Arc<State>, config: &TableConfig) -> Result<()> {
+    let has_watermarks = Snapshot::from(base.clone()).watermarks().next().is_some();
+    if has_watermarks && !routes_alike(base.config(), config) {
+        let reason = "they belong to its key, mode, partition columns and buckets; keep those, or use a new table";
+        return Err(unsupported("redefine", "watermarks", reason));
+    }
+    Ok(())
 }
 
 /// A file that came twice would hide its own rows.

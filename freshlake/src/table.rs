@@ -11,6 +11,7 @@ use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::read::view;
 use freshlake_store_log::internal::ReadOnlyTail;
 
+use crate::store::StoreFactory;
 use crate::store::log::LogReader;
 use crate::{
     ChangeFeed, CommitInfo, CommitOptions, CommitOutcome, Cursor, Error, FeedOptions, Location,
@@ -138,10 +139,17 @@ impl Table {
     /// The shards are read one by one, and the view has each one's writes up to some point. It may
     /// therefore have only part of a write that went to several shards.
     ///
+    /// Rows with [checked positions](crate::WriteBatch::move_position) are left out once their writer
+    /// is gone. They will never be committed, and another writer may have read them again.
+    ///
     /// # Errors
     /// [`Error::Store`] if the log cannot be read, or belongs to another table.
     pub async fn view_with_tail(&self, log: &LogReader) -> Result<ReadView> {
         let tail = Arc::new(ReadOnlyTail::new(log));
+        let state = self.lake.refresh().await?;
+        if state.is_replayable(tail.tail_id()) && tail.is_abandoned().await? {
+            return Ok(view::committed(&self.lake, state));
+        }
         committer::view_with_tail(&self.lake, tail).await
     }
 

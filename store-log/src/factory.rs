@@ -22,7 +22,7 @@ use crate::identity::Identity;
 use crate::shard::{Role, Shared};
 use crate::{LogOptions, ShardLog, disk};
 
-const LOCK_FILE: &str = "lock";
+pub(crate) const LOCK_FILE: &str = "lock";
 
 /// Opens stores that append to logs in one folder.
 ///

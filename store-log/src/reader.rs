@@ -1,6 +1,7 @@
 //! Reading a log without its lock, usually from another process than the writer's.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,13 +13,14 @@ use freshlake_store_api::{
 use parking_lot::Mutex;
 
 use crate::append::open_store;
+use crate::factory::LOCK_FILE;
 use crate::folder::{self, ListedShard};
 use crate::identity::Identity;
 use crate::shard::Role;
 use crate::{LogOptions, ShardLog};
 
 /// A log opened only for reading, while a writer may be appending to it. It sees a prefix of each
-/// shard, takes no lock and changes nothing.
+/// shard, holds no lock and changes nothing.
 ///
 /// Pass it to `Table::view_with_tail` to query a table with its uncommitted rows. Its own methods
 /// read files on the calling thread.
@@ -77,6 +79,14 @@ impl ReadOnlyTail {
     /// Creates the tail for one view. Make another for the next view.
     pub fn new(reader: &LogReader) -> Self {
         Self { reader: reader.clone(), listed_logs: Mutex::default() }
+    }
+
+    /// Whether the log is known to have no writer. It tries the lock for a moment, which a writer
+    /// that is just opening waits out.
+    pub async fn is_abandoned(&self) -> StoreResult<bool> {
+        let path = self.reader.folder.join(LOCK_FILE);
+        blocking(move || Ok(File::open(path).is_ok_and(|lock| lock.try_lock_shared().is_ok())))
+            .await
     }
 }
 

@@ -91,6 +91,7 @@ use freshlake_core::internal::budget::Holder;
 use freshlake_core::internal::error::invalid_argument;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::plugin::Factory;
+use freshlake_core::internal::state::Mark;
 use freshlake_core::internal::write_batch::{BatchParts, Expected};
 use freshlake_core::{ReadView, Result, Version, WriteBatch, WriteReceipt};
 use freshlake_store_api::{Durability, Offset, StoreFactory};
@@ -120,9 +121,8 @@ pub struct Writer {
     held: Mutex<Held>,
 }
 
-#[derive(Default)]
 struct Calls {
-    /// A commit of the replayable mark has failed, and so may still land.
+    /// A commit of the replayable mark, this writer's or a dead one's, may still be on its way.
     is_mark_unsure: bool,
 }
 
@@ -144,10 +144,11 @@ impl Writer {
         let factory = Factory::new(factory)?;
         let lease = Lease::take(&factory, lake)?;
         let tail = recover::open(lake, factory, &settings).await?;
+        let is_mark_unsure = lake.current().mark(Mark::Replayable(tail.id())).is_some();
         let writer = Self {
             pipeline: Pipeline::new(tail, !settings.is_manual),
             settings,
-            calls: Default::default(),
+            calls: RwLock::new(Calls { is_mark_unsure }),
             held: Mutex::new(Held { background: None, lease }),
         };
         if let Err(error) = writer.start().await {
@@ -222,13 +223,19 @@ impl Writer {
         let mut calls = self.calls.write().await;
         if !is_as_needed(&calls) {
             self.wait_for_queued_writes().await?;
-            self.commit().await?;
+            let mark = self.tail().lake().current().mark(Mark::Replayable(self.tail().id()));
+            if self.is_marked_replayable() != is_replayable {
+                self.commit().await?;
+            }
+            if mark.is_none() && is_replayable {
+                self.commit_mark(&mut calls, false).await?;
+            }
             self.commit_mark(&mut calls, is_replayable).await?;
         }
         Ok(calls.downgrade())
     }
 
-    /// The tail must be empty.
+    /// If this changes the mark, the tail must be empty.
     async fn commit_mark(&self, calls: &mut Calls, is_replayable: bool) -> Result<Version> {
         let replayable = Some(ReplayableMark { tail: self.tail().id(), is_replayable });
         let proposal = Proposal { replayable, ..Proposal::default() };
@@ -397,7 +404,7 @@ impl Writer {
 
 /// A view of the latest committed rows, and of the rows in a store that another process is writing.
 pub async fn view_with_tail(lake: &Lake, factory: Arc<dyn StoreFactory>) -> Result<ReadView> {
-    check::check_column_names(lake.refresh().await?.config())?;
+    check::check_column_names(lake.current().config())?;
     // The tail's own writer goes on committing. A handle that followed it would fence this tail.
     let tail =
         recover::open(&lake.detached(), Factory::new(factory)?, &Settings::default()).await?;

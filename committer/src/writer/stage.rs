@@ -16,7 +16,7 @@ use freshlake_core::internal::merge::{Masks, Strategy};
 use freshlake_core::internal::tasks;
 use freshlake_core::internal::write_batch::BatchParts;
 use freshlake_core::internal::written::Written;
-use freshlake_core::{Result, TableConfig, TableDefinition, WriteBatch};
+use freshlake_core::{Result, Routing, TableConfig, TableDefinition, WriteBatch};
 use freshlake_store_api::{Offset, OffsetRange, ShardId};
 use futures::{StreamExt, stream};
 
@@ -43,7 +43,8 @@ impl StageOptions {
         Self { memory_budget_bytes: 128 << 20, definition: None }
     }
 
-    /// Writes files whenever this many bytes are waiting: 128 MiB by default.
+    /// Writes files whenever this many bytes are waiting: 128 MiB by default, and at most an
+    /// eighth of a [shared budget](freshlake_core::MemoryBudget).
     pub fn memory_budget_bytes(self, bytes: u64) -> Self {
         Self { memory_budget_bytes: bytes, ..self }
     }
@@ -96,10 +97,12 @@ pub async fn stage(lake: &Lake, options: StageOptions) -> Result<Staging> {
         None => state.config().clone(),
     };
     check_table(&config)?;
+    // Nobody can make a staging write its files, so it must leave room for writers.
+    let share_of_pool = lake.row_pool().map_or(u64::MAX, |pool| pool.limit() / 4);
     Ok(Staging {
         lake: lake.clone(),
         config,
-        budget_bytes: options.memory_budget_bytes,
+        budget_bytes: options.memory_budget_bytes.min(share_of_pool),
         account: lake.row_pool().map(|pool| pool.open_account()),
         written: Written::default(),
         next_offset: state.next_offset(),
@@ -116,8 +119,9 @@ impl Staging {
     ///
     /// # Errors
     /// A batch is refused as a writer would refuse it, and also if it has offsets or source
-    /// positions. That changes nothing. After a failure of storage, or a call that was cancelled,
-    /// every later call fails, and the rows must be staged again from the start.
+    /// positions. That changes nothing. After a failure of storage every later call fails, and the
+    /// rows must be staged again from the start. A call that is cancelled has either that effect, or
+    /// none.
     pub async fn write(&mut self, batch: impl Into<WriteBatch>) -> Result<()> {
         self.check_whole()?;
         let batch = BatchParts::of(batch.into());
@@ -158,6 +162,7 @@ impl Staging {
         let contents = StagedContents {
             table: self.config.id().to_string(),
             layout: LayoutMark::of(&self.config),
+            caller_routing: self.config.routing() == Routing::Caller,
             rows: self.rows,
             ranges: self.ranges,
         };

@@ -28,7 +28,8 @@ use crate::{
 ///
 /// # Errors
 /// [`Fenced`](crate::Error::Fenced) and [`WriterStopped`](crate::Error::WriterStopped) are final, as is
-/// a [`PositionMoved`](crate::Error::PositionMoved) for rows that it has taken. After these, open a new writer and replay the
+/// a [`PositionMoved`](crate::Error::PositionMoved) for rows that it has taken, and an anonymous
+/// writer's `CommitUnknown` once its [status](Self::status) is no longer open. After these, open a new writer and replay the
 /// source from its last committed position. A commit that fails in another way keeps its rows.
 pub struct Writer {
     table: Table,

@@ -159,7 +159,10 @@ async fn a_new_definition_stops_a_writer_of_the_old_one() {
         for new_mode in MODES {
             let table = table(old_mode).await;
             let id = table.config().id().clone();
-            let old_writer = writer(&table).await;
+            let old_writer = table
+                .writer(freshlake::WriterOptions::new().manual_commits().shared())
+                .await
+                .unwrap();
             put(&old_writer, [(1, 1)]).await;
             old_writer.write(rows([(2, 2)])).await.unwrap();
 
@@ -181,6 +184,26 @@ async fn a_new_definition_stops_a_writer_of_the_old_one() {
             assert!(table.verify().await.unwrap().problems.is_empty());
         }
     }
+}
+
+#[tokio::test]
+async fn a_table_with_watermarks_may_change_its_columns_but_not_its_routing() {
+    let table = table(Mode::PrimaryKey).await;
+    let owner = writer(&table).await;
+    put(&owner, [(1, 1)]).await;
+
+    let other_buckets = CommitOptions::new().redefine(wider(Mode::PrimaryKey));
+    assert_error!(table.commit_staged(&[], other_buckets).await, Error::Unsupported { .. });
+    assert_eq!(committed(&table).await, [(1, 1)]);
+
+    let config = table.config();
+    let narrower = TableDefinition::new(parse_schema("p string, id long, v long").unwrap())
+        .key(config.key())
+        .partition_by(config.partition_by())
+        .buckets(config.buckets());
+    table.commit_staged(&[], CommitOptions::new().redefine(narrower)).await.unwrap();
+    assert_eq!(table.config().schema().fields().len(), 3);
+    assert_error!(owner.write(rows([(2, 2)])).await, Error::WriterStopped { .. });
 }
 
 #[tokio::test]
@@ -214,7 +237,8 @@ async fn an_open_change_feed_leads_across_a_new_definition_and_a_truncate() {
         };
 
         let mut copy = Vec::new();
-        put(&writer(&table).await, [(1, 1), (2, 2)]).await;
+        let first = [stage(&table, [(1, 1), (2, 2)]).await];
+        table.commit_staged(&first, CommitOptions::new()).await.unwrap();
         replay(&mut copy, next_changes().await);
 
         redefine(&table, wider(mode), [(2, 5), (3, 3)]).await;

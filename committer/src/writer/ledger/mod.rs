@@ -51,7 +51,7 @@ use super::attempts::Attempts;
 use super::health::Health;
 use super::route::Part;
 use crate::positions::Positions;
-use crate::prepared::LayoutMark;
+use crate::prepared::{LayoutMark, routes_alike};
 use crate::sequence::Role;
 
 /// A store that may free its rows below a watermark.
@@ -181,7 +181,8 @@ impl<S: Clone> Ledger<S> {
     pub fn add_shard(&mut self, id: ShardId, shard: Shard<S>) {
         self.next_offset = self.next_offset.max(shard.next());
         if shard.is_building() {
-            // Recovered rows count as a write, so that they are sealed and committed like any other.
+            // Recovered rows count as the first write, and are sealed and committed like any other.
+            self.last_write_number = 1;
             self.building_writes();
         }
         self.shards.insert(id, shard);
@@ -305,11 +306,7 @@ impl<S: Clone> Ledger<S> {
 
     fn check_layout(&mut self, now: &Arc<TableConfig>) {
         let Some(then) = self.routed_for.replace(now.clone()) else { return };
-        let routes_alike = then.partition_by() == now.partition_by()
-            && then.key() == now.key()
-            && then.buckets() == now.buckets()
-            && then.mode() == now.mode();
-        if !routes_alike {
+        if !routes_alike(&then, now) {
             self.stop("another writer has changed the table's partitions, key or buckets".into());
         }
         if !Arc::ptr_eq(&then, now) && !LayoutMark::of(&then).fits(now) {

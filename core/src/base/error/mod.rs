@@ -130,7 +130,7 @@ pub enum Error {
     StoreSchema { shard: ShardId, reason: String },
     /// Storage did not say whether a commit landed. It may still land.
     #[error(
-        "it is unknown whether version {version} was committed ({cause}); committing the same rows or prepared values again is safe, but look at the history before repeating an update"
+        "it is unknown whether version {version} was committed ({cause}); committing the same rows or prepared values again is safe, but look at the history before repeating an update, or a staged commit that has no epoch or position"
     )]
     #[non_exhaustive]
     CommitUnknown { version: Version, cause: String },
