@@ -73,6 +73,7 @@ mod files;
 mod health;
 mod lease;
 mod ledger;
+mod mark;
 mod pipeline;
 mod prepare;
 mod progress;
@@ -91,13 +92,13 @@ use freshlake_core::internal::budget::Holder;
 use freshlake_core::internal::error::invalid_argument;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::plugin::Factory;
-use freshlake_core::internal::state::Mark;
 use freshlake_core::internal::write_batch::{BatchParts, Expected};
 use freshlake_core::{ReadView, Result, Version, WriteBatch, WriteReceipt};
 use freshlake_store_api::{Durability, Offset, StoreFactory};
 use futures::Stream;
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, RwLockReadGuard};
+use tokio::time::Instant;
 
 use self::background::Background;
 pub use self::health::{LastCommit, WriterFailure, WriterStatus};
@@ -109,8 +110,8 @@ pub use self::stage::{StageOptions, Staging, stage};
 use self::tail::Tail;
 pub use self::tail::TailUsage;
 use crate::positions::Positions;
-use crate::sequence::{Proposal, ReplayableMark};
-use crate::stream::{commit_proposal, commit_staged};
+use crate::sequence::ReplayableMark;
+use crate::stream::commit_staged;
 use crate::{CommitOptions, CommitOutcome, Prepared, Staged};
 
 /// What `freshlake::Writer` wraps. Its docs say what each call promises.
@@ -121,6 +122,7 @@ pub struct Writer {
     held: Mutex<Held>,
 }
 
+#[derive(Default)]
 struct Calls {
     /// A commit of the replayable mark, this writer's or a dead one's, may still be on its way.
     is_mark_unsure: bool,
@@ -144,11 +146,10 @@ impl Writer {
         let factory = Factory::new(factory)?;
         let lease = Lease::take(&factory, lake)?;
         let tail = recover::open(lake, factory, &settings).await?;
-        let is_mark_unsure = lake.current().mark(Mark::Replayable(tail.id())).is_some();
         let writer = Self {
             pipeline: Pipeline::new(tail, !settings.is_manual),
             settings,
-            calls: RwLock::new(Calls { is_mark_unsure }),
+            calls: Default::default(),
             held: Mutex::new(Held { background: None, lease }),
         };
         if let Err(error) = writer.start().await {
@@ -160,6 +161,10 @@ impl Writer {
     }
 
     async fn start(&self) -> Result<()> {
+        if self.may_recover_rows() {
+            let may_change = mark::may_change(self.tail().lake(), self.tail().id()).await?;
+            self.calls.write().await.is_mark_unsure = may_change;
+        }
         if self.tail().has_uncommitted() && self.is_marked_replayable() {
             self.pipeline.drop_tail(&[], CommitOptions::new()).await?;
         }
@@ -194,15 +199,17 @@ impl Writer {
         Ok(receipt)
     }
 
+    fn may_recover_rows(&self) -> bool {
+        let tail = self.tail();
+        tail.role().owns_shards() && tail.factory().durability != Durability::Volatile
+    }
+
     /// What the tail's replayable mark must be for it to take this batch, if that matters.
     fn mark_needed_by(&self, batch: &BatchParts) -> Option<bool> {
-        let tail = self.tail();
-        let may_recover =
-            tail.role().owns_shards() && tail.factory().durability != Durability::Volatile;
         let moves_position = batch.positions.iter().any(|change| change.from != Expected::Anything);
         // Dropping rows moves the watermarks, so a replay that has offsets would be skipped.
         let is_replayable = moves_position && batch.offsets.is_none();
-        (may_recover && batch.rows.num_rows() > 0).then_some(is_replayable)
+        (self.may_recover_rows() && batch.rows.num_rows() > 0).then_some(is_replayable)
     }
 
     fn is_marked_replayable(&self) -> bool {
@@ -223,26 +230,19 @@ impl Writer {
         let mut calls = self.calls.write().await;
         if !is_as_needed(&calls) {
             self.wait_for_queued_writes().await?;
-            let mark = self.tail().lake().current().mark(Mark::Replayable(self.tail().id()));
+
             if self.is_marked_replayable() != is_replayable {
                 self.commit().await?;
             }
-            if mark.is_none() && is_replayable {
-                self.commit_mark(&mut calls, false).await?;
-            }
-            self.commit_mark(&mut calls, is_replayable).await?;
+            calls.is_mark_unsure = true;
+            let started = Instant::now();
+            let mark = ReplayableMark { tail: self.tail().id(), is_replayable };
+            let outcome = mark::commit(self.tail().lake(), mark).await;
+            self.pipeline.progress.note_commit(&outcome, started.elapsed());
+            outcome?;
+            calls.is_mark_unsure = false;
         }
         Ok(calls.downgrade())
-    }
-
-    /// If this changes the mark, the tail must be empty.
-    async fn commit_mark(&self, calls: &mut Calls, is_replayable: bool) -> Result<Version> {
-        let replayable = Some(ReplayableMark { tail: self.tail().id(), is_replayable });
-        let proposal = Proposal { replayable, ..Proposal::default() };
-        calls.is_mark_unsure = true;
-        let outcome = commit_proposal(self.tail().lake(), &proposal).await?;
-        calls.is_mark_unsure = false;
-        Ok(outcome.version())
     }
 
     async fn wait_for_queued_writes(&self) -> Result<()> {
@@ -349,15 +349,11 @@ impl Writer {
     }
 
     pub async fn close(&self) -> Result<Version> {
-        let mut calls = self.calls.write().await;
+        let _call = self.calls.write().await;
         // A compaction that is cut off would leave its files to vacuum.
         let _compacting = self.pipeline.compacting.lock().await;
         self.wait_for_queued_writes().await?;
-        let mut version = self.commit().await?.version();
-        if self.is_marked_replayable() {
-            // Release 0.1.0 ignores the mark, so rows that it left in this store would be dropped.
-            version = self.commit_mark(&mut calls, false).await?;
-        }
+        let version = self.commit().await?.version();
         self.release().await?;
         Ok(version)
     }

@@ -12,10 +12,7 @@
 //! - If it is set, their source will give them again from the table's position. The writer then
 //!   opens with a commit that moves the watermarks past them and adds no file.
 //!
-//! The mark must be true of every row in the tail, so it changes only while the tail is empty. Nor may
-//! a dead writer's change of it land late. So a writer whose tail has a mark at all commits it again
-//! before its first row, which takes the version that such a put was for. And a tail's first mark
-//! is always 0, which does no harm whenever it lands.
+//! [`mark`](super::mark) keeps that mark true of every row in the tail.
 
 use std::sync::Arc;
 

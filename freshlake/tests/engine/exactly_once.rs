@@ -192,8 +192,8 @@ async fn foreign_damaged_or_newer_values_are_refused() {
         assert_error!(Prepared::from_bytes(&bytes[..at]), Error::Corrupt { .. });
     }
 
-    let newer = Format { name: "", magic: *b"FLPC", version: 2 }.seal(b"{}");
-    assert_error!(Prepared::from_bytes(&newer), Error::NewerFormat { found: 2, .. });
+    let newer = Format { name: "", magic: *b"FLPC", version: 3 }.seal(b"{}");
+    assert_error!(Prepared::from_bytes(&newer), Error::NewerFormat { found: 3, .. });
 }
 
 /// How a commit fails, and what is done about it.

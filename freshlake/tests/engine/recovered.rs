@@ -198,3 +198,19 @@ async fn a_commit_can_discard_the_rows_of_a_closed_store() {
         assert_eq!(visible(&writer).await, [(2, 2)]);
     }
 }
+
+#[tokio::test]
+async fn a_dead_writers_mark_that_lands_late_drops_no_row_of_the_next() {
+    let setup = Setup::new(Mode::Append, StoreKind::Log).await;
+    let first = setup.open().await;
+    fail_entry_puts(&setup.objects, Fault::Late);
+    assert_error!(first.write(line(1)).await, Error::CommitUnknown { .. });
+    setup.objects.heal();
+
+    let second = setup.crash_and_reopen(first).await;
+    second.write(rows([(7, 7)])).await.unwrap();
+    setup.objects.land_late_calls().await;
+
+    let third = setup.crash_and_reopen(second).await;
+    assert_eq!(visible(&third).await, [(7, 7)]);
+}

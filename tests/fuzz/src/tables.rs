@@ -147,13 +147,13 @@ pub fn prepared(bytes: &[u8]) -> Result<()> {
 }
 
 /// The fixtures have no staged value. But a prepared one names files that are not yet committed, and
-/// has every field of a staged one apart from `rows`.
+/// has every field of a staged one apart from `callerRouting` and `rows`.
 pub fn staged_seeds() -> Vec<Vec<u8>> {
     let mut seeds = prepared_seeds();
     for seed in &mut seeds {
         // The mode's byte and the JSON's opening brace come first.
         let other_fields = seed.split_off(2);
-        seed.extend_from_slice(br#""rows":1,"#);
+        seed.extend_from_slice(br#""callerRouting":false,"rows":1,"#);
         seed.extend(other_fields);
     }
     seeds
