@@ -33,16 +33,22 @@ def assert_each_row_once(freshlake):
     assert ids == list(range(CHUNK + 10))
 
 
-@pytest.mark.parametrize("flags", [[], ["--offset-column", "id"]])
-def test_its_store_takes_no_other_rows_first(freshlake, flags):
-    refused = freshlake("ingest", "t", "b.csv", *STORE, *flags, code=1)
-    assert "ingest that file first" in refused.stderr
+def test_its_store_takes_other_rows_first(freshlake):
+    freshlake("ingest", "t", "b.csv", *STORE)
+    assert freshlake.count("t") == 1
     freshlake(*RESUME)
     assert_each_row_once(freshlake)
 
 
+def test_the_offsets_of_its_dropped_rows_are_refused_and_not_skipped(freshlake):
+    low = ["ingest", "t", "-", *STORE, "--offset-column", "id"]
+    assert "offset" in freshlake(*low, stdin="id,p\n5,a\n", code=1).stderr
+    freshlake(*low, stdin=f"id,p\n{CHUNK},a\n")
+    assert freshlake.count("t") == 1
+
+
 @pytest.mark.parametrize("flags", [[], ["--replaced"], ["--abandon-interrupted"]])
-def test_it_is_finished_before_the_files_that_are_named_first(freshlake, flags):
+def test_it_is_finished_among_other_files(freshlake, flags):
     freshlake("ingest", "t", "b.csv", "a.csv", *STORE, "--rejects", "rejects", *flags)
     assert_each_row_once(freshlake)
     assert freshlake.count("t") == CHUNK + 11
@@ -55,9 +61,10 @@ def test_files_known_by_their_offsets_keep_their_order(freshlake):
     assert freshlake.count("t", "--where", "p = 'b'") == 2
 
 
-def test_it_can_be_abandoned(freshlake):
+def test_abandoning_it_does_not_double_its_rows_later(freshlake):
     freshlake("ingest", "t", "b.csv", *STORE, "--abandon-interrupted")
-    assert freshlake.count("t") == CHUNK + 1
+    freshlake(*RESUME)
+    assert_each_row_once(freshlake)
 
 
 def test_a_run_with_another_store_does_not_close_the_file(freshlake):
@@ -66,17 +73,21 @@ def test_a_run_with_another_store_does_not_close_the_file(freshlake):
     assert_each_row_once(freshlake)
 
 
-@pytest.mark.parametrize("flags", [[], ["--offset-column", "id"]])
-def test_a_store_that_was_overtaken_is_refused_and_left_uncommitted(freshlake, flags):
-    freshlake("ingest", "t", "b.csv", *flags)
-    assert "remove the store" in freshlake(*RESUME, code=1).stderr
-    again = ["ingest", "t", "a.csv", "--store", "log:new", "--rejects", "rejects"]
-    if flags:
-        assert "--offset-column" in freshlake(*again, code=1).stderr
-        assert freshlake.count("t") == 1
-    else:
-        freshlake(*again)
-        assert_each_row_once(freshlake)
+@pytest.mark.parametrize("store", [[], ["--store", "log:other"]])
+def test_a_store_that_was_overtaken_is_taken_up(freshlake, store):
+    freshlake("ingest", "t", "a.csv", "--rejects", "rejects", *store)
+    assert freshlake.count("t", *STORE) == CHUNK + 10
+    freshlake(*RESUME)
+    assert_each_row_once(freshlake)
+
+
+def test_its_store_moves_no_watermark_of_a_source_that_has_begun_since(freshlake):
+    freshlake("ingest", "t", "b.csv", "--offset-column", "id")
+    assert "--offset-column" in freshlake(*RESUME, code=1).stderr
+    assert freshlake("info", "t").rows[0]["watermarks"] == {"p=b/bucket-0": 9000001}
+
+    freshlake("ingest", "t", "a.csv", "--rejects", "rejects")
+    assert_each_row_once(freshlake)
 
 
 def test_a_signal_that_leaves_an_input_unread_is_a_failure(freshlake):

@@ -88,14 +88,41 @@ PLAIN_WRITES = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("write", PLAIN_WRITES)
-def test_a_table_fed_by_offsets_refuses_rows_without_them(freshlake, write, layout):
+def test_rows_without_offsets_use_up_none_of_a_source(freshlake, write, layout):
+    rows = [(n, n, "a") for n in range(1, 5)]
+    command = ["ingest", "t", "-", *BY_OFFSET, *LAYOUTS[layout]]
+    plain = as_csv([(0, 99, "plain")])
+    freshlake.write("plain.csv", plain)
+
+    freshlake(*command, stdin=as_csv(rows[:2]))
+    freshlake(*PLAIN_WRITES[write], stdin=plain)
+    freshlake(*command, stdin=as_csv(rows))
+    assert sorted(stored(freshlake)) == [(0, 99, "plain"), *rows]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("source", ["plain.csv", "-"], ids=["file", "pipe"])
+def test_a_source_can_start_from_low_offsets_after_a_plain_load(freshlake, source, layout):
+    loaded = [(1000 + n, n, "plain") for n in range(100)]
+    freshlake.write("plain.csv", as_csv(loaded))
+    freshlake("ingest", "t", source, *LAYOUTS[layout], stdin=as_csv(loaded))
+
+    streamed = [(1, 201, "a"), (2, 202, "b")]
+    freshlake("ingest", "t", "-", *BY_OFFSET, stdin=as_csv(streamed))
+    assert sorted(stored(freshlake)) == [*streamed, *loaded]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("write", ["file", "pipe"])
+def test_a_table_fed_by_offsets_refuses_durable_rows_without_them(freshlake, write, layout):
     rows = [(n, n, "a") for n in range(1, 5)]
     command = ["ingest", "t", "-", *BY_OFFSET, *LAYOUTS[layout]]
     freshlake(*command, stdin=as_csv(rows[:2]))
 
     plain = as_csv([(0, 99, "plain")])
     freshlake.write("plain.csv", plain)
-    assert "--offset-column" in freshlake(*PLAIN_WRITES[write], stdin=plain, code=1).stderr
+    refused = freshlake(*PLAIN_WRITES[write], "--store", "log:store", stdin=plain, code=1)
+    assert "--offset-column" in refused.stderr
 
     freshlake(*command, stdin=as_csv(rows[2:]))
     assert stored(freshlake) == rows
@@ -103,10 +130,10 @@ def test_a_table_fed_by_offsets_refuses_rows_without_them(freshlake, write, layo
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("source", ["plain.csv", "-"], ids=["file", "pipe"])
-def test_offsets_that_a_plain_ingest_has_used_are_refused(freshlake, source, layout):
+def test_offsets_that_a_durable_ingest_has_used_are_refused(freshlake, source, layout):
     rows = [(1000 + n, n, "plain") for n in range(100)]
     freshlake.write("plain.csv", as_csv(rows))
-    freshlake("ingest", "t", source, *LAYOUTS[layout], stdin=as_csv(rows))
+    freshlake("ingest", "t", source, "--store", "log:store", *LAYOUTS[layout], stdin=as_csv(rows))
 
     freshlake.write("in.csv", as_csv([(1, 201, "a"), (2, 202, "b")]))
     assert "offset" in freshlake("ingest", "t", "in.csv", *BY_OFFSET, code=1).stderr

@@ -127,7 +127,8 @@ def test_a_partitions_timestamp_is_logged_with_its_zone(
 ):
     at = datetime(2026, 1, 1, 10, tzinfo=zone)
     source = freshlake.write("in.jsonl", [{"id": 1, "ts": at.isoformat()}])
-    freshlake("ingest", table, source, "--schema", f"id long, ts {kind}", "--partition-by", "ts")
+    flags = ["--schema", f"id long, ts {kind}", "--partition-by", "ts", "--offset-column", "id"]
+    freshlake("ingest", table, source, *flags)
 
     folder = "ts=2026-01-01%2010%3A00%3A00.000000"
     assert [path.name for path in table.glob("ts=*")] == [folder]

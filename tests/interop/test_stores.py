@@ -55,7 +55,7 @@ def test_acknowledged_rows_outlive_a_kill_with_no_replay(freshlake, store, mode)
 @pytest.mark.parametrize("store", DURABLE)
 def test_a_tail_whose_watermark_another_moved_is_refused(freshlake, store):
     crash(freshlake, store, ROWS[:2])
-    freshlake("ingest", "t", "-", stdin=lines(ROWS[2:]))
+    freshlake("ingest", "t", "-", "--store", "log:other", stdin=lines(ROWS[2:]))
     message = freshlake("ingest", "t", "-", "--store", store, code=1).stderr
     assert "another store moved" in message and "--offset-column" in message
     assert freshlake.scan("t") == ROWS[2:]
@@ -147,3 +147,11 @@ def test_reading_a_log_that_is_not_there_fails_and_creates_nothing(freshlake):
     assert "absent" in freshlake("tail", "absent", code=1).stderr
     assert "absent" in freshlake("scan", "t", "--store", "log:absent", code=1).stderr
     assert not (freshlake.folder / "absent").exists()
+
+
+@pytest.mark.parametrize("store", DURABLE)
+def test_a_run_without_a_store_leaves_a_killed_pipes_rows_to_be_committed(freshlake, store):
+    crash(freshlake, store, ROWS[:2])
+    freshlake("ingest", "t", "-", stdin=lines(ROWS[2:]))
+    freshlake("ingest", "t", "-", "--store", store)
+    assert freshlake.scan("t", by="id") == ROWS

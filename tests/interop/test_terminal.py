@@ -164,8 +164,8 @@ def test_an_interrupted_file_fails_and_the_next_run_completes_it(freshlake):
 
 def test_info_shows_schema_watermarks_files_and_deleted_share(freshlake):
     freshlake("create", "t", "--schema", "n long, s string", "--key", "n", "--buckets", 1)
-    freshlake("ingest", "t", "-", stdin=numbers(9))
-    freshlake("ingest", "t", "-", stdin=numbers(1))
+    freshlake("ingest", "t", "-", "--store", "log:store", stdin=numbers(9))
+    freshlake("ingest", "t", "-", "--store", "log:store", stdin=numbers(1))
     [info] = freshlake("info", "t").rows
     assert (info["rows"], info["files"], info["deleted_share"]) == (9, 2, 0.1)
     [(shard, watermark)] = info["watermarks"].items()

@@ -32,6 +32,10 @@ pub async fn open_writer(table: &Table, setup: &Setup) -> Result<Writer> {
     }
 
     let before = table.last_snapshot();
+    if setup.moves_watermarks() {
+        // Even opening a store can move watermarks, so a run that would be refused must not.
+        marks::check(&before, setup.options.offset_column.as_deref())?;
+    }
     let opened = table.writer(options).await.map_err(|error| match error {
         // The writer's own message names an option that ingest does not have.
         freshlake::Error::StaleTail { shard, first, watermark, .. } => {
@@ -53,12 +57,14 @@ pub async fn open_writer(table: &Table, setup: &Setup) -> Result<Writer> {
 /// assigned. The [mark](marks) which says so was lost with the rows, so it is made again.
 async fn mark_dropped_offsets(writer: &Writer, tail: TailId, before: &Snapshot) -> Result<()> {
     let after = writer.table().last_snapshot();
-    let has_dropped_rows = after.watermarks().any(|(shard, watermark)| {
-        watermark > before.watermark(&shard) && after.last_tail(&shard) == Some(tail)
+    let moved = after.watermarks().filter(|(shard, watermark)| {
+        *watermark > before.watermark(shard) && after.last_tail(shard) == Some(tail)
     });
-    if has_dropped_rows {
+    if let Some(end) = moved.map(|(_, watermark)| watermark.get()).max() {
         let no_rows = RecordBatch::new_empty(after.config().schema().clone());
-        writer.write(marks::mark_assigned(no_rows.into(), writer.next_offset().get())).await?;
+        writer
+            .write(marks::mark_assigned(no_rows.into(), end.max(marks::assigned_end(&after))))
+            .await?;
         writer.commit().await?;
     }
     Ok(())
