@@ -197,7 +197,7 @@ impl Display for Remedy {
             }
             Self::TakeReplaced => "to add all of it again, set `take_replaced`",
             Self::ResumeWithItsStore => {
-                "run it again with the store that it had, or set `abandon_interrupted` to leave it as it is"
+                "run it again with the store that it had, or set `abandon_interrupted` in a run of other inputs to leave it as it is"
             }
             Self::ResumeFirst => {
                 "ingest that file first, or set `abandon_interrupted` to leave it as it is"

@@ -93,3 +93,10 @@ def test_once_abandoned_it_is_refused_and_not_doubled(freshlake, abandoning_stor
         for flags in [[], ["--abandon-interrupted"]]:
             assert "was abandoned" in ingest(freshlake, store, "in.csv", *flags, code=1).stderr
     assert_has(freshlake, [*WRITTEN_IDS, 1000, 1001])
+
+
+def test_a_run_does_not_abandon_a_file_that_it_is_given(freshlake):
+    restore(freshlake, "committed")
+    ingest(freshlake, "memory", "in.csv", "--abandon-interrupted", code=1)
+    ingest(freshlake, OLD_STORE, "in.csv")
+    assert_has(freshlake, FILE_IDS)

@@ -40,10 +40,18 @@ def test_its_store_takes_other_rows_first(freshlake):
     assert_each_row_once(freshlake)
 
 
+def test_its_store_is_refused_to_an_offset_column(freshlake):
+    source = ["ingest", "t", "-", "--offset-column", "id"]
+    assert "new folder" in freshlake(*source, *STORE, stdin="id,p\n5,a\n", code=1).stderr
+    freshlake(*source, "--store", "log:new", stdin="id,p\n5,a\n")
+    assert freshlake.count("t") == 1
+
+
 def test_the_offsets_of_its_dropped_rows_are_refused_and_not_skipped(freshlake):
-    low = ["ingest", "t", "-", *STORE, "--offset-column", "id"]
-    assert "offset" in freshlake(*low, stdin="id,p\n5,a\n", code=1).stderr
-    freshlake(*low, stdin=f"id,p\n{CHUNK},a\n")
+    freshlake("ingest", "t", "-", *STORE, "--format", "csv", stdin="id,p\n")
+    source = ["ingest", "t", "-", "--offset-column", "id"]
+    assert "offset" in freshlake(*source, stdin="id,p\n5,a\n", code=1).stderr
+    freshlake(*source, stdin=f"id,p\n{CHUNK},a\n")
     assert freshlake.count("t") == 1
 
 
@@ -56,7 +64,7 @@ def test_it_is_finished_among_other_files(freshlake, flags):
 
 def test_files_known_by_their_offsets_keep_their_order(freshlake):
     freshlake.write("a.csv", "id,p\n9000001,b\n")
-    flags = [*STORE, "--offset-column", "id", "--abandon-interrupted"]
+    flags = ["--store", "log:new", "--offset-column", "id"]
     freshlake("ingest", "t", "b.csv", "a.csv", *flags)
     assert freshlake.count("t", "--where", "p = 'b'") == 2
 

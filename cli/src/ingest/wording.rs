@@ -131,7 +131,7 @@ fn as_flags(remedy: Remedy) -> String {
         }
         Remedy::TakeReplaced => "to add all of it again, give --replaced",
         Remedy::ResumeWithItsStore => {
-            "run it again with the --store that it had, or give --abandon-interrupted to leave it as it is"
+            "run it again with the --store that it had, or give --abandon-interrupted in a run of other files to leave it as it is"
         }
         Remedy::ResumeFirst => {
             "ingest that file first, or give --abandon-interrupted to leave it as it is"

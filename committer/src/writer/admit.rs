@@ -32,6 +32,9 @@ use crate::positions::Positions;
 /// A group takes no more writes once it has this many bytes, since they are copied into one batch.
 const MAX_GROUP_BYTES: usize = 4 << 20;
 
+/// How often a leader lets other tasks run before a group, while more writes keep coming.
+const MAX_YIELDS: usize = 4;
+
 type Reply = oneshot::Sender<Result<WriteReceipt>>;
 
 #[derive(Default)]
@@ -83,8 +86,22 @@ struct Leader {
 impl Leader {
     async fn lead_on(mut self) {
         loop {
+            self.let_writers_return().await;
             self.write_group().await;
             if self.resigns() {
+                return;
+            }
+        }
+    }
+
+    /// The callers that have just had their replies mostly write again at once. Without a moment to
+    /// do so they would miss the next group, and each sync would serve only half of the writers.
+    async fn let_writers_return(&self) {
+        let waiting = || self.tail.queue.state.lock().waiting.len();
+        for _ in 0..MAX_YIELDS {
+            let before = waiting();
+            tokio::task::yield_now().await;
+            if waiting() == before {
                 return;
             }
         }

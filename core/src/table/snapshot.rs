@@ -68,6 +68,12 @@ impl Snapshot {
         self.internal.mark(Mark::Source(name))
     }
 
+    /// Whether a writer that opens the durable store with this id will drop its uncommitted rows,
+    /// because they came with [checked positions](crate::WriteBatch::move_position).
+    pub fn is_replayable(&self, tail: TailId) -> bool {
+        self.internal.is_replayable(tail)
+    }
+
     /// The last epoch that an application has committed staged rows under, if it has.
     pub fn epoch(&self, application: &str) -> Option<i64> {
         self.internal.mark(Mark::Epoch(application))

@@ -101,6 +101,18 @@ impl Input {
         })
     }
 
+    /// Takes in the bytes that a file has gained since its size was read. False if there are none.
+    pub fn grow(&mut self) -> bool {
+        let size = std::fs::metadata(&self.path).ok().map(|metadata| metadata.len());
+        let has_grown = self.size.is_some() && size > self.size;
+        if has_grown {
+            self.size = size;
+            self.unended_line = Arc::default();
+            self.has_sound_checksum = Arc::default();
+        }
+        has_grown
+    }
+
     pub fn name(&self) -> String {
         if self.is_stdin() { "stdin".into() } else { self.path.display().to_string() }
     }

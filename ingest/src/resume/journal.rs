@@ -26,8 +26,6 @@ pub struct Journal {
     abandons_interrupted: bool,
     /// The file that this run must replay before it writes any other row.
     interrupted: Option<String>,
-    /// The files that only a run with another store can replay.
-    out_of_reach: Vec<String>,
 }
 
 /// The run that looks at the journal.
@@ -88,7 +86,9 @@ impl OpenFile {
 
 impl Journal {
     /// Deals with the open files. Call it before the writer opens, which would commit their rows.
-    pub async fn recover(table: &Table, run: Run) -> Result<Self> {
+    ///
+    /// `inputs` are the files that the run is to read. It gives up on none of those.
+    pub async fn recover(table: &Table, run: Run, inputs: &[String]) -> Result<Self> {
         let snapshot = table.snapshot().await?;
         stored::check_format(&snapshot)?;
 
@@ -105,9 +105,13 @@ impl Journal {
                         .await?;
                 }
                 Recovery::Replay => journal.interrupted = Some(file.into()),
+                Recovery::OutOfReach if inputs.iter().any(|input| input == file) => {
+                    return Err(out_of_reach(file));
+                }
                 Recovery::OutOfReach if run.abandons_interrupted => abandon(table, file).await?,
                 Recovery::OutOfReach if run.moves_watermarks => return Err(out_of_reach(file)),
-                Recovery::OutOfReach => journal.out_of_reach.push(file.into()),
+                // A shared writer leaves the evidence as it is.
+                Recovery::OutOfReach => {}
             }
         }
         Ok(journal)
@@ -122,9 +126,6 @@ impl Journal {
     ///
     /// Fails if the file has rows past its position that this run would add again.
     pub fn begin(&mut self, snapshot: &Snapshot, file: &str) -> Result<bool> {
-        if self.out_of_reach.iter().any(|other| other == file) {
-            return Err(out_of_reach(file));
-        }
         if snapshot.source_position(&stored::name(ABANDONED, file)).is_some() {
             return Err(Error::CannotResume(Message::new(format!(
                 "an interrupted ingest of {file} was abandoned, so the table has some of its later rows, and nothing tells which; put the rows that are missing into another file"

@@ -93,7 +93,8 @@ pub async fn run(
         moves_watermarks: setup.moves_watermarks(),
         abandons_interrupted: setup.options.abandons_interrupted,
     };
-    let mut journal = Journal::recover(table, run).await?;
+    let files: Vec<_> = sources.iter().filter_map(|source| source.identity().ok()?).collect();
+    let mut journal = Journal::recover(table, run, &files).await?;
 
     // The interrupted file's rows have the next offsets, so it goes first. The sort is stable.
     // A change feed keeps its order, since the files before that one decide what its rows do.
@@ -139,6 +140,7 @@ pub async fn run(
     };
 
     totals.remark(&observer);
+    let outcome = outcome.map_err(|error| if is_overtaken(&error) { overtaken() } else { error });
     let version = match closed {
         Ok(version) => version,
         // If the run failed too, its error is the first cause.
@@ -157,6 +159,12 @@ fn is_overtaken(error: &Error) -> bool {
         other => other,
     };
     matches!(cause, freshlake::Error::PositionMoved { .. })
+}
+
+fn overtaken() -> Error {
+    Error::CannotResume(Message::new(
+        "another run is ingesting the same file, so this one is fenced; run it again when that one has ended",
+    ))
 }
 
 /// What a run has done, with all its writers.

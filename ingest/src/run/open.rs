@@ -35,6 +35,7 @@ pub async fn open_writer(table: &Table, setup: &Setup) -> Result<Writer> {
     if setup.moves_watermarks() {
         // Even opening a store can move watermarks, so a run that would be refused must not.
         marks::check(&before, setup.options.offset_column.as_deref())?;
+        check_no_offsets_are_dropped(&before, setup).await?;
     }
     let opened = table.writer(options).await.map_err(|error| match error {
         // The writer's own message names an option that ingest does not have.
@@ -51,6 +52,21 @@ pub async fn open_writer(table: &Table, setup: &Setup) -> Result<Writer> {
         mark_dropped_offsets(&writer, tail, &before).await?;
     }
     Ok(writer)
+}
+
+/// Dropping a killed run's rows moves the watermarks past offsets that an offset column may need.
+async fn check_no_offsets_are_dropped(snapshot: &Snapshot, setup: &Setup) -> Result<()> {
+    let Some(store) = &setup.store else { return Ok(()) };
+    if setup.options.offset_column.is_none() || !snapshot.is_replayable(store.tail_id()) {
+        return Ok(());
+    }
+    let stored = store.list_shards(snapshot.config().id()).await.map_err(freshlake::Error::from)?;
+    if stored.iter().all(|rows| rows.unreclaimed.end() <= snapshot.watermark(&rows.shard)) {
+        return Ok(());
+    }
+    Err(Error::CannotResume(Message::new(
+        "this store holds rows of a killed ingest of a file, whose offsets would hide those of the offset column; use a new folder for the store, which loses no row",
+    )))
 }
 
 /// A writer that drops a killed run's rows moves the watermarks past the offsets that those were

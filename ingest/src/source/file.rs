@@ -122,7 +122,13 @@ impl Source for FileSource {
 
         let mut start =
             Start { position: Position::read(snapshot, file), is_replay: how.is_replay };
-        if !self.pass_known(&start, is_text)? {
+        let mut is_same_file = self.pass_known(&start, is_text)?;
+        // Another run may have seen more of the file than there was when this one began.
+        if !is_same_file && self.stream.input.grow() {
+            self.stream.rewind();
+            is_same_file = self.pass_known(&start, is_text)?;
+        }
+        if !is_same_file {
             if !how.takes_replaced {
                 return Err(self.replaced());
             }
