@@ -12,8 +12,9 @@ use serde_json::Value;
 use crate::process::{Run, root, target};
 use crate::{everywhere, wrapper};
 
-const LIBRARIES: [&str; 10] = [
+const LIBRARIES: [&str; 11] = [
     "freshlake",
+    "freshlake_cli",
     "freshlake_core",
     "freshlake_committer",
     "freshlake_changefeed",
@@ -26,7 +27,7 @@ const LIBRARIES: [&str; 10] = [
 ];
 
 /// The libraries that no release has had yet.
-const UNRELEASED: [&str; 1] = ["freshlake_ingest"];
+const UNRELEASED: [&str; 2] = ["freshlake_cli", "freshlake_ingest"];
 
 /// The modules that users can name. Any other in a path only says where an item is defined.
 const PUBLIC_MODULES: [&str; 3] =
