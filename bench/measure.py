@@ -69,6 +69,14 @@ class Bench:
             output(sys.executable, HERE / "workload.py", folder, "--scale", str(self.scale))
         return folder
 
+    def rule_data(self, workload: str) -> Path:
+        """The folder of one merge rule's workload. All of them are generated on first use."""
+        folder = self.data() / "rules"
+        if not (folder / "complete").exists():
+            print("generating the workloads of the merge rules", file=sys.stderr)
+            output(sys.executable, HERE / "rule_workload.py", self.data(), folder)
+        return folder / workload
+
     def peer(self, name: str) -> Sample:
         return figures(sys.executable, HERE / "peers.py", name, self.data())
 
@@ -78,6 +86,13 @@ class Bench:
 
     def extra(self, name: str) -> Sample:
         return figures(self.bin_dir / "freshlake-bench", "extra", name, self.data())
+
+    def rule(self, rule: str, workload: str) -> Sample:
+        sample = figures(self.bin_dir / "freshlake-bench", "rule", rule, self.rule_data(workload))
+        return {"correct": False} | sample
+
+    def paimon_rule(self, rule: str) -> Sample:
+        return figures(sys.executable, HERE / "rule_peers.py", rule, self.rule_data(rule))
 
     def cli(self, mode: str, *flags: str) -> Sample:
         """Time the upserts as one `ingest` process, which starts with a cold index."""

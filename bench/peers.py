@@ -26,15 +26,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from workload import LIVE, latest
+from workload import LIVE, last_write_wins, latest, read, replace
 
 STATUS, THRESHOLD = "paid", 900.0
 FILTER = f"status = '{STATUS}' AND amount > {THRESHOLD}"
 MATCH = (pc.field("status") == STATUS) & (pc.field("amount") > THRESHOLD)
-
-
-def replace(rows: pa.Table, name: str, values: Any) -> pa.Table:
-    return rows.set_column(rows.schema.get_field_index(name), name, [values])
 
 
 class Peer(Protocol):
@@ -61,6 +57,7 @@ class Peer(Protocol):
 
     def refresh_index(self) -> None:
         """Called once after the 20 upserts, and counted in their time."""
+        return
 
 
 class Parquet(Peer):
@@ -107,11 +104,14 @@ class Delta(Peer):
 class Paimon(Peer):
     """A primary-key table on pypaimon-rust; the pure Python path is far slower."""
 
+    def merge_options(self) -> dict[str, str]:
+        return {"rowkind.field": "op"}
+
     def load(self, rows: pa.Table) -> None:
         from pypaimon import CatalogFactory, Schema
         from pypaimon_rust.datafusion import PaimonCatalog
 
-        options = {"bucket": str(os.cpu_count()), "rowkind.field": "op"}
+        options = {"bucket": str(os.cpu_count()), **self.merge_options()}
         options |= {f"{step}.native.enabled": "true" for step in ("read", "write", "commit")}
         schema = Schema.from_pyarrow_schema(rows.schema, primary_keys=["id"], options=options)
         catalog = CatalogFactory.create({"warehouse": str(self.path)})
@@ -125,8 +125,11 @@ class Paimon(Peer):
 
     def upsert(self, rows: pa.Table) -> None:
         kinds = pc.take(["+I", "+U", "-D"], pc.index_in(rows["op"], pa.array(["I", "U", "D"])))
+        self.commit(replace(rows, "op", kinds))
+
+    def commit(self, rows: pa.Table) -> None:
         self.version += 1
-        self.writer.write_arrow(replace(rows, "op", kinds))
+        self.writer.write_arrow(rows)
         self.committer.commit(self.writer.prepare_commit(self.version), self.version)
 
     def scan(self, where: Any = None) -> pa.Table:
@@ -248,15 +251,8 @@ def digest(rows: pa.Table) -> list[int]:
     return [len(rows), *(pc.sum(term.cast(pa.int64())).as_py() for term in terms)]
 
 
-def last_write_wins(log: pa.Table) -> pa.Table:
-    """The expected end state, by a method that shares nothing with `latest`."""
-    _, from_end = np.unique(log["id"].to_numpy()[::-1], return_index=True)
-    return log.take(len(log) - 1 - from_end).filter(LIVE)
-
-
 def run(peer: Peer, folder: Path) -> dict[str, Any]:
-    base = pq.read_table(folder / "base.parquet")
-    batches = [pq.read_table(path) for path in sorted(folder.glob("changes-*.parquet"))]
+    base, batches = read(folder)
     keys = np.random.default_rng(7).choice(base["id"].to_numpy(), 50).tolist()
     out: dict[str, Any] = {"load_rows_per_s": round(len(base) / timed(peer.load, base)[0])}
     seconds = sum(timed(peer.upsert, rows)[0] for rows in batches) + timed(peer.refresh_index)[0]

@@ -1,12 +1,24 @@
 """Turn results into Markdown tables."""
 
-from results import FLAT_EXTRAS, FLOOR, LASTING_STORES, MODES, PEERS, Results, ours
-from targets import LIMITS, Limit, Target, compare, targets
+from results import (
+    FLAT_EXTRAS,
+    FLOOR,
+    LASTING_STORES,
+    MODES,
+    PEERS,
+    RULES,
+    Results,
+    ours,
+    paimon_with,
+    plain_beside,
+)
+from targets import LIMITS, RULE_TARGETS, Limit, Target, compare, targets
 
 # A sample's key, its heading, and the factor to the heading's unit.
 COLUMNS = [
     ("load_rows_per_s", "load, rows/s", 1),
     ("upsert_rows_per_s", "upsert, rows/s", 1),
+    ("closed_rows_per_s", "upsert and close, rows/s", 1),
     ("scan_s", "scan, ms", 1e3),
     ("filter_s", "filter, ms", 1e3),
     ("lookup_ms", "lookup, ms", 1),
@@ -14,8 +26,18 @@ COLUMNS = [
     ("changes_s", "changes, ms", 1e3),
     ("changes_first_page_s", "first page, ms", 1e3),
     ("bytes_on_disk", "disk, MB", 1e-6),
+    ("files", "files", 1),
     ("peak_rss_mb", "peak memory, MiB", 1),
 ]
+RULE_LABELS = {
+    ours(RULES, "sequence"): "Freshlake, sequence column",
+    plain_beside("sequence"): "Freshlake, the same changes with no rule",
+    paimon_with("sequence"): "Paimon, sequence.field",
+    ours(RULES, "partial"): "Freshlake, partial updates",
+    plain_beside("partial"): "Freshlake, the same updates as whole rows",
+    paimon_with("partial"): "Paimon, partial-update",
+    ours(RULES, "partitions"): "Freshlake, a key across 365 partitions",
+}
 LABELS = {
     "delta": "deltalake",
     "paimon": "Paimon",
@@ -24,8 +46,10 @@ LABELS = {
     "ducklake": "DuckLake",
     FLOOR: "Plain Parquet (the floor)",
     **{ours(mode): f"Freshlake {mode}" for mode in MODES},
+    **RULE_LABELS,
 }
 CONTENDERS = [*map(ours, MODES), *PEERS, FLOOR]
+VERDICT_HEADINGS = ["measure", "against", "ratio", "target", "result"]
 
 
 def number(value: float | None, factor: float = 1) -> str:
@@ -69,12 +93,21 @@ def verdict(results: Results, mode: str, target: Target) -> list[str]:
     word = "met" if outcome.is_met else "missed"
     if not results.is_correct(ours(mode, target.variant)):
         word = "wrong result"
+    elif mode == RULES and not results.is_correct(outcome.rival):
+        word = "no comparison: the rival did not return the rows that it should"
     return [target.title, LABELS[outcome.rival], number(outcome.ratio), bound, word]
 
 
 def verdicts(results: Results, mode: str) -> str:
     rows = [verdict(results, mode, target) for target in targets(mode)]
-    return table(f"Targets: {mode}", ["measure", "against", "ratio", "target", "result"], rows)
+    return table(f"Targets: {mode}", VERDICT_HEADINGS, rows)
+
+
+def rule_verdicts(results: Results) -> str:
+    if not results.measured(list(RULE_LABELS)):
+        return ""
+    rows = [verdict(results, RULES, target) for target in RULE_TARGETS]
+    return table("Targets: merge rules", VERDICT_HEADINGS, rows)
 
 
 def limits(results: Results) -> str:
@@ -113,6 +146,8 @@ def render(results: Results) -> str:
         figures(results, "Stores", stores),
         figures(results, "Command line, cold index", commands),
         figures(results, "Ten times the rows", {ours(m, "tenfold"): m for m in MODES}),
+        figures(results, "Merge rules, with default settings", RULE_LABELS),
+        rule_verdicts(results),
         *(flat_extra(results, name) for name in results.measured(FLAT_EXTRAS)),
         failures(results),
     ]

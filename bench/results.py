@@ -21,6 +21,8 @@ FLAT_EXTRAS = [
     "spill",
     "log-io",
 ]
+RULES = "rules"  # The extra of the merge rules, and the first part of its measurements' names.
+COMPARED_RULES = ["sequence", "partial"]  # Paimon and a plain table take their changes too.
 
 Sample = dict[str, Any]
 
@@ -28,6 +30,15 @@ Sample = dict[str, Any]
 def ours(mode: str, variant: str = "memory") -> str:
     """The name of a Freshlake measurement; the variant is a store, `cli` or `tenfold`."""
     return f"{mode}/{variant}"
+
+
+def plain_beside(rule: str) -> str:
+    """The name of the measurement in which a table without the rule takes the rule's changes."""
+    return f"{RULES}/{rule}-plain"
+
+
+def paimon_with(rule: str) -> str:
+    return f"{RULES}/{rule}-paimon"
 
 
 @dataclass

@@ -14,13 +14,38 @@ from pathlib import Path
 
 import report
 from measure import Bench, Failure
-from results import FLAT_EXTRAS, FLOOR, LASTING_STORES, MODES, PEERS, Results, Sample, ours
+from results import (
+    COMPARED_RULES,
+    FLAT_EXTRAS,
+    FLOOR,
+    LASTING_STORES,
+    MODES,
+    PEERS,
+    RULES,
+    Results,
+    Sample,
+    ours,
+    paimon_with,
+    plain_beside,
+)
 
 ALL_PEERS = [*PEERS, FLOOR]
-ALL_EXTRAS = ["stores", "cli", "tenfold", *FLAT_EXTRAS]
+NOT_OURS = [*ALL_PEERS, *map(paimon_with, COMPARED_RULES)]
+ALL_EXTRAS = ["stores", "cli", "tenfold", RULES, *FLAT_EXTRAS]
 MIN_SCALE = 0.001  # The write-then-read step needs 2,000 rows.
 
 Job = tuple[str, Callable[[], Sample]]
+
+
+def rule_jobs(bench: Bench) -> list[Job]:
+    """One round of the merge rules. Paimon is part of it, whichever peers were chosen."""
+    jobs: list[Job] = []
+    for rule in COMPARED_RULES:
+        jobs.append((ours(RULES, rule), partial(bench.rule, rule, rule)))
+        jobs.append((plain_beside(rule), partial(bench.rule, "plain", rule)))
+        jobs.append((paimon_with(rule), partial(bench.paimon_rule, rule)))
+    jobs.append((ours(RULES, "partitions"), partial(bench.rule, "partitions", "partitions")))
+    return jobs
 
 
 def plan(bench: Bench, runs: int, peers: list[str], extras: list[str]) -> list[Job]:
@@ -32,6 +57,8 @@ def plan(bench: Bench, runs: int, peers: list[str], extras: list[str]) -> list[J
         for name, flags in (("cli", ["--no-compact"]), ("cli-compacting", [])):
             each += [(ours(mode, name), partial(bench.cli, mode, *flags)) for mode in MODES]
     each += [(name, partial(bench.peer, name)) for name in peers]
+    if RULES in extras:
+        each += rule_jobs(bench)
     once: list[Job] = [(name, partial(bench.extra, name)) for name in extras if name in FLAT_EXTRAS]
     if "tenfold" in extras:
         large = dataclasses.replace(bench, scale=10 * bench.scale)
@@ -51,7 +78,7 @@ def take(results: Results, name: str, measure: Callable[[], Sample]) -> str:
         return f"FAILED: {failure}"
     results.samples.setdefault(name, []).append(sample)
     if not sample.get("correct", True):
-        if name not in ALL_PEERS:
+        if name not in NOT_OURS:
             results.failures[name] = "wrong result"
         return "WRONG RESULT"
     return f"{time.perf_counter() - start:.1f} s"

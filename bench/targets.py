@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from results import COMMITTING_PEERS, PEERS, Results, ours
+from results import COMMITTING_PEERS, PEERS, Results, ours, paimon_with, plain_beside
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,19 @@ def targets(mode: str) -> list[Target]:
         Target("Upsert rate at ten times the rows", upserts, 0.5, main, "tenfold"),
         Target("Scan time at ten times the rows", "scan_s", 10, main, "tenfold", at_most=True),
     ]
+
+
+def rule_targets(rule: str, title: str, times_paimon: float) -> list[Target]:
+    return [
+        Target(f"{title}: upserts", "upsert_rows_per_s", times_paimon, [paimon_with(rule)], rule),
+        Target(f"{title}: scan", "scan_s", 1, [plain_beside(rule)], rule, at_most=True),
+    ]
+
+
+RULE_TARGETS = [
+    *rule_targets("sequence", "Sequence column", times_paimon=2.5),
+    *rule_targets("partial", "Partial updates", times_paimon=1),
+]
 
 
 def compare(results: Results, mode: str, target: Target) -> Outcome | None:

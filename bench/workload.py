@@ -3,6 +3,7 @@
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,22 @@ def latest(rows: pa.Table) -> pa.Table:
     """Keep the last change of each id: MERGE wants one source row per key."""
     last = rows.group_by("id").aggregate([("offset", "max")])["offset_max"]
     return rows.filter(pc.is_in(rows["offset"], last))
+
+
+def last_write_wins(log: pa.Table) -> pa.Table:
+    """The expected end state, by a method that shares nothing with `latest`."""
+    _, from_end = np.unique(log["id"].to_numpy()[::-1], return_index=True)
+    return log.take(len(log) - 1 - from_end).filter(LIVE)
+
+
+def replace(rows: pa.Table, name: str, values: Any) -> pa.Table:
+    return rows.set_column(rows.schema.get_field_index(name), name, [values])
+
+
+def read(folder: Path) -> tuple[pa.Table, list[pa.Table]]:
+    """A workload's base rows, and the changes of each commit."""
+    changes = [pq.read_table(path) for path in sorted(folder.glob("changes-*.parquet"))]
+    return pq.read_table(folder / "base.parquet"), changes
 
 
 def generate(folder: Path, scale: float) -> None:

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use freshlake::arrow::array::{AsArray, RecordBatch};
-use freshlake::arrow::datatypes::{Float64Type, Int32Type, TimestampMicrosecondType};
+use freshlake::arrow::datatypes::{Date32Type, Float64Type, Int32Type, TimestampMicrosecondType};
 
 use crate::workload::longs;
 
@@ -36,6 +36,8 @@ impl Digest {
             let times = batch["updated"].as_primitive::<TimestampMicrosecondType>();
             let statuses = batch["status"].as_string::<i32>();
             let notes = batch["note"].as_string::<i32>();
+            // Only the workload of keys across partitions has this column.
+            let days = batch.column_by_name("day").map(|days| days.as_primitive::<Date32Type>());
 
             for row in (0..batch.num_rows()).filter(|&row| is_match(batch, row)) {
                 let hash = hasher.hash_one((
@@ -46,6 +48,7 @@ impl Digest {
                     times.value(row),
                     statuses.value(row),
                     notes.value(row),
+                    days.map(|days| days.value(row)),
                 ));
                 digest.rows += 1;
                 digest.sum_of_hashes = digest.sum_of_hashes.wrapping_add(hash);

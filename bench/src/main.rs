@@ -8,12 +8,16 @@ mod extras;
 mod group_commit;
 mod log_io;
 mod measure;
+mod rules;
 mod stream;
 mod workload;
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
+
+const USAGE: &str =
+    "usage: freshlake-bench run MODE DATA_DIR STORE | extra NAME DATA_DIR | rule RULE DATA_DIR";
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -23,7 +27,8 @@ async fn main() -> Result<()> {
     let figures = match args[..] {
         ["run", mode, data, store] => stream::run(mode.parse()?, Path::new(data), store).await?,
         ["extra", name, data] => extras::run(name, Path::new(data)).await?,
-        _ => bail!("usage: freshlake-bench run MODE DATA_DIR STORE | extra NAME DATA_DIR"),
+        ["rule", rule, data] => rules::run(rule.parse()?, Path::new(data)).await?,
+        _ => bail!("{USAGE}"),
     };
     println!("{figures}");
     Ok(())

@@ -8,7 +8,6 @@
 //!
 //! The answers of steps 3 and 5 are checked, so that a fast but wrong run is reported as wrong.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -25,7 +24,6 @@ use crate::workload::{self, SMALL_WRITE_ROWS, longs, lookup, row_count};
 
 /// [`passes_filter`] is the same condition, evaluated without Freshlake.
 const FILTER: &str = "status = 'paid' AND amount > 900.0";
-const LOOKUPS: usize = 50;
 const SMALL_WRITES: usize = 20;
 
 /// The rows that each kind of query returns.
@@ -55,7 +53,7 @@ pub async fn run(mode: Mode, data: &Path, store: &str) -> Result<Value> {
     let table_path = folder.path().join("table");
     let base = workload::base(data)?;
     let changes = workload::changes(data)?;
-    let lookup_ids = choose_lookup_ids(&base);
+    let lookup_ids = workload::choose_lookup_ids(&base);
 
     let load = timed(async {
         let table = Table::create(&table_path, workload::definition(&base[0], mode)).await?;
@@ -141,17 +139,6 @@ async fn writer_options(store: &str, folder: &Path) -> Result<WriterOptions> {
     }
 }
 
-/// The ids of some random base rows, which are the same in every run.
-fn choose_lookup_ids(base: &[RecordBatch]) -> Vec<i64> {
-    let mut rng = fastrand::Rng::with_seed(7);
-    let mut id_columns = Vec::new();
-    for _ in 0..LOOKUPS {
-        let batch = &base[rng.usize(..base.len())];
-        id_columns.push(longs(batch, "id"));
-    }
-    id_columns.iter().map(|ids| ids[rng.usize(..ids.len())]).collect()
-}
-
 /// Reads all the changes from `version` on.
 async fn read_feed(table: &Table, version: u64) -> Result<FeedRead> {
     let opened = timed(async {
@@ -194,18 +181,7 @@ async fn write_then_read(writer: &Writer, base: &[RecordBatch]) -> Result<Visibi
 /// The right answers, worked out from the final rows that the workload's generator wrote.
 fn expected_answers(data: &Path, lookup_ids: &[i64]) -> Result<Answers> {
     let final_rows = workload::read(&data.join("final.parquet"))?;
-
-    let mut rows_by_id = HashMap::new();
-    for batch in &final_rows {
-        for (row, id) in longs(batch, "id").iter().enumerate() {
-            if lookup_ids.contains(id) {
-                rows_by_id.insert(*id, batch.slice(row, 1));
-            }
-        }
-    }
-    // An id may have been looked up twice, or deleted by the changes.
-    let found_rows: Vec<RecordBatch> =
-        lookup_ids.iter().filter_map(|id| rows_by_id.get(id).cloned()).collect();
+    let found_rows = workload::rows_with_ids(&final_rows, lookup_ids);
 
     Ok(Answers {
         scan: Digest::of(&final_rows),

@@ -3,6 +3,7 @@
 //! The data folder has the *base* rows that a table is loaded with, twenty files of *changes* to
 //! commit one after another, and the rows that the table should hold in the end.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 /// The size of the chunks that the peers get from pyarrow.
 const BATCH_ROWS: usize = 128 << 10;
 const CHANGE_FILES: usize = 20;
+const LOOKUPS: usize = 50;
 pub const SMALL_WRITE_ROWS: usize = 100;
 
 pub fn read(path: &Path) -> Result<Vec<RecordBatch>> {
@@ -66,11 +68,15 @@ pub fn definition(rows: &RecordBatch, mode: Mode) -> TableDefinition {
 
 /// The rows as a write, with the kinds and offsets that their `op` and `offset` columns give.
 pub fn write_batch(batch: &RecordBatch) -> WriteBatch {
+    with_kinds(batch).offsets(longs(batch, "offset").iter().copied())
+}
+
+/// The rows as a write, with the kinds that their `op` column gives. The writer assigns offsets.
+pub fn with_kinds(batch: &RecordBatch) -> WriteBatch {
     let ops = batch["op"].as_string::<i32>();
     let kinds =
         ops.iter().map(|op| if op == Some("D") { RowKind::Delete } else { RowKind::Insert });
-    let offsets = longs(batch, "offset").iter().copied();
-    WriteBatch::new(batch.clone()).kinds(kinds).offsets(offsets)
+    WriteBatch::new(batch.clone()).kinds(kinds)
 }
 
 pub async fn write_and_commit(writer: &Writer, batches: &[RecordBatch]) -> Result<()> {
@@ -84,9 +90,38 @@ pub async fn write_and_commit(writer: &Writer, batches: &[RecordBatch]) -> Resul
 /// Reads one row by its key, through a new view of the writer.
 pub async fn lookup(writer: &Writer, id: i64) -> Result<RecordBatch> {
     let view = writer.view().await?;
+    Ok(view.get(&key(id)?).await?)
+}
+
+/// The batch that asks a view for the row with this id.
+pub fn key(id: i64) -> Result<RecordBatch> {
     let ids: ArrayRef = Arc::new(Int64Array::from(vec![id]));
-    let key = RecordBatch::try_from_iter([("id", ids)])?;
-    Ok(view.get(&key).await?)
+    Ok(RecordBatch::try_from_iter([("id", ids)])?)
+}
+
+/// The ids of some random base rows, which are the same in every run.
+pub fn choose_lookup_ids(base: &[RecordBatch]) -> Vec<i64> {
+    let mut rng = fastrand::Rng::with_seed(7);
+    let mut id_columns = Vec::new();
+    for _ in 0..LOOKUPS {
+        let batch = &base[rng.usize(..base.len())];
+        id_columns.push(longs(batch, "id"));
+    }
+    id_columns.iter().map(|ids| ids[rng.usize(..ids.len())]).collect()
+}
+
+/// What lookups of these ids should find among these rows, worked out without Freshlake.
+pub fn rows_with_ids(rows: &[RecordBatch], ids: &[i64]) -> Vec<RecordBatch> {
+    let mut rows_by_id = HashMap::new();
+    for batch in rows {
+        for (row, id) in longs(batch, "id").iter().enumerate() {
+            if ids.contains(id) {
+                rows_by_id.insert(*id, batch.slice(row, 1));
+            }
+        }
+    }
+    // An id may have been looked up twice, or deleted by the changes.
+    ids.iter().filter_map(|id| rows_by_id.get(id).cloned()).collect()
 }
 
 /// A new table that holds the base rows, written as one commit.
