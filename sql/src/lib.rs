@@ -50,6 +50,7 @@ mod manual {
         changes = "docs/changes.md",
         exactly_once = "docs/exactly-once.md",
         maintenance = "docs/maintenance.md",
+        merge_rules = "docs/merge-rules.md",
         modes = "docs/modes.md",
         queries = "docs/queries.md",
         stores = "docs/stores.md",
