@@ -3,9 +3,10 @@
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
+use freshlake::Mode;
 use freshlake::arrow::array::RecordBatch;
 
-use crate::message::Message;
+use crate::message::{Message, counted};
 
 /// The result of a call of this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -55,6 +56,20 @@ pub enum Error {
     /// A [`StopHandle`](crate::StopHandle) ended the run while input remained. Run it again.
     #[error("interrupted; the rows taken are committed, and the same ingest adds the rest")]
     Stopped,
+    /// The run has committed all its rows, but meanwhile a `sum` overflowed and was held at the
+    /// bound of its type. The table does not record whose write that was. Correct those sums.
+    #[error(
+        "a sum overflowed in {} and was held at the bound of its type, so some values in `{}` are wrong. The rows are committed; correct those values, and use a wider type for such sums",
+        counted(*.additions, "addition"),
+        .columns.join("` or `")
+    )]
+    #[non_exhaustive]
+    SumOverflow {
+        /// How many additions overflowed.
+        additions: u64,
+        /// All the columns that the table sums.
+        columns: Vec<String>,
+    },
     /// The caller's [handler of bad rows](crate::Ingest::rejects) failed with this error.
     #[error(transparent)]
     Rejects(Box<dyn std::error::Error + Send + Sync>),
@@ -124,6 +139,16 @@ pub enum OptionsError {
     #[error("{input}: the input has no column `{column}` for `op_column`")]
     #[non_exhaustive]
     UnknownOpColumn { input: String, column: String },
+    /// Partial rows were to go into another table than a primary-key one.
+    #[error("`partial` needs a primary-key table, and this table's mode is {mode}")]
+    #[non_exhaustive]
+    PartialWithoutPrimaryKey { mode: Mode },
+    /// Debezium events were to go into a table that has a sum.
+    #[error(
+        "the table sums `{column}`, and Debezium events hold whole rows, so each update would be counted again; use a table without a sum"
+    )]
+    #[non_exhaustive]
+    DebeziumWithSum { column: String },
     /// The table lacks the offset column.
     #[error("the offset column `{column}` is not a column of the table")]
     #[non_exhaustive]

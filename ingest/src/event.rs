@@ -70,6 +70,10 @@ pub enum NoticeKind {
     StorageOutage,
     /// A background compaction failed, which loses no row.
     CompactionFailed,
+    /// Under a merge rule, an update's old row deleted its key, because its new row came too late.
+    SplitUpdates,
+    /// A sum overflowed, in a run that ends with another error.
+    SumOverflow,
 }
 
 impl NoticeKind {

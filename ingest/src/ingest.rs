@@ -4,10 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use freshlake::Table;
 use freshlake::arrow::datatypes::Schema;
 use freshlake::store::StoreFactory;
 use freshlake::types::type_name;
+use freshlake::{Aggregate, Mode, Table};
 
 use crate::decode::names::find_column;
 use crate::error::{BadRow, OptionsError, Result};
@@ -143,6 +143,26 @@ impl Ingest {
         Ok(())
     }
 
+    /// Checks that the options fit a table with this mode and these aggregates. [`run`](Self::run)
+    /// does so too; call this to find out before you create the table.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Options`](crate::Error::Options) for [partial](IngestOptions::partial) rows in
+    /// another mode than primary-key, and for Debezium events in a table with a sum.
+    pub fn check_rules(&self, mode: Mode, aggregates: &[(String, Aggregate)]) -> Result<()> {
+        let options = &self.setup.options;
+        if options.is_partial && mode != Mode::PrimaryKey {
+            return Err(OptionsError::PartialWithoutPrimaryKey { mode }.into());
+        }
+        if options.input.format == Some(Format::Debezium)
+            && let Some(column) = run::summed_columns(aggregates).into_iter().next()
+        {
+            return Err(OptionsError::DebeziumWithSum { column }.into());
+        }
+        Ok(())
+    }
+
     /// Writes the rows that the table lacks, input by input, and commits them. It must be called
     /// within a Tokio runtime.
     ///
@@ -157,10 +177,12 @@ impl Ingest {
     ///
     /// Any [`Error`](crate::Error). The rows before the failure are committed if the table still
     /// takes them, and [`Event::Finished`] then counts them. A run that is stopped before its last
-    /// file's end gives [`Error::Stopped`](crate::Error::Stopped).
+    /// file's end gives [`Error::Stopped`](crate::Error::Stopped). One during which a sum
+    /// overflows commits all its rows, and gives [`Error::SumOverflow`](crate::Error::SumOverflow).
     pub async fn run(mut self, table: &Table) -> Result<Report> {
         let config = table.config();
         self.check_schema(config.schema())?;
+        self.check_rules(config.mode(), config.aggregates())?;
 
         let columns: Vec<String> = match &self.setup.options.input.columns {
             Some(columns) => columns.clone(),

@@ -25,7 +25,7 @@ pub fn count_problems(path: &Path, options: &InputOptions, key: &[String]) -> Re
     while let Some(read) = source.next_chunk(usize::MAX)?
         && let Chunk::Text(syntax, records) = read.chunk
     {
-        let cells = syntax.cells(&records, key);
+        let cells = syntax.cells(&records, key, None);
         problems += cells.problems.len();
         for field in &fields {
             let Some(column) = cells.columns.get(field.name()) else { continue };

@@ -11,6 +11,7 @@ pub struct IngestOptions {
     pub(crate) input: InputOptions,
     pub(crate) offset_column: Option<String>,
     pub(crate) op_column: Option<String>,
+    pub(crate) is_partial: bool,
     pub(crate) evolves: bool,
     pub(crate) takes_replaced: bool,
     pub(crate) abandons_interrupted: bool,
@@ -42,6 +43,13 @@ impl IngestOptions {
     /// Takes each row's operation, such as `I`, `U` or `D`, from this column, which is not stored.
     pub fn op_column(self, column: impl Into<String>) -> Self {
         Self { op_column: Some(column.into()), ..self }
+    }
+
+    /// Whether a row leaves out the cells that it lacks, so that they keep their values. That is a
+    /// key which a JSON object lacks, or a column which a file lacks. A given null still sets null.
+    /// By default a row replaces the whole stored row. Only a primary-key table takes such rows.
+    pub fn partial(self, is_partial: bool) -> Self {
+        Self { is_partial, ..self }
     }
 
     /// Whether the input's new columns are added to the table. By default they end the run.

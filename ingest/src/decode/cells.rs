@@ -67,11 +67,13 @@ pub struct Row {
     pub kind: RowKind,
     /// It is one of the two images that Delta's change data feed gives of an update.
     pub is_update_image: bool,
+    /// Which group of such a feed it came in. The numbers rise, and 0 stands for none.
+    pub group: u64,
 }
 
 impl Row {
     pub fn new(record: usize, kind: RowKind) -> Self {
-        Self { record, kind, is_update_image: false }
+        Self { record, kind, is_update_image: false, group: 0 }
     }
 }
 
@@ -108,6 +110,26 @@ pub struct Column<'a> {
     pub cells: Vec<Cell<'a>>,
     /// The type that the input itself gives it, for a new column to have.
     pub declared: Option<DataType>,
+    pub gaps: Gaps,
+}
+
+impl Column<'_> {
+    /// Gives the column so many cells, and notes that those which it lacked are absent.
+    fn fill_to(&mut self, rows: usize) {
+        if self.cells.len() < rows {
+            self.gaps.absent.push(self.cells.len()..rows);
+            self.cells.resize(rows, Cell::Null);
+        }
+    }
+}
+
+/// The rows of a column whose cells are null though the input gave no null there.
+#[derive(Default)]
+pub struct Gaps {
+    /// The stretches of rows whose JSON objects lack the key, in order.
+    pub absent: Vec<Range<usize>>,
+    /// The rows that have Debezium's placeholder for an unchanged value.
+    pub unchanged: Vec<usize>,
 }
 
 /// The schema of Debezium's events from one row on.
@@ -165,11 +187,18 @@ impl<'a> Cells<'a> {
             if self.columns.len() > MAX_COLUMNS {
                 break;
             }
-            let column = &mut self.columns.entry(name).or_default().cells;
-            column.resize(self.rows.len(), Cell::Null);
-            column.push(cell);
+            let column = self.columns.entry(name).or_default();
+            column.fill_to(self.rows.len());
+            column.cells.push(cell);
         }
         self.rows.push(row);
+    }
+
+    /// Notes that the last row's cell in this column stands for the value that the table has.
+    pub fn mark_unchanged(&mut self, name: &str) {
+        if let Some(column) = self.columns.get_mut(name) {
+            column.gaps.unchanged.push(self.rows.len() - 1);
+        }
     }
 
     /// Whether so many names have come that the chunk must not grow. If so, the record gets a fatal
@@ -183,7 +212,7 @@ impl<'a> Cells<'a> {
     /// Fills up the columns that the last rows left out.
     pub fn finish(mut self) -> Self {
         for column in self.columns.values_mut() {
-            column.cells.resize(self.rows.len(), Cell::Null);
+            column.fill_to(self.rows.len());
         }
         self
     }

@@ -47,7 +47,7 @@ impl Dialect {
 
         for (name, column) in self.names.iter().zip(columns) {
             if !name.is_empty() {
-                cells.columns.insert(name.clone(), Column { cells: column, declared: None });
+                cells.columns.insert(name.clone(), Column { cells: column, ..Column::default() });
             }
         }
         cells

@@ -47,6 +47,12 @@ mod tests {
     }
 
     #[test]
+    fn a_given_null_is_not_absent() {
+        let records = ["{}", r#"{"a":null}"#, r#"{"a":1}"#, "{}", "{}"].map(Record::of);
+        assert_eq!(cells(&records).columns["a"].gaps.absent, [0..1, 3..5]);
+    }
+
+    #[test]
     fn only_an_object_with_distinct_keys_is_a_row() {
         let cases = [
             ("[1]", "invalid type: sequence, expected a map"),

@@ -21,6 +21,7 @@ pub mod hashes;
 pub mod infer;
 mod json;
 mod json_object;
+mod left_out;
 pub mod names;
 mod odd_values;
 mod operations;

@@ -52,12 +52,17 @@ pub enum Syntax {
 }
 
 impl Syntax {
-    /// `key` is the table's key, which says what counts in the old row of a change event.
-    pub fn cells<'a>(&'a self, records: &'a [Record], key: &[String]) -> Cells<'a> {
+    /// The table's key and its sequence column are all that counts in the old row of a change event.
+    pub fn cells<'a>(
+        &'a self,
+        records: &'a [Record],
+        key: &[String],
+        sequence_column: Option<&str>,
+    ) -> Cells<'a> {
         match self {
             Self::Csv(dialect) => dialect.cells(records),
             Self::Json => json::cells(records),
-            Self::Debezium(tables) => debezium::cells(records, key, tables),
+            Self::Debezium(tables) => debezium::cells(records, key, sequence_column, tables),
         }
     }
 
@@ -106,7 +111,7 @@ impl Chunk {
             }
             Self::Text(syntax, records) => match syntax.as_ref() {
                 Syntax::Csv(dialect) => Some(dialect.names.clone()),
-                Syntax::Debezium(_) => syntax.cells(records, &[]).column_sets.pop(),
+                Syntax::Debezium(_) => syntax.cells(records, &[], None).column_sets.pop(),
                 Syntax::Json => None,
             },
         }

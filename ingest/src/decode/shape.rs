@@ -14,15 +14,17 @@ use freshlake::arrow::compute::{
 use freshlake::arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use freshlake::arrow::error::ArrowError;
 use freshlake::types::{conform, conform_batch};
-use freshlake::{RowKind, RowProblem, TableConfig, WriteBatch};
+use freshlake::{Mode, RowKind, RowProblem, TableConfig, WriteBatch};
 use indexmap::IndexMap;
 
-use super::cells::{Cell, Cells, Problem, Row};
+use super::cells::{Cell, Cells, Gaps, Problem, Row};
 use super::conventions::InputConventions;
 use super::convert::input_column;
+use super::debezium::{refuse_fillers, refused_placeholder};
+use super::left_out::LeftOut;
 use super::names::{are_alike, find_column};
 use super::operations;
-use super::record::Chunk;
+use super::record::{Chunk, Syntax};
 use crate::message::{Message, quoted};
 use crate::options::IngestOptions;
 
@@ -32,6 +34,8 @@ pub struct Shaped {
     pub batch: RecordBatch,
     /// One for each row of the batch, in the order of their records.
     pub rows: Vec<Row>,
+    /// Private, so that it is always filtered and sliced with the rows.
+    left_out: LeftOut,
     /// At most one for each record, in their order.
     pub problems: Vec<Problem>,
     /// The records that rightly give no row, such as repeats. They count as skipped.
@@ -63,12 +67,14 @@ impl<E: Into<Message>> From<E> for ShapeError {
 struct Converted {
     name: String,
     array: ArrayRef,
+    gaps: Gaps,
 }
 
 pub struct Shaper<'a> {
     config: &'a TableConfig,
     op_column: Option<&'a str>,
     offset_column: Option<&'a str>,
+    is_partial: bool,
     conventions: &'a InputConventions,
 }
 
@@ -82,6 +88,7 @@ impl<'a> Shaper<'a> {
             config,
             op_column: options.op_column.as_deref(),
             offset_column: options.offset_column.as_deref(),
+            is_partial: options.is_partial,
             conventions,
         }
     }
@@ -89,7 +96,8 @@ impl<'a> Shaper<'a> {
     pub fn shape(&self, chunk: &Chunk) -> Result<Shaped, ShapeError> {
         let (columns, cells) = match chunk {
             Chunk::Text(syntax, records) => {
-                let mut cells = syntax.cells(records, self.config.key());
+                let mut cells =
+                    syntax.cells(records, self.config.key(), self.config.sequence_column());
                 (self.convert_cells(&mut cells)?, cells)
             }
             Chunk::Columnar(batch) => {
@@ -113,18 +121,41 @@ impl<'a> Shaper<'a> {
             apply_operations(name, words.as_string(), &mut rows, &mut problems);
         }
 
+        let left_out = self.left_out(&columns, &rows, &mut problems);
         let batch = self.assemble(columns, rows.len())?;
-        self.check_rows(&batch, &rows, &mut problems);
+        let mut shaped = Shaped { batch, rows, left_out, problems, passed_over, column_sets };
+        self.check_rows(&mut shaped);
+        self.check_sequence_values(chunk, &mut shaped)?;
+        Ok(shaped.without_bad_rows()?)
+    }
 
-        // The sort is stable, so each record keeps the problem that was found first.
-        problems.sort_by_key(|problem| problem.record);
-        problems.dedup_by_key(|problem| problem.record);
-        let bad: HashSet<_> = problems.iter().map(|problem| problem.record).collect();
-        let shaped = Shaped { batch, rows, problems, passed_over, column_sets };
-        if bad.is_empty() {
-            return Ok(shaped);
+    /// Finds the cells that keep their values. Where the table cannot keep one, it adds a problem.
+    fn left_out(
+        &self,
+        columns: &[Converted],
+        rows: &[Row],
+        problems: &mut Vec<Problem>,
+    ) -> LeftOut {
+        let mut left_out = LeftOut::default();
+        if self.config.mode() != Mode::PrimaryKey {
+            for Converted { name, gaps, .. } in columns {
+                for &row in &gaps.unchanged {
+                    problems.push(Problem::new(
+                        rows[row].record,
+                        Some(name),
+                        refused_placeholder(),
+                    ));
+                }
+            }
+        } else if self.is_partial || columns.iter().any(|column| !column.gaps.unchanged.is_empty())
+        {
+            for field in self.config.schema().fields() {
+                let given = columns.iter().filter(|column| column.name == *field.name());
+                let gaps: Vec<_> = given.map(|column| &column.gaps).collect();
+                left_out.add(field.name(), &gaps, rows, self.is_partial);
+            }
         }
-        Ok(shaped.retain(|record| !bad.contains(&record))?)
+        left_out
     }
 
     fn is_op_column(&self, name: &str) -> bool {
@@ -144,7 +175,7 @@ impl<'a> Shaper<'a> {
     fn convert_cells(&self, cells: &mut Cells<'_>) -> Result<Vec<Converted>, ShapeError> {
         let Cells { columns, rows, problems, schema_changes, .. } = cells;
         let mut converted = Vec::new();
-        for (name, column) in columns.iter() {
+        for (name, column) in columns.iter_mut() {
             let Some(field) = self.field_for(name) else {
                 let first_value = column.cells.iter().position(|cell| !matches!(cell, Cell::Null));
                 let record = first_value.map_or(0, |row| rows[row].record);
@@ -161,7 +192,8 @@ impl<'a> Shaper<'a> {
                 self.conventions,
                 &mut report,
             )?;
-            converted.push(Converted { name: field.name().clone(), array });
+            let gaps = std::mem::take(&mut column.gaps);
+            converted.push(Converted { name: field.name().clone(), array, gaps });
         }
         Ok(converted)
     }
@@ -173,7 +205,7 @@ impl<'a> Shaper<'a> {
                 return Err(ShapeError::UnknownColumn { name: given.name().clone(), record: 0 });
             };
             let array = cast_losslessly(column, &field)?;
-            converted.push(Converted { name: field.name().clone(), array });
+            converted.push(Converted { name: field.name().clone(), array, gaps: Gaps::default() });
         }
         Ok(converted)
     }
@@ -182,7 +214,7 @@ impl<'a> Shaper<'a> {
     fn assemble(&self, columns: Vec<Converted>, rows: usize) -> Result<RecordBatch, Message> {
         // JSON rows may write one column's name in several ways, which gives an array for each.
         let mut merged = IndexMap::<String, ArrayRef>::new();
-        for Converted { name, mut array } in columns {
+        for Converted { name, mut array, .. } in columns {
             if let Some(earlier) = merged.get(&name) {
                 if (0..rows).any(|row| earlier.is_valid(row) && array.is_valid(row)) {
                     return Err(Message::new(format!(
@@ -213,14 +245,15 @@ impl<'a> Shaper<'a> {
 
     /// Finds the rows that the writer would refuse. It names only one in each write, so finding them
     /// all here saves a write for each.
-    fn check_rows(&self, batch: &RecordBatch, rows: &[Row], problems: &mut Vec<Problem>) {
+    fn check_rows(&self, shaped: &mut Shaped) {
+        let write = shaped.write_batch();
+        let Shaped { batch, rows, problems, .. } = shaped;
         if self.config.key().is_empty() {
             for row in rows.iter().filter(|row| row.kind != RowKind::Insert) {
                 problems.push(Problem::refused(row.record, &RowProblem::NotAnInsert));
             }
         }
 
-        let write = WriteBatch::new(batch.clone()).kinds(rows.iter().map(|row| row.kind));
         for (row, problem) in write.refused_nulls(self.config) {
             problems.push(Problem::refused(rows[row].record, &problem));
         }
@@ -236,6 +269,17 @@ impl<'a> Shaper<'a> {
                 }
             }
         }
+    }
+
+    fn check_sequence_values(&self, chunk: &Chunk, shaped: &mut Shaped) -> Result<(), ArrowError> {
+        if let Chunk::Text(syntax, _) = chunk
+            && matches!(**syntax, Syntax::Debezium(_))
+            && let Some(column) = self.config.sequence_column()
+            && let Some(values) = shaped.batch.column_by_name(column)
+        {
+            shaped.problems.extend(refuse_fillers(column, values, &shaped.rows)?);
+        }
+        Ok(())
     }
 }
 
@@ -290,6 +334,24 @@ fn cast_or_fail(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError>
 }
 
 impl Shaped {
+    /// The rows with their kinds, and with the cells that they leave out.
+    pub fn write_batch(&self) -> WriteBatch {
+        let kinds = self.rows.iter().map(|row| row.kind);
+        self.left_out.mark(WriteBatch::new(self.batch.clone()).kinds(kinds))
+    }
+
+    /// Leaves each bad record one problem and no row.
+    fn without_bad_rows(mut self) -> freshlake::Result<Self> {
+        // The sort is stable, so each record keeps the problem that was found first.
+        self.problems.sort_by_key(|problem| problem.record);
+        self.problems.dedup_by_key(|problem| problem.record);
+        let bad: HashSet<_> = self.problems.iter().map(|problem| problem.record).collect();
+        if bad.is_empty() {
+            return Ok(self);
+        }
+        self.retain(|record| !bad.contains(&record))
+    }
+
     /// Takes out the rows of some records, which are either passed over or bad.
     pub fn without(
         mut self,
@@ -314,6 +376,7 @@ impl Shaped {
         }
         let mask: BooleanArray = self.rows.iter().map(|row| Some(is_kept(row.record))).collect();
         self.batch = filter_record_batch(&self.batch, &mask)?;
+        self.left_out.retain(&mask)?;
         self.rows.retain(|row| is_kept(row.record));
         Ok(self)
     }
@@ -327,6 +390,7 @@ impl Shaped {
         Self {
             batch: self.batch.slice(start, end - start),
             rows: self.rows[start..end].to_vec(),
+            left_out: self.left_out.slice(start..end),
             problems: Vec::new(),
             passed_over: passed_over.collect(),
             column_sets: Vec::new(),

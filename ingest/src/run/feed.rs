@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
 use super::history::History;
+use super::old_rows::Decoded;
 use super::outages::Outages;
 use crate::decode::cells::Problem;
 use crate::decode::conventions::InputConventions;
@@ -102,15 +103,21 @@ impl Feed {
         }
 
         let most = self.options.commit_rows.map_or(usize::MAX, |rows| rows as usize);
+        let unfit = |cause: freshlake::Error| Error::columns(&name, cause.into());
         while let Some(mut read) = source.next_chunk(most)? {
             let shaped = self.shape(source, &mut read.chunk, &conventions)?;
-            let shaped = self
-                .history
-                .check(&read.chunk, shaped, &self.options, &self.table.config())
-                .map_err(|cause| Error::columns(&name, cause.into()))?;
-            if events.blocking_send(Ok(FeedEvent::Rows { read, shaped })).is_err() {
+            let config = self.table.config();
+            let shaped =
+                self.history.check(&read.chunk, shaped, &self.options, &config).map_err(unfit)?;
+            let decoded = Decoded { read, shaped };
+            let settled =
+                self.history.settle(decoded, &name, &self.options, &config).map_err(unfit)?;
+            if !send_rows(events, settled) {
                 return Ok(());
             }
+        }
+        if !send_rows(events, self.history.settle_all(&name).map_err(unfit)?) {
+            return Ok(());
         }
 
         let is_csv = matches!(syntax.as_deref(), Some(Syntax::Csv(_)));
@@ -220,8 +227,10 @@ impl Feed {
         self.observer.tell(Event::ColumnsAdded(added));
         inference.remark(&self.observer);
 
-        // A new column together with a missing one may be a rename.
-        if let Some(present) = chunk.last_columns() {
+        // A new column together with a missing one may be a rename, unless rows are partial.
+        if !self.options.is_partial
+            && let Some(present) = chunk.last_columns()
+        {
             for field in config.schema().fields() {
                 if !present.iter().any(|name| are_alike(name, field.name())) {
                     self.history.warn_of_departure(field.name());
@@ -256,4 +265,14 @@ impl Feed {
             self.observer.notice(NoticeKind::UncheckedRepeats, message);
         }
     }
+}
+
+/// Sends the chunks to the job, and tells whether that is still there to take more.
+fn send_rows(events: &Sender<Result<FeedEvent>>, chunks: Vec<Decoded>) -> bool {
+    for Decoded { read, shaped } in chunks {
+        if events.blocking_send(Ok(FeedEvent::Rows { read, shaped })).is_err() {
+            return false;
+        }
+    }
+    !events.is_closed()
 }

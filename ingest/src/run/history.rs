@@ -9,17 +9,19 @@ use freshlake::{Result, TableConfig};
 use indexmap::IndexMap;
 
 use super::offsets::{OffsetHistory, REMEMBERED_ROWS};
+use super::old_rows::{self, Decoded, OldRows};
 use super::update_images::{UpdateImages, is_change_feed};
 use crate::decode::names;
 use crate::decode::record::{Chunk, Syntax};
 use crate::decode::shape::Shaped;
 use crate::event::{NoticeKind, Observer};
-use crate::message::Message;
+use crate::message::{Message, counted};
 use crate::options::IngestOptions;
 
 pub struct History {
     offsets: OffsetHistory,
     update_images: UpdateImages,
+    old_rows: OldRows,
     /// The columns that Debezium's last new row had.
     columns: Vec<String>,
     /// The columns of the CSV, Parquet and Arrow inputs so far, by their folded names.
@@ -41,6 +43,7 @@ impl History {
             return Self {
                 offsets,
                 update_images: UpdateImages::default(),
+                old_rows: OldRows::default(),
                 columns: Vec::new(),
                 declared_columns: IndexMap::new(),
                 has_noted_columns: false,
@@ -68,6 +71,20 @@ impl History {
         options: &IngestOptions,
         config: &TableConfig,
     ) -> Result<Shaped> {
+        // Partial inputs are meant to differ in their columns.
+        if !options.is_partial {
+            self.check_columns(chunk, &shaped);
+        }
+        if let Some(column) = &options.offset_column {
+            shaped = self.offsets.check(chunk, shaped, column)?;
+        }
+        if options.op_column.is_some() && !config.key().is_empty() {
+            shaped = self.update_images.check(shaped, config, is_change_feed(options))?;
+        }
+        Ok(shaped)
+    }
+
+    fn check_columns(&mut self, chunk: &Chunk, shaped: &Shaped) {
         for column in self.note_declared_columns(chunk) {
             self.warn_of_departure(&column);
         }
@@ -79,13 +96,35 @@ impl History {
                 }
             }
         }
-        if let Some(column) = &options.offset_column {
-            shaped = self.offsets.check(chunk, shaped, column)?;
+    }
+
+    /// Takes a checked chunk, and gives out those that no later row can change. That is the chunk
+    /// itself, unless [old rows](old_rows) wait.
+    pub fn settle(
+        &mut self,
+        decoded: Decoded,
+        input: &str,
+        options: &IngestOptions,
+        config: &TableConfig,
+    ) -> Result<Vec<Decoded>> {
+        if !old_rows::must_wait(options, config) {
+            return Ok(vec![decoded]);
         }
-        if options.op_column.is_some() && !config.key().is_empty() {
-            shaped = self.update_images.check(shaped, config, is_change_feed(options))?;
+        self.old_rows.add(decoded, input, self.update_images.open_group(), config)?;
+        self.old_rows.release_settled()
+    }
+
+    /// Gives out the chunks that are still held at the end of an input.
+    pub fn settle_all(&mut self, input: &str) -> Result<Vec<Decoded>> {
+        let split_updates = self.old_rows.take_split_updates();
+        if split_updates > 0 {
+            let message = Message::new(format!(
+                "{input}: in {}, the old row had deleted its key before the new row came, so the stored cells are lost; keep the two rows of an update together, in one input",
+                counted(split_updates, "update")
+            ));
+            self.observer.notice(NoticeKind::SplitUpdates, message);
         }
-        Ok(shaped)
+        self.old_rows.release_all()
     }
 
     /// Remembers the rows of an earlier run, which has already warned of the columns that left.

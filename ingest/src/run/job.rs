@@ -325,8 +325,7 @@ impl<'a> Job<'a> {
     /// A part's rows with their kinds and offsets, and what the table must record with them.
     fn batch_of(&self, part: &Part, progress: &Progress) -> freshlake::Result<WriteBatch> {
         let rows = &part.shaped.rows;
-        let kinds = rows.iter().map(|row| row.kind);
-        let mut batch = WriteBatch::new(part.shaped.batch.clone()).kinds(kinds);
+        let mut batch = part.shaped.write_batch();
 
         if let Some(column) = &self.setup.options.offset_column {
             if let Some(offsets) = part.shaped.offsets(column)? {

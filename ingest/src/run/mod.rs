@@ -36,8 +36,10 @@ mod history;
 mod job;
 mod missed_deletes;
 mod offsets;
+mod old_rows;
 mod open;
 mod outages;
+mod overflows;
 mod rejects;
 mod stop;
 mod update_images;
@@ -51,6 +53,8 @@ use freshlake::{Table, Writer};
 use self::job::Job;
 use self::open::open_writer;
 use self::outages::Outages;
+use self::overflows::Overflows;
+pub use self::overflows::summed_columns;
 pub use self::rejects::Rejects;
 pub use self::stop::StopHandle;
 use crate::error::{Error, Result};
@@ -109,6 +113,8 @@ pub async fn run(
 
     let observer = setup.observer.clone();
     let outages = Arc::new(Outages::new(table.is_remote(), observer.clone()));
+    // Opening a writer may commit a store's rows, whose overflows count too.
+    let overflows = Overflows::watch(table).await?;
     let mut writer = open_writer(table, &setup).await?;
     observer.tell(Event::Started);
 
@@ -143,12 +149,20 @@ pub async fn run(
     let outcome = outcome.map_err(|error| if is_overtaken(&error) { overtaken() } else { error });
     let version = match closed {
         Ok(version) => version,
-        // If the run failed too, its error is the first cause.
-        Err(error) => return outcome.and(Err(error.into())),
+        Err(error) => {
+            overflows.warn(writer.table(), &observer);
+            // If the run failed too, its error is the first cause.
+            return outcome.and(Err(error.into()));
+        }
     };
+    if outcome.is_err() {
+        overflows.warn(writer.table(), &observer);
+    }
     let report = Report { version, ..totals.report };
     observer.tell(Event::Finished(report));
-    outcome.map(|()| report)
+    outcome?;
+    overflows.check(writer.table())?;
+    Ok(report)
 }
 
 /// Whether another run has taken the same records.

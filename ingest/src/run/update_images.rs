@@ -45,6 +45,8 @@ pub struct UpdateImages {
 
 #[derive(Default)]
 struct Group {
+    /// Counts the groups of a run, from 1.
+    number: u64,
     /// The hashes of the keys that the group has written.
     written: HashSet<u128>,
     /// It has written more keys than `written` holds.
@@ -60,12 +62,18 @@ impl UpdateImages {
         self.is_in_use
     }
 
-    /// Passes over the deletes that an earlier row of the run has made outdated.
+    /// The number of the first group that more rows may join.
+    pub fn open_group(&self) -> u64 {
+        let is_complete = self.group.version.is_none() && self.group.balance == 0;
+        self.group.number + u64::from(is_complete)
+    }
+
+    /// Gives each row its group, and passes over the deletes that an earlier row of the run has made outdated.
     ///
     /// Outside a change feed, `_commit_version` is a column like any other.
     pub fn check(
         &mut self,
-        shaped: Shaped,
+        mut shaped: Shaped,
         config: &TableConfig,
         is_change_feed: bool,
     ) -> Result<Shaped> {
@@ -92,7 +100,7 @@ impl UpdateImages {
 
         let mut outdated = Vec::new();
         let mut problems = Vec::new();
-        for (row, (key, values)) in zip(&shaped.rows, hashes) {
+        for (row, (key, values)) in zip(&mut shaped.rows, hashes) {
             let version = versions.next().flatten();
             let is_older = version.is_none() && self.is_older_than_postimage(row, key, values);
             match self.group.applies(row, key, version) {
@@ -100,6 +108,7 @@ impl UpdateImages {
                 Ok(_) => outdated.push(row.record),
                 Err(message) => problems.push(Problem::new(row.record, None, message).fatal()),
             }
+            row.group = self.group.number;
         }
         shaped.without(outdated, problems)
     }
@@ -158,7 +167,7 @@ impl Group {
     }
 
     fn restart(&mut self) {
-        *self = Self::default();
+        *self = Self { number: self.number + 1, ..Self::default() };
     }
 }
 

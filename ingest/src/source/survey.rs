@@ -16,7 +16,7 @@ pub fn evidence(source: &mut dyn Source) -> EvidenceByColumn {
     let mut by_column = EvidenceByColumn::new();
     let surveyed = source.survey(&mut |chunk| {
         let Chunk::Text(syntax, records) = chunk else { return Ok(false) };
-        for (name, column) in syntax.cells(records, &[]).columns {
+        for (name, column) in syntax.cells(records, &[], None).columns {
             let evidence = by_column.entry(name).or_default();
             for cell in &column.cells {
                 if let Ok(Some(text)) = cell.text() {

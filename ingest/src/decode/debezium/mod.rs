@@ -6,6 +6,7 @@
 //! type, in [`schemaless`].
 
 mod encoding;
+mod fillers;
 pub mod schemaless;
 mod source_tables;
 mod time_units;
@@ -20,7 +21,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use self::encoding::Encoding;
+pub use self::fillers::refuse_fillers;
 pub use self::source_tables::SourceTables;
+pub use self::toast::refused_placeholder;
 use super::cells::{Cell, Cells, Problem, Row, SchemaChange};
 use super::json_object::{JsonObject, Members};
 use super::record::Record;
@@ -55,11 +58,38 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 struct Image<'a> {
     kind: RowKind,
     values: Members<'a>,
+    /// It updates the row that has its key, so a placeholder can stand for that row's value.
+    is_in_place: bool,
 }
 
-pub fn cells<'a>(records: &'a [Record], key: &[String], tables: &SourceTables) -> Cells<'a> {
-    let mut decoder =
-        Decoder { cells: Cells::default(), key, tables, schema: "", encodings: HashMap::new() };
+impl<'a> Image<'a> {
+    fn new(kind: RowKind, values: Members<'a>) -> Self {
+        Self { kind, values, is_in_place: false }
+    }
+}
+
+/// An image whose values have become cells.
+struct DecodedImage<'a> {
+    row: Row,
+    cells: Vec<(String, Cell<'a>)>,
+    /// The columns that had the placeholder. Their cells are null.
+    unchanged: Vec<String>,
+}
+
+pub fn cells<'a>(
+    records: &'a [Record],
+    key: &[String],
+    sequence_column: Option<&str>,
+    tables: &SourceTables,
+) -> Cells<'a> {
+    let mut decoder = Decoder {
+        cells: Cells::default(),
+        key,
+        sequence_column,
+        tables,
+        schema: "",
+        encodings: HashMap::new(),
+    };
     for (index, record) in records.iter().enumerate() {
         if let Err(problem) = decoder.add_event(index, record) {
             decoder.cells.problems.push(problem);
@@ -74,6 +104,7 @@ pub fn cells<'a>(records: &'a [Record], key: &[String], tables: &SourceTables) -
 struct Decoder<'a, 'k> {
     cells: Cells<'a>,
     key: &'k [String],
+    sequence_column: Option<&'k str>,
     tables: &'k SourceTables,
     /// The last schema seen, which nearly every event repeats.
     schema: &'a str,
@@ -105,12 +136,15 @@ impl<'a> Decoder<'a, '_> {
         }
 
         // All images are decoded before any is added, so that a bad event gives no row at all.
-        let mut rows = Vec::new();
-        for Image { kind, values } in self.images(index, event)? {
-            rows.push((Row::new(index, kind), self.decode(index, values)?));
+        let mut decoded = Vec::new();
+        for image in self.images(index, event)? {
+            decoded.push(self.decode(index, image)?);
         }
-        for (row, cells) in rows {
+        for DecodedImage { row, cells, unchanged } in decoded {
             self.cells.push(row, cells);
+            for column in unchanged {
+                self.cells.mark_unchanged(&column);
+            }
         }
         self.declare_types();
         Ok(())
@@ -160,20 +194,20 @@ impl<'a> Decoder<'a, '_> {
         match op {
             "c" | "r" => {
                 let values = after.ok_or_else(|| lacks("after"))?;
-                Ok(vec![Image { kind: RowKind::Insert, values }])
+                Ok(vec![Image::new(RowKind::Insert, values)])
             }
             "u" => {
                 let values = after.ok_or_else(|| lacks("after"))?;
-                let old_key = before.and_then(|before| self.changed_key(before, &values));
-                let new_row = Image { kind: RowKind::UpdateAfter, values };
-                Ok(match old_key {
-                    Some(values) => vec![Image { kind: RowKind::UpdateBefore, values }, new_row],
-                    None => vec![new_row],
+                let moved = before.filter(|before| self.has_other_key(before, &values));
+                let new_row = Image::new(RowKind::UpdateAfter, values);
+                Ok(match moved {
+                    Some(before) => vec![self.old_row(RowKind::UpdateBefore, before), new_row],
+                    None => vec![Image { is_in_place: true, ..new_row }],
                 })
             }
             "d" => {
                 let before = before.ok_or_else(|| lacks("before"))?;
-                Ok(vec![Image { kind: RowKind::Delete, values: self.key_of(before) }])
+                Ok(vec![self.old_row(RowKind::Delete, before)])
             }
             "t" => {
                 let text = "the event is a truncate (`t`), which ingest does not apply";
@@ -186,37 +220,52 @@ impl<'a> Decoder<'a, '_> {
         }
     }
 
-    /// Only the key of an old row counts, since connectors fill the rest with nulls or defaults.
-    fn key_of(&self, mut row: Members<'a>) -> Members<'a> {
-        row.retain(|name, _| self.key.iter().any(|key| names::are_alike(key, name)));
-        row
+    /// Only the key and the sequence value of an old row count, since connectors fill the rest
+    /// with nulls or defaults.
+    fn old_row(&self, kind: RowKind, mut row: Members<'a>) -> Image<'a> {
+        let is_sequence =
+            |name: &str| self.sequence_column.is_some_and(|column| names::are_alike(column, name));
+        row.retain(|name, _| self.is_key(name) || is_sequence(name));
+        Image::new(kind, row)
     }
 
-    /// An update's old key, if the event has all of it and the new row has another.
-    fn changed_key(&self, before: Members<'a>, after: &Members<'a>) -> Option<Members<'a>> {
-        let key = self.key_of(before);
-        let is_whole = key.len() == self.key.len() && key.values().all(|old| old.get() != "null");
-        let is_changed =
-            key.iter().any(|(name, old)| after.get(name).map(|new| new.get()) != Some(old.get()));
-        (is_whole && is_changed).then_some(key)
+    fn is_key(&self, name: &str) -> bool {
+        self.key.iter().any(|key| names::are_alike(key, name))
     }
 
-    fn decode(&self, index: usize, row: Members<'a>) -> Result<Vec<(String, Cell<'a>)>, Problem> {
-        let mut cells = Vec::with_capacity(row.len());
-        for (name, value) in row {
+    /// Whether an update's old row has all of a key, and its new row has another.
+    fn has_other_key(&self, before: &Members<'a>, after: &Members<'a>) -> bool {
+        let mut given = 0;
+        let mut is_changed = false;
+        for (name, old) in before {
+            if self.is_key(name) && old.get() != "null" {
+                given += 1;
+                is_changed |= after.get(name).map(|new| new.get()) != Some(old.get());
+            }
+        }
+        is_changed && given == self.key.len()
+    }
+
+    fn decode(&self, index: usize, image: Image<'a>) -> Result<DecodedImage<'a>, Problem> {
+        let mut cells = Vec::with_capacity(image.values.len());
+        let mut unchanged = Vec::new();
+        for (name, value) in image.values {
             match self.decode_value(&name, value) {
                 Ok(cell) => cells.push((name, cell)),
+                // Asking only now spares every good value a second search.
+                Err(_) if image.is_in_place && toast::is_placeholder(value) => {
+                    unchanged.push(name.clone());
+                    cells.push((name, Cell::Null));
+                }
                 Err(message) => return Err(Problem::new(index, Some(&name), message)),
             }
         }
-        Ok(cells)
+        Ok(DecodedImage { row: Row::new(index, image.kind), cells, unchanged })
     }
 
     fn decode_value(&self, column: &str, value: &'a RawValue) -> Result<Cell<'a>, Message> {
-        if toast::is_placeholder(value) {
-            return Err(Message::new(
-                "Debezium left out this unchanged TOAST value; set REPLICA IDENTITY FULL on the source table",
-            ));
+        if toast::has_placeholder(value) {
+            return Err(refused_placeholder());
         }
         let Some(encoding) = self.encodings.get(column) else { return Ok(Cell::json(value)) };
         if value.get() != "null" {
@@ -278,7 +327,28 @@ mod tests {
         let key = ["id".to_owned()];
         for (event, expected) in cases {
             let records = [Record::of(event)];
-            let found = cells(&records, &key, &SourceTables::default());
+            let found = cells(&records, &key, None, &SourceTables::default());
+            assert_eq!(found.describe(), expected, "{event}");
+        }
+    }
+
+    #[test]
+    fn an_old_row_keeps_its_sequence_value() {
+        let cases: [(&str, &[&str]); 3] = [
+            (r#"{"op":"d","before":{"id":1,"at":5,"v":"a"}}"#, &["Delete id=1 at=5"]),
+            (
+                r#"{"op":"u","before":{"id":1,"at":5},"after":{"id":1,"at":6}}"#,
+                &["UpdateAfter id=1 at=6"],
+            ),
+            (
+                r#"{"op":"u","before":{"id":1,"at":5},"after":{"id":2,"at":6}}"#,
+                &["UpdateBefore id=1 at=5", "UpdateAfter id=2 at=6"],
+            ),
+        ];
+        let key = ["id".to_owned()];
+        for (event, expected) in cases {
+            let records = [Record::of(event)];
+            let found = cells(&records, &key, Some("at"), &SourceTables::default());
             assert_eq!(found.describe(), expected, "{event}");
         }
     }

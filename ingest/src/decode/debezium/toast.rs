@@ -2,10 +2,11 @@
 //!
 //! It is always the same text, encoded to fit the column's type. An array of numbers has its bytes as elements.
 
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use super::encoding::unscaled;
+use crate::message::Message;
 
 const TEXT: &str = "__debezium_unavailable_value";
 
@@ -21,10 +22,40 @@ const STRINGS: [&str; 5] = [
     "\"b68a35a7-17ad-35b3-af2a-ae46edb4545a\"",
 ];
 
-pub fn is_placeholder(value: &RawValue) -> bool {
+/// Why a row with the placeholder is refused, where there is no stored value that it can stand for.
+pub fn refused_placeholder() -> Message {
+    Message::new(
+        "Debezium left out this unchanged TOAST value, which only an update of the same key in a primary-key table can keep; set REPLICA IDENTITY FULL on the source table",
+    )
+}
+
+/// Whether the value is the placeholder, or has it among its parts.
+pub fn has_placeholder(value: &RawValue) -> bool {
     let json = value.get();
     json.len() > TEXT.len()
         && (STRINGS.iter().any(|string| json.contains(string)) || is_array_of_bytes(json))
+}
+
+/// Whether the placeholder is all of the value. Otherwise its other parts may have changed.
+pub fn is_placeholder(value: &RawValue) -> bool {
+    let json = value.get();
+    has_placeholder(value)
+        && (is_array_of_bytes(json)
+            || serde_json::from_str::<Value>(json).is_ok_and(|value| stands_alone(&value)))
+}
+
+fn stands_alone(value: &Value) -> bool {
+    let is_hstore = |pairs: &Map<String, Value>| pairs.len() == 1 && pairs.contains_key(TEXT);
+    match value {
+        Value::String(text) => {
+            STRINGS.iter().any(|string| string.trim_matches('"') == text.as_str())
+                || serde_json::from_str::<Map<String, Value>>(text)
+                    .is_ok_and(|pairs| is_hstore(&pairs))
+        }
+        Value::Array(elements) => matches!(elements.as_slice(), [only] if stands_alone(only)),
+        Value::Object(pairs) => is_hstore(pairs),
+        _ => false,
+    }
 }
 
 fn is_array_of_bytes(json: &str) -> bool {
@@ -69,6 +100,15 @@ mod tests {
         ];
         for (json, expected) in cases {
             assert_eq!(is_placeholder(serde_json::from_str(&json).unwrap()), expected, "{json}");
+        }
+    }
+
+    #[test]
+    fn a_value_with_other_parts_is_not_the_placeholder() {
+        for json in [format!(r#"["a","{TEXT}"]"#), format!(r#"{{"a":1,"b":"{TEXT}"}}"#)] {
+            let value: &RawValue = serde_json::from_str(&json).unwrap();
+            assert!(has_placeholder(value), "{json}");
+            assert!(!is_placeholder(value), "{json}");
         }
     }
 }

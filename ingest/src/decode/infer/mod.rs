@@ -65,7 +65,7 @@ impl Inference {
     ) -> Result<(), Message> {
         match chunk {
             Chunk::Text(syntax, records) => {
-                self.observe_cells(&syntax.cells(records, key), conventions, is_wanted)
+                self.observe_cells(&syntax.cells(records, key, None), conventions, is_wanted)
             }
             Chunk::Columnar(batch) => {
                 for field in batch.schema_ref().fields() {
