@@ -6,7 +6,7 @@ use anyhow::{Error, Result, anyhow};
 use clap::Args;
 use freshlake::arrow::datatypes::{Field, Schema};
 use freshlake::types::type_name;
-use freshlake::{Mode, Table, TableConfig, TableDefinition, parse_schema};
+use freshlake::{Aggregate, Mode, Table, TableConfig, TableDefinition, parse_schema};
 use freshlake_ingest::find_column;
 
 use crate::args::{TableArg, pair};
@@ -33,24 +33,44 @@ pub struct TableFlags {
     /// The key's columns
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub key: Vec<String>,
-    /// The partition columns; in a keyed table they must be part of the key
+    /// The partition columns
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     partition_by: Vec<String>,
     /// Buckets in each partition [default: 4 if keyed and not partitioned, otherwise 1]
     #[arg(long, value_name = "N")]
     buckets: Option<u32>,
+    /// Keep each key's row with the highest value in this column, and not its last
+    #[arg(long, value_name = "COLUMN")]
+    sequence_column: Option<String>,
+    /// Combine each key's values in these columns, by sum, min, max or first
+    #[arg(long = "aggregate", value_delimiter = ',', value_name = "A:sum,B:max", value_parser = aggregate)]
+    pub aggregates: Vec<(String, Aggregate)>,
     /// A table property; may be repeated
     #[arg(long = "property", value_name = "K=V", value_parser = pair)]
     properties: Vec<(String, String)>,
 }
 
+fn aggregate(text: &str) -> Result<(String, Aggregate), String> {
+    let Some((column, function)) = text.rsplit_once(':') else {
+        return Err("expected a column and its function, as in amount:sum".into());
+    };
+    let function = function.trim().parse::<Aggregate>().map_err(|error| error.to_string())?;
+    Ok((column.trim().into(), function))
+}
+
 impl TableFlags {
+    /// The mode that a new table gets.
+    pub fn new_mode(&self) -> Mode {
+        let by_key = if self.key.is_empty() { Mode::Append } else { Mode::PrimaryKey };
+        self.mode.unwrap_or(by_key)
+    }
+
     /// A new table of these columns, as the flags describe it.
     pub fn definition(&self, schema: Schema) -> TableDefinition {
         let key = resolve(&self.key, &schema);
         let partition_by = resolve(&self.partition_by, &schema);
 
-        let mut definition = TableDefinition::new(schema);
+        let mut definition = TableDefinition::new(schema.clone());
         for (name, value) in &self.properties {
             definition = definition.property(name, value);
         }
@@ -62,6 +82,12 @@ impl TableFlags {
         }
         if let Some(buckets) = self.buckets {
             definition = definition.buckets(buckets);
+        }
+        if let Some(column) = &self.sequence_column {
+            definition = definition.sequence_column(resolve_one(column, &schema));
+        }
+        for (column, function) in &self.aggregates {
+            definition = definition.aggregate(resolve_one(column, &schema), *function);
         }
         definition.partition_by(partition_by)
     }
@@ -77,6 +103,7 @@ impl TableFlags {
         if self.buckets.is_some_and(|buckets| buckets != config.buckets()) {
             return Err(mismatch("--buckets", config.buckets()));
         }
+        self.check_rules(config)?;
         // The table may have more columns than are given, since it may have evolved.
         if let Some(given) = &self.schema
             && !given.fields().iter().all(|field| has_column(schema, field))
@@ -92,6 +119,32 @@ impl TableFlags {
         }
         Ok(())
     }
+
+    fn check_rules(&self, config: &TableConfig) -> Result<()> {
+        let schema = config.schema();
+        if let Some(given) = &self.sequence_column
+            && config.sequence_column() != Some(resolve_one(given, schema).as_str())
+        {
+            return Err(mismatch("--sequence-column", config.sequence_column().unwrap_or("none")));
+        }
+
+        let stored = aggregates_text(config.aggregates(), schema);
+        if !self.aggregates.is_empty() && aggregates_text(&self.aggregates, schema) != stored {
+            let stored = if stored.is_empty() { "none" } else { stored.as_str() };
+            return Err(mismatch("--aggregate", stored));
+        }
+        Ok(())
+    }
+}
+
+/// Aggregates as `--aggregate` takes them. They are sorted, since their order means nothing.
+fn aggregates_text(aggregates: &[(String, Aggregate)], schema: &Schema) -> String {
+    let mut rules = Vec::new();
+    for (column, function) in aggregates {
+        rules.push(format!("{}:{function}", resolve_one(column, schema)));
+    }
+    rules.sort();
+    rules.join(",")
 }
 
 /// Checks a flag that lists columns, if it is given, against the table's list.
@@ -114,13 +167,16 @@ fn mismatch(flag: &str, stored: impl Display) -> Error {
     )
 }
 
-/// Each name as the schema writes it. A name that the schema lacks stays as it is.
 fn resolve(given: &[String], schema: &Schema) -> Vec<String> {
-    let resolve_one = |name: &String| match find_column(schema.fields(), name) {
+    given.iter().map(|name| resolve_one(name, schema)).collect()
+}
+
+/// A name as the schema writes it. One that the schema lacks stays as it is.
+fn resolve_one(name: &str, schema: &Schema) -> String {
+    match find_column(schema.fields(), name) {
         Some(index) => schema.field(index).name().clone(),
-        None => name.clone(),
-    };
-    given.iter().map(resolve_one).collect()
+        None => name.into(),
+    }
 }
 
 /// A schema as `--schema` takes it.

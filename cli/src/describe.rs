@@ -8,7 +8,7 @@ use freshlake::arrow::array::{
     ArrayRef, RecordBatch, StringArray, TimestampMillisecondArray, UInt64Array,
 };
 use freshlake::types::type_name;
-use freshlake::{CommitInfo, Snapshot};
+use freshlake::{Aggregate, CommitInfo, Snapshot};
 use freshlake_ingest::{ingested_files, is_ingest_position};
 use indicatif::HumanBytes;
 use serde_json::{Map, Value, json};
@@ -56,7 +56,7 @@ fn facts(snapshot: &Snapshot, rows: u64) -> Value {
     let watermarks = object(snapshot.watermarks().map(|(shard, at)| (shard, at.get())));
     let sources = object(snapshot.source_positions().filter(|(name, _)| !is_ingest_position(name)));
     let ingested = object(ingested_files(snapshot));
-    json!({
+    let mut facts = json!({
         "id": config.id().as_str(),
         "version": snapshot.version().get(),
         "mode": config.mode().to_string(),
@@ -73,7 +73,23 @@ fn facts(snapshot: &Snapshot, rows: u64) -> Value {
         "sources": sources,
         "ingested": ingested,
         "properties": config.properties(),
-    })
+    });
+    add_rules(&mut facts, snapshot);
+    facts
+}
+
+/// Adds the merge rules that the table has.
+fn add_rules(facts: &mut Value, snapshot: &Snapshot) {
+    let config = snapshot.config();
+    if let Some(column) = config.sequence_column() {
+        facts["sequence_column"] = json!(column);
+    }
+    for (column, function) in config.aggregates() {
+        facts["aggregates"][column.as_str()] = json!(function.to_string());
+        if *function == Aggregate::Sum {
+            facts["sum_overflows"] = json!(snapshot.sum_overflows());
+        }
+    }
 }
 
 fn object(numbers: impl IntoIterator<Item = (impl ToString, i64)>) -> Map<String, Value> {
@@ -86,6 +102,11 @@ fn for_people(facts: &Value) -> String {
     for name in ["id", "version", "mode", "key", "partition_by", "buckets", "rows"] {
         lines.push(format!("{:14}{}", name.replace('_', " "), text(&facts[name])));
     }
+    for (name, label) in [("sequence_column", "sequence"), ("sum_overflows", "sum overflows")] {
+        if let Some(fact) = facts.get(name) {
+            lines.push(format!("{label:14}{}", text(fact)));
+        }
+    }
     let percent = 100.0 * facts["deleted_share"].as_f64().unwrap_or(0.0);
     lines.push(format!("deleted rows  {} ({percent:.1}% of those stored)", facts["deleted_rows"]));
     let size = HumanBytes(facts["bytes"].as_u64().unwrap_or(0));
@@ -97,7 +118,7 @@ fn for_people(facts: &Value) -> String {
         lines.push(format!("  {} {}{constraint}", text(&column["name"]), text(&column["type"])));
     }
 
-    for section in ["watermarks", "sources", "ingested", "properties"] {
+    for section in ["aggregates", "watermarks", "sources", "ingested", "properties"] {
         let Some(entries) = facts[section].as_object() else { continue };
         if !entries.is_empty() {
             lines.push(format!("\n{section}"));

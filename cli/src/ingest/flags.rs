@@ -55,6 +55,9 @@ struct ColumnFlags {
     /// A column that holds I, U or D for each row; it is not stored
     #[arg(long, value_name = "COLUMN")]
     op_column: Option<String>,
+    /// Keep the stored values of the columns and JSON keys that a row lacks
+    #[arg(long)]
+    partial: bool,
     /// Add the input's new columns to the table
     #[arg(long)]
     evolve: bool,
@@ -148,6 +151,7 @@ impl IngestArgs {
 
         let mut options = IngestOptions::new()
             .input(input)
+            .partial(self.columns.partial)
             .evolve(self.columns.evolve)
             .take_replaced(self.replaced)
             .abandon_interrupted(self.abandon_interrupted)

@@ -70,10 +70,12 @@ async fn open_table(args: &IngestArgs, ingest: &mut Ingest) -> Result<Table> {
     let config = table.config();
     args.flags.check(&config)?;
     ingest.check_schema(config.schema()).map_err(wording::error)?;
+    ingest.check_rules(config.mode(), config.aggregates()).map_err(wording::error)?;
     Ok(table)
 }
 
 async fn create_table(args: &IngestArgs, ingest: &mut Ingest) -> Result<Table> {
+    ingest.check_rules(args.flags.new_mode(), &args.flags.aggregates).map_err(wording::error)?;
     let schema = match &args.flags.schema {
         Some(schema) => schema.clone(),
         // The main thread runs no other task, so it may block.

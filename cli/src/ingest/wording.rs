@@ -66,6 +66,10 @@ fn options_error(error: &OptionsError) -> anyhow::Error {
         OptionsError::UnknownOpColumn { input, column, .. } => {
             anyhow!("{input}: the input has no column `{column}` for --op-column")
         }
+        OptionsError::PartialWithoutPrimaryKey { mode, .. } => anyhow!(
+            "--partial needs a primary-key table, and this table's mode is {mode}; leave the flag out, or use a table that is made with --key and no other --mode"
+        ),
+        OptionsError::DebeziumWithSum { .. } => anyhow!("{error}"),
         OptionsError::UnknownOffsetColumn { column, .. } => {
             anyhow!("--offset-column `{column}` is not a column of the table")
         }
