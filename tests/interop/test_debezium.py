@@ -97,9 +97,10 @@ TOAST_BYTES = base64.b64encode(TOAST.encode()).decode()
         (event("m"), ["`m`", "unknown"]),
         (event("d"), ["`before`"]),
         (row(1, "x"), ["`op`", "--format jsonl"]),
-        (event("u", None, row(1, TOAST)), ["`v`", "REPLICA IDENTITY FULL"]),
-        (event("u", None, row(1, TOAST_BYTES)), ["`v`", "REPLICA IDENTITY FULL"]),
-        (event("u", None, row(1, [TOAST])), ["`v`", "REPLICA IDENTITY FULL"]),
+        (event("c", after=row(1, TOAST)), ["`v`", "REPLICA IDENTITY FULL"]),
+        (event("r", after=row(1, TOAST_BYTES)), ["`v`", "REPLICA IDENTITY FULL"]),
+        (event("u", row(1, "a"), row(3, [TOAST])), ["`v`", "REPLICA IDENTITY FULL"]),
+        (event("u", None, row(1, ["x", TOAST])), ["`v`", "REPLICA IDENTITY FULL"]),
         (event("u", row(1, "a"), row(None, "x")), ["`id`", "null"]),
     ],
 )

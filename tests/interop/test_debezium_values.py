@@ -109,7 +109,11 @@ def test_a_placeholder_never_replaces_the_value(freshlake, name, has_schema):
     before = freshlake.scan("t")
 
     update = upsert(1, placeholder, schema if has_schema else None, op="u")
-    refused = freshlake(*INGEST, freshlake.write("second.jsonl", [update]), code=1)
+    freshlake(*INGEST, freshlake.write("second.jsonl", [update]))
+    assert freshlake.scan("t") == before
+
+    create = upsert(1, placeholder, schema if has_schema else None)
+    refused = freshlake(*INGEST, freshlake.write("third.jsonl", [create]), code=1)
     assert "TOAST" in refused.stderr
     assert freshlake.scan("t") == before
 
@@ -117,7 +121,8 @@ def test_a_placeholder_never_replaces_the_value(freshlake, name, has_schema):
 @pytest.mark.parametrize("name", ["int array", "uuid array", "hstore as map"])
 def test_rejects_takes_a_placeholder_while_types_are_inferred(freshlake, name):
     _, value, placeholder = PLACEHOLDERS[name]
-    events = [upsert(1, value), upsert(1, placeholder, op="u"), upsert(2, value)]
+    events = [upsert(1, value), upsert(3, placeholder), upsert(1, placeholder, op="u")]
+    events.append(upsert(2, value))
     freshlake(*INGEST, freshlake.write("in.jsonl", events), "--rejects", "bad")
     assert rejected_lines(freshlake) == [2]
     assert values(freshlake) == [value, value]
