@@ -35,7 +35,7 @@ use crate::{Cursor, FeedOptions, FeedStats};
 /// One or more consecutive changes, and the cursor that follows them.
 ///
 /// Changes are ordered by version, then by partition, then by key. In an append table, file and
-/// position take the place of the key.
+/// position take the place of the key. If keys cross partitions, the partition plays no part.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Page {
@@ -322,6 +322,9 @@ impl ChangeFeed {
         let mut touched =
             self.history.touched_files(first, last, &self.config, &mut self.stats).await?;
         touched.retain_partitions(|partition| self.partition_filter.keeps(partition));
+        if self.config.internal.key_crosses_partitions {
+            touched.join_partitions();
+        }
 
         let resume = position.within.clone();
         let memory_bytes = memory_limit_bytes(&self.options);

@@ -32,7 +32,10 @@ impl TouchedFiles {
     /// are the actions known to describe each file's earlier state in full.
     pub fn from_footprint(actions: &Actions, config: &TableConfig) -> Option<Self> {
         match Operation::of(actions)? {
-            Operation::Create | Operation::AddColumns | Operation::Compact => {
+            Operation::Create
+            | Operation::AddColumns
+            | Operation::SetProperties
+            | Operation::Compact => {
                 // These operations change no rows, so an entry that says otherwise is not trusted.
                 return if changes_data(actions) { None } else { Some(Self::default()) };
             }
@@ -86,6 +89,15 @@ impl TouchedFiles {
     /// Keeps only the partitions whose folder passes `keep`.
     pub fn retain_partitions(&mut self, keep: impl Fn(&str) -> bool) {
         self.by_partition.retain(|partition, _| keep(partition));
+    }
+
+    /// Makes all partitions one, with no name. A row that has moved between two is then one change.
+    pub fn join_partitions(&mut self) {
+        let files: FilesByPath =
+            std::mem::take(&mut self.by_partition).into_values().flatten().collect();
+        if !files.is_empty() {
+            self.by_partition.insert("".into(), files);
+        }
     }
 
     /// Removes the first partition, and returns its folder and its files in path order.

@@ -1,6 +1,7 @@
-//! Adding columns.
+//! Adding columns: the table's own, and the marker that its stores need for partial writes.
 
 use arrow::datatypes::{FieldRef, Fields};
+use freshlake_core::internal::config::with_marker;
 use freshlake_core::internal::definition::new_columns;
 use freshlake_core::internal::error::{corrupt, invalid_definition};
 use freshlake_core::internal::features;
@@ -31,6 +32,25 @@ pub async fn add_columns(lake: &Lake, columns: &Fields) -> Result<Version> {
         let published = publish(lake, &base, Entry::new(Operation::AddColumns, actions)).await?;
         if let Some(state) = published {
             return Ok(state.version());
+        }
+        races.lost(lake, &base).await?;
+    }
+}
+
+/// Gives the marker of partial writes its place, unless the table has one.
+pub async fn add_marker(lake: &Lake) -> Result<()> {
+    let mut races = Races::default();
+    loop {
+        let base = lake.refresh().await?;
+        if base.config().internal.rules.marker_place.is_some() {
+            return Ok(());
+        }
+        features::check_writable(base.config())?;
+
+        let metadata = with_marker(base.config())?.internal.metadata.clone();
+        let actions = Actions { metadata: Some(metadata), ..Actions::default() };
+        if publish(lake, &base, Entry::new(Operation::SetProperties, actions)).await?.is_some() {
+            return Ok(());
         }
         races.lost(lake, &base).await?;
     }

@@ -17,7 +17,7 @@
 //!
 //! | Operation | Modules | When another commit has come first |
 //! |---|---|---|
-//! | Committing a writer's rows | `writer`, `prepared`, `sequence`, `stream` | It searches for its keys again |
+//! | Committing a writer's rows | `writer`, `prepared`, `sequence`, `stream` | It searches for its keys again, and `folds` again those that have changed |
 //! | Deleting and updating | `row_edit`, `update` | It is rebased, or has a conflict |
 //! | Compacting | `compact`, `composition` | It is rebased, or has a conflict |
 //! | Adding columns | `columns` | It checks the columns again |
@@ -31,7 +31,9 @@ mod compact;
 mod composition;
 mod create;
 mod edits;
+mod folds;
 mod local_value;
+mod plan;
 mod positions;
 mod prepared;
 mod publish;
@@ -40,8 +42,10 @@ mod replace;
 mod rewrite;
 mod row_edit;
 mod sequence;
+mod side_files;
 mod staged;
 mod stream;
+mod tombstones;
 mod update;
 mod vacuum;
 mod winner;

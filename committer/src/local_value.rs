@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use freshlake_core::internal::index::HidingKeys;
 use freshlake_store_api::ShardId;
 use freshlake_store_api::internal::Keys;
@@ -9,23 +10,26 @@ use freshlake_store_api::internal::Keys;
 use crate::positions::Positions;
 use crate::prepared::{Contents, LayoutMark, Prepared, Range};
 
-/// A prepared value whose deleted keys may be in memory alone.
+/// A prepared value whose deleted keys or unfolded writes may be in memory alone.
 ///
 /// It cannot be serialised or turned into a [`Prepared`]: another process would commit its files
-/// without its deletes.
+/// without them.
 pub struct LocalValue {
     contents: Arc<Contents>,
     /// One for each range.
-    keys: Vec<HeldKeys>,
+    held: Vec<Held>,
 }
 
-/// The keys of a range that are in memory.
-pub enum HeldKeys {
-    /// Its deleted keys, if it has any, are in its side file.
+/// What of a range is in memory.
+#[derive(Clone)]
+pub enum Held {
+    /// Its deleted keys or its unfolded writes, if it has any, are in side files.
     Nothing,
-    Deleted(Keys),
+    DeletedKeys(Keys),
     /// Those that it deletes and those that it upserts. They remember where they were found.
-    All(Vec<Arc<HidingKeys>>),
+    AllKeys(Vec<Arc<HidingKeys>>),
+    /// Its unfolded writes, as lists of stored batches that are each in key order.
+    Writes(Vec<Vec<RecordBatch>>),
 }
 
 /// Whose value it is, and what a commit records for it.
@@ -38,8 +42,8 @@ pub struct Header<'a> {
 }
 
 impl LocalValue {
-    pub fn new(contents: Contents, keys: Vec<HeldKeys>) -> Self {
-        Self { contents: Arc::new(contents), keys }
+    pub fn new(contents: Contents, held: Vec<Held>) -> Self {
+        Self { contents: Arc::new(contents), held }
     }
 
     pub fn header(&self) -> Header<'_> {
@@ -52,8 +56,8 @@ impl LocalValue {
     }
 
     /// Oldest first.
-    pub fn ranges(&self) -> impl Iterator<Item = (&Range, &HeldKeys)> {
-        self.contents.ranges.iter().zip(&self.keys)
+    pub fn ranges(&self) -> impl Iterator<Item = (&Range, &Held)> {
+        self.contents.ranges.iter().zip(&self.held)
     }
 
     pub fn shards(&self) -> impl Iterator<Item = ShardId> {
@@ -64,7 +68,7 @@ impl LocalValue {
 impl From<&Prepared> for LocalValue {
     fn from(value: &Prepared) -> Self {
         let contents = value.contents().clone();
-        let keys = contents.ranges.iter().map(|_| HeldKeys::Nothing).collect();
-        Self { contents, keys }
+        let held = contents.ranges.iter().map(|_| Held::Nothing).collect();
+        Self { contents, held }
     }
 }

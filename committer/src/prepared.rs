@@ -8,16 +8,15 @@ use freshlake_core::internal::error::corrupt;
 use freshlake_core::internal::log::action::Add;
 use freshlake_core::internal::schema::delta;
 use freshlake_core::{Result, TableConfig};
+use freshlake_store_api::{OffsetRange, ShardId};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::positions::Positions;
 
-/// Where the side files of deleted keys lie, under the table.
-pub const DELETES_FOLDER: &str = "_freshlake/deletes";
-
-/// Version 2 adds checked positions, which a reader of version 1 would commit unchecked.
+/// Version 2 adds checked positions and unfolded writes, which a reader of version 1 would pass over.
 const FORMAT: Format = Format { name: "a prepared commit", magic: *b"FLPC", version: 2 };
-const FORMAT_WITHOUT_CHECKS: Format = Format { version: 1, ..FORMAT };
+const FIRST_FORMAT: Format = Format { version: 1, ..FORMAT };
 
 /// A writer's sealed rows, written to files but not yet part of the table.
 ///
@@ -46,7 +45,7 @@ pub struct Contents {
 }
 
 /// The files that one sealed segment of a shard became.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Range {
     pub shard: String,
@@ -57,6 +56,29 @@ pub struct Range {
     pub files: Vec<Add>,
     /// The side file of the keys that it deletes.
     pub deleted_keys: Option<String>,
+    /// The side files of its writes, if those are [folded](crate::folds) at the commit. It then has
+    /// no other files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub writes: Vec<Add>,
+}
+
+impl Range {
+    /// A range that changes no row.
+    pub fn empty(shard: &ShardId, offsets: OffsetRange) -> Self {
+        Self {
+            shard: shard.to_string(),
+            follows: offsets.begin().get(),
+            end: offsets.end().get(),
+            files: Vec::new(),
+            deleted_keys: None,
+            writes: Vec::new(),
+        }
+    }
+
+    /// Its data files, or the side files of its writes.
+    pub fn parquet_files(&self) -> impl Iterator<Item = &Add> {
+        self.files.iter().chain(&self.writes)
+    }
 }
 
 /// Identifies the layout that files were written for, allowing for columns added since.
@@ -64,7 +86,8 @@ pub struct Range {
 pub struct LayoutMark {
     /// How many columns the table had.
     columns: usize,
-    /// Covers those columns, the partition columns, the key, the mode and the number of buckets.
+    /// Covers those columns, the partition columns, the key, the mode, the number of buckets, and any
+    /// sequence column or aggregates.
     checksum: u32,
 }
 
@@ -77,14 +100,18 @@ impl LayoutMark {
     fn of_first(columns: usize, config: &TableConfig) -> Self {
         let first_fields: Fields = config.schema().fields().iter().take(columns).cloned().collect();
         let fields = delta::to_json(&first_fields);
-        let layout = serde_json::json!([
-            fields,
-            config.partition_by(),
-            config.key(),
-            config.mode().to_string(),
-            config.buckets()
-        ]);
-        let checksum = crc32fast::hash(layout.to_string().as_bytes());
+        let mut layout = vec![
+            json!(fields),
+            json!(config.partition_by()),
+            json!(config.key()),
+            json!(config.mode().to_string()),
+            json!(config.buckets()),
+        ];
+        let rules = &config.internal.rules;
+        if rules.bind_every_write() {
+            layout.push(json!(rules.describe()));
+        }
+        let checksum = crc32fast::hash(json!(layout).to_string().as_bytes());
         Self { columns, checksum }
     }
 
@@ -127,8 +154,10 @@ impl Prepared {
     /// Encodes the value, with a format version and a checksum. Every later release reads it.
     pub fn to_bytes(&self) -> Vec<u8> {
         let json = serde_json::to_vec(self.contents()).expect("it has only string keys");
-        let has_checks = !self.contents().positions.expected.is_empty();
-        let format = if has_checks { FORMAT } else { FORMAT_WITHOUT_CHECKS };
+        let Contents { positions, ranges, .. } = &**self.contents();
+        let needs_version_2 =
+            !positions.expected.is_empty() || ranges.iter().any(|range| !range.writes.is_empty());
+        let format = if needs_version_2 { FORMAT } else { FIRST_FORMAT };
         format.seal(&json)
     }
 

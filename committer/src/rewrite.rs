@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use arrow::array::RecordBatch;
 use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::merge::{Sorted, Strategy, gather, gathered, merge};
-use freshlake_core::internal::parquet::rolling::RollingWriter;
+use freshlake_core::internal::parquet::shard_writer::ShardWriter;
 use freshlake_core::internal::tasks::Stream;
 use freshlake_core::{Result, TableConfig};
 use futures::TryStreamExt;
@@ -28,7 +28,7 @@ pub async fn combine(
     streams: Vec<Stream<RecordBatch>>,
     merges_by_key: bool,
     config: &Arc<TableConfig>,
-    output: &mut RollingWriter,
+    output: &mut ShardWriter,
 ) -> Result<Vec<RoaringBitmap>> {
     if merges_by_key && streams.len() != 1 {
         merge_by_key(streams, config, output).await
@@ -39,7 +39,7 @@ pub async fn combine(
 
 async fn concatenate(
     streams: Vec<Stream<RecordBatch>>,
-    output: &mut RollingWriter,
+    output: &mut ShardWriter,
 ) -> Result<Vec<RoaringBitmap>> {
     let mut taken_by_stream = Vec::with_capacity(streams.len());
     let mut next_position = 0;
@@ -59,7 +59,7 @@ async fn concatenate(
 async fn merge_by_key(
     streams: Vec<Stream<RecordBatch>>,
     config: &Arc<TableConfig>,
-    output: &mut RollingWriter,
+    output: &mut ShardWriter,
 ) -> Result<Vec<RoaringBitmap>> {
     let stream_count = streams.len();
     // Windows come one at a time and in order. This is atomic only because the step must be `Fn`.

@@ -23,7 +23,7 @@ use freshlake_core::internal::state::{Mark, State};
 use freshlake_core::{Result, Routing, TableConfig};
 use freshlake_store_api::{Offset, ShardId, TailId};
 
-use crate::local_value::{HeldKeys, LocalValue};
+use crate::local_value::{Held, LocalValue};
 use crate::positions::Positions;
 use crate::prepared::Range;
 use crate::staged::{ApplicationEpoch, CommitOptions, Staged};
@@ -79,7 +79,13 @@ pub struct Admitted<'a> {
 pub struct AdmittedRange<'a> {
     pub shard: ShardId,
     pub range: &'a Range,
-    pub keys: &'a HeldKeys,
+    pub held: &'a Held,
+}
+
+impl AdmittedRange<'_> {
+    pub fn is_unfolded(&self) -> bool {
+        matches!(self.held, Held::Writes(_)) || !self.range.writes.is_empty()
+    }
 }
 
 impl<'a> Admitted<'a> {
@@ -130,14 +136,8 @@ impl<'a> Admitted<'a> {
         self.ranges.is_empty() && self.marks.is_empty() && !self.overwrites
     }
 
-    /// They have no `lastUpdated`, so that no writer's retention expires them.
     pub fn txns(&self) -> Vec<Txn> {
-        let txn = |(id, &version): (&String, &i64)| Txn {
-            app_id: id.clone(),
-            version,
-            last_updated: None,
-        };
-        self.marks.iter().map(txn).collect()
+        self.marks.iter().map(|(app_id, &version)| lasting_txn(app_id.clone(), version)).collect()
     }
 
     /// Records a value's number. False if the table has it already.
@@ -157,14 +157,14 @@ impl<'a> Admitted<'a> {
 
     fn admit(&mut self, value: &'a LocalValue, role: Role, config: &TableConfig) -> Result<()> {
         let header = value.header();
-        for (range, keys) in value.ranges() {
+        for (range, held) in value.ranges() {
             let shard = shard_of(range)?;
             if role.owns_shards() {
                 self.move_watermark(&shard, range, header.tail)?;
             } else {
                 self.raise_next_offset(range);
             }
-            self.ranges.push(AdmittedRange { shard, range, keys });
+            self.ranges.push(AdmittedRange { shard, range, held });
         }
         check_fit(header.layout.fits(config))?;
         self.move_positions(header.positions)
@@ -180,7 +180,7 @@ impl<'a> Admitted<'a> {
             self.ranges.push(AdmittedRange {
                 shard: shard_of(range)?,
                 range,
-                keys: &HeldKeys::Nothing,
+                held: &Held::Nothing,
             });
         }
         Ok(())
@@ -239,6 +239,11 @@ impl<'a> Admitted<'a> {
     }
 }
 
+/// It has no `lastUpdated`, so that no writer's retention expires it.
+pub fn lasting_txn(app_id: String, version: i64) -> Txn {
+    Txn { app_id, version, last_updated: None }
+}
+
 fn shard_of(range: &Range) -> Result<ShardId> {
     let rises = (0..range.end).contains(&range.follows);
     let shard = ShardId::parse(&range.shard).filter(|_| rises);
@@ -279,6 +284,7 @@ mod tests {
             end: offsets.end,
             files: Vec::new(),
             deleted_keys: None,
+            writes: Vec::new(),
         };
         let contents = Contents {
             table: state.config().id().as_str().into(),
@@ -289,7 +295,7 @@ mod tests {
             ranges: vec![range],
             positions: Positions::default(),
         };
-        LocalValue::new(contents, vec![HeldKeys::Nothing])
+        LocalValue::new(contents, vec![Held::Nothing])
     }
 
     fn outcome(state: &State, values: Vec<Value>) -> Outcome {

@@ -3,8 +3,8 @@
 //! Each attempt starts from the latest state. It [admits](crate::sequence) the values, searches the
 //! key index for the rows that they replace or delete, and publishes the new files, the deletion
 //! vectors and the marks as one log entry. If another commit takes the version, it starts over.
-//! Nothing that one attempt found is assumed by the next, so no concurrent compaction, delete or
-//! update can make the commit fail.
+//! Only [folds](crate::folds) are carried from one attempt to the next, and those are brought up to
+//! date, so no concurrent compaction, delete or update can make the commit fail.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -18,10 +18,13 @@ use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::state::State;
 use freshlake_core::{Error, Result, Snapshot, TableConfig, Version};
 
+use crate::edits::Edits;
+use crate::folds::{Folds, Ground};
 use crate::local_value::LocalValue;
-use crate::prepared::{Prepared, routes_alike};
+use crate::plan::plan;
+use crate::prepared::{Prepared, Range, routes_alike};
 use crate::publish::{Entry, Races, Witness};
-use crate::replace::plan;
+
 use crate::sequence::{Admitted, Proposal};
 use crate::staged::{CommitOptions, Staged};
 
@@ -59,9 +62,10 @@ pub async fn commit_staged(
 /// Commits a proposal that has no value of an anonymous writer.
 pub async fn commit_proposal(lake: &Lake, proposal: &Proposal<'_>) -> Result<CommitOutcome> {
     let mut races = Races::default();
+    let mut folds = Folds::default();
     loop {
         let base = lake.refresh().await?;
-        if let Some(outcome) = attempt(lake, &base, proposal, None).await? {
+        if let Some(outcome) = attempt(lake, &base, proposal, None, &mut folds).await? {
             return Ok(outcome);
         }
         races.lost(lake, &base).await?;
@@ -82,7 +86,34 @@ pub async fn attempt(
     base: &Arc<State>,
     proposal: &Proposal<'_>,
     writer: Option<Anonymous<'_>>,
+    folds: &mut Folds,
 ) -> Result<Option<CommitOutcome>> {
+    let drafted = draft(lake, base, proposal, writer, folds).await;
+    if !matches!(drafted, Ok(Some(_))) {
+        folds.discard(lake).await;
+    }
+    let (edits, entry) = match drafted {
+        Ok(Some(draft)) => draft,
+        Ok(None) => return Ok(Some(CommitOutcome::AlreadyIn(base.version()))),
+        // A vacuum can overtake an old state; that says nothing of these values.
+        Err(Error::MissingFile { .. }) if lake.refresh().await?.version() > base.version() => {
+            return Ok(None);
+        }
+        Err(error) => return Err(error),
+    };
+
+    let published = edits.publish(lake, base, entry).await?;
+    Ok(published.map(|state| CommitOutcome::Committed(state.version())))
+}
+
+/// What to publish on top of `base`, or `None` if it has all of the proposal.
+async fn draft<'a>(
+    lake: &Lake,
+    base: &Arc<State>,
+    proposal: &Proposal<'_>,
+    writer: Option<Anonymous<'a>>,
+    folds: &mut Folds,
+) -> Result<Option<(Edits, Entry<'a>)>> {
     check_distinct(proposal.staged)?;
     let mut actions = Actions::default();
     let mut config = base.config().clone();
@@ -96,23 +127,17 @@ pub async fn attempt(
     let own_number = writer.as_ref().map_or(0, |writer| writer.committed_number);
     let admitted = Admitted::check(base, &config, proposal, own_number)?;
     if admitted.is_empty() {
-        return Ok(Some(CommitOutcome::AlreadyIn(base.version())));
+        return Ok(None);
     }
     features::check_streamable(base.config())?;
-    actions.txns = admitted.txns();
 
-    let edits = match plan(lake, base, &config, &admitted).await {
-        // A vacuum can overtake an old state; that says nothing of these values.
-        Err(Error::MissingFile { .. }) if lake.refresh().await?.version() > base.version() => {
-            return Ok(None);
-        }
-        edits => edits?,
-    };
+    let ground = Ground { lake, base, config: &config, overwrites: admitted.overwrites };
+    let plan = plan(&ground, &admitted, folds).await?;
+    actions.txns = [admitted.txns(), plan.txns].concat();
+
     let operation = if admitted.overwrites { Operation::Overwrite } else { Operation::Stream };
     let witness = writer.map(|writer| writer.witness);
-    let entry = Entry { witness, ..Entry::new(operation, actions) };
-    let published = edits.publish(lake, base, entry).await?;
-    Ok(published.map(|state| CommitOutcome::Committed(state.version())))
+    Ok(Some((plan.edits, Entry { witness, ..Entry::new(operation, actions) })))
 }
 
 /// Under other routing, replayed offsets would meet the wrong watermarks, and the rows that a durable
@@ -130,7 +155,7 @@ fn check_watermarks_keep_meaning(base: &Arc<State>, config: &TableConfig) -> Res
 fn check_distinct(staged: &[Staged]) -> Result<()> {
     let mut paths = HashSet::new();
     let ranges = staged.iter().flat_map(|value| &value.contents.ranges);
-    if ranges.flat_map(|range| &range.files).all(|file| paths.insert(&file.path)) {
+    if ranges.flat_map(Range::parquet_files).all(|file| paths.insert(&file.path)) {
         return Ok(());
     }
     Err(invalid_argument("a staged value is given twice; pass each once"))

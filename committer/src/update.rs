@@ -12,7 +12,8 @@ use freshlake_core::internal::kernels::batch_of;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::Add;
 use freshlake_core::internal::parquet::read::FileReader;
-use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter};
+use freshlake_core::internal::parquet::rolling::Destination;
+use freshlake_core::internal::parquet::shard_writer::ShardWriter;
 use freshlake_core::internal::schema::conform::{Provenance, conform};
 use freshlake_core::internal::written::Written;
 use freshlake_core::internal::{checksum, tasks};
@@ -99,7 +100,7 @@ impl Assignments {
         }
 
         let destination = Destination::like(&group[0].file);
-        let mut output = RollingWriter::new(lake, config, destination, written);
+        let mut output = ShardWriter::new(lake, config, destination, written);
         let merges_by_key = group.iter().all(|matched| is_mergeable(config, &matched.file));
         combine(streams, merges_by_key, config, &mut output).await?;
         output.finish().await
@@ -127,7 +128,7 @@ impl Assignments {
 fn routing_role(config: &TableConfig, column: &str) -> Option<&'static str> {
     if config.key().iter().any(|name| name == column) {
         Some("key")
-    } else if config.partition_by().iter().any(|name| name == column) {
+    } else if config.internal.shard_partition_fields().iter().any(|field| field.name() == column) {
         Some("partition")
     } else {
         None

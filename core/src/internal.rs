@@ -45,7 +45,9 @@ pub mod storage {
 }
 
 pub mod tasks {
-    pub use crate::base::tasks::{Stream, concat_ahead, cpu, try_all, uncancellable};
+    pub use crate::base::tasks::{
+        Stream, concat_ahead, cpu, lazy, stream_of, try_all, uncancellable,
+    };
 }
 
 // schema and expr
@@ -70,6 +72,9 @@ pub mod expr {
 
 // table
 
+pub mod config {
+    pub use crate::table::config::{for_side_files, with_marker};
+}
 pub mod data_file {
     pub use crate::table::data_file::{DataFile, decode_path};
 }
@@ -119,17 +124,23 @@ pub mod log {
         pub use crate::table::log::replay::{apply, read_commits, replay};
     }
 
-    pub mod tombstones {
-        pub use crate::table::log::tombstones::{FullState, files_of};
+    pub mod removed {
+        pub use crate::table::log::removed::{FullState, files_of};
     }
 }
 
+pub mod marker {
+    pub use crate::table::marker::{LeftOut, MARKER_COLUMN, encode, field, has_partial_rows};
+}
 pub mod partition {
     pub use crate::table::partition::{PartitionValues, folder_of_values, values_of_folder};
 }
 
 pub mod routing {
-    pub use crate::table::routing::{bucket_of_key, by_bucket, by_partition};
+    pub use crate::table::routing::{bucket_of_key, by_bucket, by_partition, by_shard_partition};
+}
+pub mod row_check {
+    pub use crate::table::row_check::refused_rows;
 }
 
 pub mod state {
@@ -137,15 +148,13 @@ pub mod state {
 }
 
 pub mod write_batch {
-    pub use crate::table::write_batch::{
-        BatchParts, Expected, PositionChange, receipt, refused_nulls,
-    };
+    pub use crate::table::write_batch::{BatchParts, Expected, PositionChange, receipt};
 }
 
 // files
 
 pub mod checksum {
-    pub use crate::files::checksum::check;
+    pub use crate::files::checksum::{check, check_once};
 }
 
 pub mod deletion_vector {
@@ -171,11 +180,19 @@ pub mod parquet {
         pub use crate::files::parquet::read::FileReader;
     }
 
+    pub mod shard_writer {
+        pub use crate::files::parquet::shard_writer::ShardWriter;
+    }
     pub mod rolling {
         pub use crate::files::parquet::rolling::{Destination, RollingWriter};
     }
 }
 
+pub mod tombstones {
+    pub use crate::files::tombstones::{
+        FOLDER, Manifest, Run, RunLayout, SEQUENCE_COLUMN, WRITTEN_AT_COLUMN, manifest_path,
+    };
+}
 pub mod written {
     pub use crate::files::written::Written;
 }
@@ -183,8 +200,9 @@ pub mod written {
 // merge and read
 
 pub mod merge {
+    pub use crate::merge::fold::{Base, BaseFile, Fold, Folded, Purpose};
     pub use crate::merge::masks::Masks;
-    pub use crate::merge::on_read::Winners;
+    pub use crate::merge::on_read::{Winners, only_keys};
     pub use crate::merge::window::{Sorted, gather, gathered, merge};
     pub use crate::merge::{Strategy, is_upsert, row_order};
 }

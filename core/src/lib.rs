@@ -46,6 +46,7 @@ pub use schema::variant_field;
 pub use table::config::TableConfig;
 pub use table::definition::{Mode, Routing, TableDefinition};
 pub use table::history::CommitInfo;
+pub use table::rules::Aggregate;
 pub use table::snapshot::{FileInfo, Snapshot};
 pub use table::write_batch::{WriteBatch, WriteReceipt};
 

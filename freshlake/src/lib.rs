@@ -25,7 +25,7 @@ pub use freshlake_committer::{
     Staging, VacuumOptions, VacuumReport, WriterFailure, WriterStatus,
 };
 pub use freshlake_core::{
-    CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, MemoryBudget, Mode, ParquetBatches,
+    Aggregate, CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, MemoryBudget, Mode, ParquetBatches,
     ReadView, Result, Routing, RowProblem, RowStream, Scan, ScanStats, Snapshot, Split,
     TableConfig, TableDefinition, VerifyReport, Version, WriteBatch, WriteReceipt, col, limits,
     lit, parse_schema, read_parquet, types, variant_field,

@@ -9,6 +9,7 @@ use freshlake_core::internal::data_file::{DataFile, decode_path};
 use freshlake_core::internal::log::action::{Add, Tags};
 use freshlake_core::internal::parquet::read::FileReader;
 use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter};
+use freshlake_core::internal::parquet::shard_writer::ShardWriter;
 use freshlake_core::internal::routing::{bucket_of_key, by_bucket};
 use freshlake_core::internal::tasks::{self, Stream};
 use freshlake_core::internal::written::Written;
@@ -119,7 +120,8 @@ impl CompactionPlan {
         // The files of a group are alike, so the first stands for all.
         let destination = Destination::like(&group[0]);
         let merges_by_key = is_mergeable(config, &group[0]);
-        let mut writer = RollingWriter::new(&self.lake, config, destination, written);
+        let mut writer =
+            ShardWriter::from(RollingWriter::new(&self.lake, config, destination, written));
         let taken_by_source = combine(streams, merges_by_key, config, &mut writer).await?;
         let files = writer.finish().await?;
 

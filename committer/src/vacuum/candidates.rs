@@ -6,12 +6,18 @@ use std::path::Path;
 use freshlake_core::Result;
 use freshlake_core::internal::log::listing::LOG_FOLDER;
 use freshlake_core::internal::storage::{Listed, Storage};
-use freshlake_core::internal::{index, tasks};
+use freshlake_core::internal::{index, tasks, tombstones};
 use futures::TryStreamExt;
 
-use crate::{composition, prepared};
+use crate::{composition, side_files};
 
-const SIDECAR_FOLDERS: [&str; 3] = [index::FOLDER, prepared::DELETES_FOLDER, composition::FOLDER];
+const SIDECAR_FOLDERS: [&str; 5] = [
+    index::FOLDER,
+    side_files::DELETES_FOLDER,
+    side_files::WRITES_FOLDER,
+    composition::FOLDER,
+    tombstones::FOLDER,
+];
 
 /// Which of a report's counts a file goes into.
 #[derive(Clone, Copy, Debug, PartialEq)]

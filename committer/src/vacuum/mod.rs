@@ -72,7 +72,7 @@ pub struct VacuumReport {
     pub data_files: u64,
     /// Files of deletion vectors.
     pub deletion_vector_files: u64,
-    /// Key sidecars, prepared deletes and compositions.
+    /// Key sidecars, compositions, files of tombstones, and the side files of prepared values.
     pub sidecars: u64,
     /// Log entries and checkpoints.
     pub log_files: u64,
@@ -110,8 +110,8 @@ pub async fn vacuum(lake: &Lake, options: &VacuumOptions) -> Result<VacuumReport
     let cutoff_ms = time_before(now_ms, retention);
     let Candidates { mut files, log_files } = candidates::list(storage, cutoff_ms).await?;
     let listing = Listing::read(storage, None).await?;
-    let outlasts_tombstones = retention > config.internal.file_retention;
-    let retained = RetainedFiles::read(lake, &listing, cutoff_ms, outlasts_tombstones).await?;
+    let outlasts_checkpoints = retention > config.internal.file_retention;
+    let retained = RetainedFiles::read(lake, &listing, cutoff_ms, outlasts_checkpoints).await?;
     files.retain(|candidate| !retained.contains(&candidate.file.path));
 
     let log_cutoff_ms = time_before(now_ms, retention.max(config.internal.log_retention));

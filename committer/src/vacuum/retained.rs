@@ -4,30 +4,36 @@
 //! versions are the ones in the table now, and the ones that were removed after the cutoff.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+use freshlake_core::internal::data_file::decode_path;
 use freshlake_core::internal::index;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::checkpoint;
 use freshlake_core::internal::log::listing::Listing;
+use freshlake_core::internal::log::removed::{FullState, files_of};
 use freshlake_core::internal::log::replay::{read_commits, replay};
-use freshlake_core::internal::log::tombstones::{FullState, files_of};
+use freshlake_core::internal::state::{Mark, State};
 use freshlake_core::internal::storage::Storage;
+use freshlake_core::internal::tombstones::{self, Manifest};
 use freshlake_core::{Result, Version};
 use futures::TryStreamExt;
 
-/// The data files, deletion vectors and key sidecars of the retained versions.
+/// The data files, deletion vectors, tombstones and key sidecars of the retained versions.
 pub struct RetainedFiles {
     names: HashSet<String>,
+    /// The log does not tell which files of tombstones are needed.
+    keeps_all_tombstones: bool,
 }
 
 impl RetainedFiles {
-    /// A checkpoint records removed files, as *tombstones*, only for the table's own retention.
-    /// `outlasts_tombstones` says that this vacuum retains more, so the commits are read as well.
+    /// A checkpoint records removed files only for the table's own retention.
+    /// `outlasts_checkpoints` says that this vacuum retains more, so the commits are read as well.
     pub async fn read(
         lake: &Lake,
         listing: &Listing,
         cutoff_ms: i64,
-        outlasts_tombstones: bool,
+        outlasts_checkpoints: bool,
     ) -> Result<Self> {
         let storage = lake.storage();
         let full: FullState = replay(storage, None).await?;
@@ -41,10 +47,10 @@ impl RetainedFiles {
             paths.extend(files_of(&file.to_remove(0, false))?);
             paths.insert(file.index_name.to_string());
         }
-        for remove in full.tombstones_since(cutoff_ms.saturating_add(1)) {
+        for remove in full.removes_since(cutoff_ms.saturating_add(1)) {
             paths.extend(files_of(remove)?);
         }
-        if outlasts_tombstones && let Some(first) = first_commit_after(listing, cutoff_ms) {
+        if outlasts_checkpoints && let Some(first) = first_commit_after(listing, cutoff_ms) {
             let mut commits = read_commits(storage, first, full.state.version());
             while let Some(commit) = commits.try_next().await? {
                 for remove in &commit.actions.removes {
@@ -53,17 +59,53 @@ impl RetainedFiles {
             }
         }
 
+        let tombstone_files = tombstone_files(lake, listing, cutoff_ms, &full.state).await;
+        let keeps_all_tombstones = tombstone_files.is_none();
+        paths.extend(tombstone_files.into_iter().flatten());
+
         let mut names = HashSet::new();
         for path in &paths {
             names.insert(name_of(path));
             names.insert(name_of(&index::sidecar_path(path)));
         }
-        Ok(Self { names })
+        Ok(Self { names, keeps_all_tombstones })
     }
 
     pub fn contains(&self, path: &str) -> bool {
         self.names.contains(&name_of(path))
+            || (self.keeps_all_tombstones && path.starts_with(tombstones::FOLDER))
     }
+}
+
+/// The old files of tombstones that retained versions have. `None` if that cannot be found out.
+///
+/// A file leaves the manifest for good, and is written just before the commit that adds it. So one
+/// that is older than the cutoff is in the oldest retained version, or in the one after it. The latest
+/// is read too, in case its commit took long.
+async fn tombstone_files(
+    lake: &Lake,
+    listing: &Listing,
+    cutoff_ms: i64,
+    latest: &State,
+) -> Option<Vec<String>> {
+    let mut paths = Vec::new();
+    if latest.mark(Mark::Tombstones).is_none() {
+        return Some(paths);
+    }
+
+    let oldest = oldest_retained_version(listing, cutoff_ms)?;
+    let mut states = vec![Arc::new(latest.clone())];
+    for version in [oldest, oldest.next()] {
+        if version < latest.version() {
+            states.push(lake.state_at(version).await.ok()?);
+        }
+    }
+    for state in states {
+        let manifest = Manifest::load(lake, &state).await.ok()?;
+        paths.extend(tombstones::manifest_path(&state));
+        paths.extend(manifest.runs().flat_map(|run| &run.files).map(|add| decode_path(&add.path)));
+    }
+    Some(paths)
 }
 
 /// Files are matched by name alone. The log may write a folder differently from the listing,

@@ -3,19 +3,22 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int8Array, Int64Array, RecordBatch};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Schema, SchemaRef};
 use freshlake_core::internal::error::{
     invalid_argument, invalid_offset, invalid_row, no_such_bucket, too_large, unsupported,
 };
 use freshlake_core::internal::features;
 use freshlake_core::internal::kernels::batch_of;
 use freshlake_core::internal::limits::{self, MAX_ROW_BYTES};
-use freshlake_core::internal::merge::is_upsert;
+use freshlake_core::internal::routing::by_partition;
+use freshlake_core::internal::row_check::refused_rows;
 use freshlake_core::internal::schema::conform::{Provenance, conform_batch};
-use freshlake_core::internal::write_batch::{BatchParts, refused_nulls};
+use freshlake_core::internal::write_batch::BatchParts;
 use freshlake_core::{Result, Routing, RowProblem, TableConfig};
 use freshlake_store_api::internal::{SYSTEM_COLUMNS, batch_bytes};
 use freshlake_store_api::{Bucket, KIND_COLUMN, OFFSET_COLUMN, Offset, RowKind};
+
+use super::cells;
 
 /// Rows in the stored layout: a kind, an offset, and then the table's columns.
 pub struct Checked {
@@ -43,19 +46,16 @@ pub fn check_column_names(config: &TableConfig) -> Result<()> {
 }
 
 /// Rows that have no offsets get them from `first_offset` on.
-pub fn check(batch: BatchParts, config: &TableConfig, first_offset: Offset) -> Result<Checked> {
+pub fn check(mut batch: BatchParts, config: &TableConfig, first_offset: Offset) -> Result<Checked> {
     check_lengths(&batch)?;
     check_arguments(&batch, config)?;
+    cells::check_flags(&batch, config)?;
 
     let count = batch.rows.num_rows();
     let stored_schema = &config.internal.stored_schema;
-    let table_columns = Arc::new(Schema::new(&stored_schema.fields()[SYSTEM_COLUMNS..]));
-    let rows = conform_batch(&batch.rows, &table_columns, Provenance::Caller)?;
-    let kinds: Vec<i8> = match batch.kinds {
-        Some(kinds) => kinds.into_iter().map(|kind| kind as i8).collect(),
-        None => vec![RowKind::Insert as i8; count],
-    };
-    let offsets = batch.offsets.unwrap_or_else(|| {
+    let rows = conform_batch(&batch.rows, &nullable_columns(config), Provenance::Caller)?;
+    let kinds: Vec<i8> = (0..count).map(|row| batch.kind(row) as i8).collect();
+    let offsets = batch.offsets.take().unwrap_or_else(|| {
         (0..count as i64).map(|row| first_offset.get().saturating_add(row)).collect()
     });
 
@@ -63,7 +63,7 @@ pub fn check(batch: BatchParts, config: &TableConfig, first_offset: Offset) -> R
         first_wrong_kind(&kinds, config),
         first_invalid_offset(&offsets),
         first_unknown_bucket(batch.buckets.as_deref().unwrap_or_default(), config),
-        refused_nulls(&rows, config, |row| is_upsert(kinds[row])).min_by_key(|&(row, _)| row),
+        refused_rows(&batch, &rows, config).min_by_key(|&(row, _)| row),
         first_oversized(&rows).map(|row| (row, too_large(MAX_ROW_BYTES))),
     ];
     if let Some((row, problem)) = problems.into_iter().flatten().min_by_key(|&(row, _)| row) {
@@ -72,8 +72,23 @@ pub fn check(batch: BatchParts, config: &TableConfig, first_offset: Offset) -> R
 
     let mut columns: Vec<ArrayRef> =
         vec![Arc::new(Int8Array::from(kinds)), Arc::new(Int64Array::from(offsets))];
-    columns.extend_from_slice(rows.columns());
-    Ok(Checked { rows: batch_of(stored_schema.clone(), columns, count)?, buckets: batch.buckets })
+    columns.extend(cells::stored_columns(&batch, &rows, config)?);
+    let rows = batch_of(stored_schema.clone(), columns, count)?;
+    if config.internal.key_crosses_partitions {
+        // Rows are not split by partition until their commit, which is too late to refuse one.
+        by_partition(&rows, config)?;
+    }
+    Ok(Checked { rows, buckets: batch.buckets })
+}
+
+/// The table's columns as a store has them.
+fn nullable_columns(config: &TableConfig) -> SchemaRef {
+    let layout = &config.internal;
+    let mut fields = layout.stored_schema.fields()[SYSTEM_COLUMNS..].to_vec();
+    if let Some(place) = layout.rules.marker_place {
+        fields.remove(place);
+    }
+    Arc::new(Schema::new(fields))
 }
 
 fn check_lengths(batch: &BatchParts) -> Result<()> {

@@ -3,15 +3,20 @@
 //! The files get the rows that stand. Their commit must also hide the older rows of every key that
 //! is upserted or deleted. The upserted keys can be read back from the files, but the deleted ones
 //! need a place of their own: a side file if any process may commit them, and otherwise memory.
+//!
+//! Writes that may depend on the committed row get no data file yet. They go to the same two places
+//! as they are, and the commit [folds](crate::folds) them.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use freshlake_core::internal::index::sidecar::SortedKeys;
-use freshlake_core::internal::index::{HidingKeys, KeyIndex};
+
+use freshlake_core::internal::index::HidingKeys;
 use freshlake_core::internal::lake::Lake;
+use freshlake_core::internal::marker::has_partial_rows;
 use freshlake_core::internal::merge::{Masks, Sorted, Strategy, Winners, gathered, merge};
-use freshlake_core::internal::parquet::rolling::{Destination, RollingWriter};
+use freshlake_core::internal::parquet::rolling::Destination;
+use freshlake_core::internal::parquet::shard_writer::ShardWriter;
 use freshlake_core::internal::stored::{self, RawCount};
 use freshlake_core::internal::tasks::{self, Stream};
 use freshlake_core::internal::written::Written;
@@ -20,9 +25,10 @@ use freshlake_store_api::internal::{Keys, batch_bytes};
 use freshlake_store_api::{OffsetRange, ShardId};
 use futures::TryStreamExt;
 
-use crate::local_value::HeldKeys;
-use crate::prepared::{DELETES_FOLDER, Range};
-use crate::replace::locate;
+use crate::local_value::Held;
+use crate::prepared::Range;
+use crate::replace::search_ahead;
+use crate::side_files::{store_deleted_keys, store_writes};
 
 /// Who will commit the files.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,65 +47,86 @@ pub struct ShardRows {
     pub raw_count: Option<RawCount>,
 }
 
+impl ShardRows {
+    /// Call it once the readers have ended.
+    fn check_count(&mut self) -> Result<()> {
+        self.raw_count.take().map_or(Ok(()), RawCount::check)
+    }
+}
+
 pub struct Job<'a> {
     pub lake: &'a Lake,
     pub config: &'a Arc<TableConfig>,
     pub written: &'a Written,
     pub audience: Audience,
-    /// Whether a merge keeps the upserted keys too, which saves the commit reading them back.
-    pub holds_all_keys: bool,
+    /// Whether all the rows may be in memory at once.
+    pub is_small: bool,
 }
 
 impl Job<'_> {
-    pub async fn write(&self, rows: ShardRows) -> Result<(Range, HeldKeys)> {
-        let ShardRows { shard, offsets, readers, masks, raw_count } = rows;
-        let follows = offsets.begin().get();
-        let destination = Destination {
-            partition: shard.partition().into(),
-            bucket: Some(shard.bucket()),
-            first_offset: follows,
-        };
-        let mut files = RollingWriter::new(self.lake, self.config, destination, self.written);
-
-        let keys = match Strategy::of(self.config) {
-            Strategy::KeepAll => {
-                write_unmasked(readers, &masks, &mut files).await?;
-                HeldKeys::Nothing
-            }
-            Strategy::MergeOnRead => self.write_merged(readers, &mut files).await?,
-            Strategy::Mask => {
-                write_unmasked(readers, &masks, &mut files).await?;
-                self.keys_of_masks(&masks).await?
-            }
-        };
-        if let Some(raw_count) = raw_count {
-            raw_count.check()?;
+    pub async fn write(&self, mut rows: ShardRows) -> Result<(Range, Held)> {
+        if Strategy::of(self.config) != Strategy::Fold {
+            return self.write_standing(rows).await;
+        }
+        if !self.is_small {
+            return self.write_unfolded(rows).await;
         }
 
-        files.encode().await?;
-        let (files, ()) = futures::join!(files.finish(), self.search_ahead(&shard, &keys));
-        let mut range = Range {
-            shard: shard.to_string(),
-            follows,
-            end: offsets.end().get(),
-            files: files?,
-            deleted_keys: None,
-        };
-        match keys {
-            HeldKeys::Deleted(keys) if self.audience == Audience::Anyone => {
-                range.deleted_keys = self.write_side_file(keys).await?;
-                Ok((range, HeldKeys::Nothing))
-            }
-            keys => Ok((range, keys)),
+        let mut lists: Vec<Vec<RecordBatch>> = Vec::with_capacity(rows.readers.len());
+        for reader in std::mem::take(&mut rows.readers) {
+            lists.push(reader.try_collect().await?);
         }
+        let needs_fold = self.config.internal.rules.bind_every_write()
+            || lists.iter().flatten().any(has_partial_rows);
+        if needs_fold && self.audience == Audience::Writer {
+            rows.check_count()?;
+            return Ok((Range::empty(&rows.shard, rows.offsets), Held::Writes(lists)));
+        }
+
+        rows.readers = lists.into_iter().map(tasks::stream_of).collect();
+        if needs_fold { self.write_unfolded(rows).await } else { self.write_standing(rows).await }
     }
 
-    /// Does the commit's search of the key index while the last file is being synced. The keys
-    /// remember what it finds. If it fails, so will the commit's own, which reports it.
-    async fn search_ahead(&self, shard: &ShardId, keys: &HeldKeys) {
-        if let HeldKeys::All(runs) = keys {
-            let index = KeyIndex::for_commits(self.lake, self.config);
-            let _ = locate(runs, &self.lake.current().files_of(shard), &index).await;
+    async fn write_unfolded(&self, mut rows: ShardRows) -> Result<(Range, Held)> {
+        let readers = std::mem::take(&mut rows.readers);
+        let writes = store_writes(self.lake, self.config, readers, self.written).await?;
+        rows.check_count()?;
+        Ok((Range { writes, ..Range::empty(&rows.shard, rows.offsets) }, Held::Nothing))
+    }
+
+    async fn write_standing(&self, mut rows: ShardRows) -> Result<(Range, Held)> {
+        let mut range = Range::empty(&rows.shard, rows.offsets);
+        let destination = Destination::of_shard(&rows.shard, range.follows);
+        let mut files = ShardWriter::new(self.lake, self.config, destination, self.written);
+
+        let readers = std::mem::take(&mut rows.readers);
+        let held = match Strategy::of(self.config) {
+            Strategy::KeepAll => {
+                write_unmasked(readers, &rows.masks, &mut files).await?;
+                Held::Nothing
+            }
+            Strategy::MergeOnRead | Strategy::Fold => {
+                self.write_merged(readers, &mut files).await?
+            }
+            Strategy::Mask => {
+                write_unmasked(readers, &rows.masks, &mut files).await?;
+                self.keys_of_masks(&rows.masks).await?
+            }
+        };
+        rows.check_count()?;
+
+        files.encode().await?;
+        let committed = self.lake.current().files_of(&rows.shard);
+        let search = search_ahead(self.lake, self.config, &held, &committed);
+        let (files, ()) = futures::join!(files.finish(), search);
+        range.files = files?;
+
+        match held {
+            Held::DeletedKeys(keys) if self.audience == Audience::Anyone => {
+                range.deleted_keys = store_deleted_keys(self.lake, keys, self.written).await?;
+                Ok((range, Held::Nothing))
+            }
+            held => Ok((range, held)),
         }
     }
 
@@ -107,9 +134,10 @@ impl Job<'_> {
     async fn write_merged(
         &self,
         readers: Vec<Stream<RecordBatch>>,
-        files: &mut RollingWriter,
-    ) -> Result<HeldKeys> {
-        let holds_all_keys = self.holds_all_keys;
+        files: &mut ShardWriter,
+    ) -> Result<Held> {
+        // Keeping the upserted keys too saves the commit reading them back.
+        let holds_all_keys = self.is_small && self.audience == Audience::Writer;
         let resolve = move |window: Sorted| {
             let all_keys = holds_all_keys.then(|| window.keys.distinct());
             let winners = Winners::of(window)?;
@@ -126,41 +154,26 @@ impl Job<'_> {
             }
         }
         Ok(if holds_all_keys {
-            HeldKeys::All(vec![Arc::new(HidingKeys::new(held))])
+            Held::AllKeys(vec![Arc::new(HidingKeys::new(held))])
         } else {
-            HeldKeys::Deleted(held)
+            Held::DeletedKeys(held)
         })
     }
 
-    async fn keys_of_masks(&self, masks: &Masks) -> Result<HeldKeys> {
+    async fn keys_of_masks(&self, masks: &Masks) -> Result<Held> {
         match self.audience {
             Audience::Writer => {
                 // Queries have searched for these keys already. The commit searches again, because
                 // only its search writes a damaged sidecar anew.
                 let runs = masks.hiding_keys().map(|keys| Arc::new(keys.without_positions()));
-                Ok(HeldKeys::All(runs.collect()))
+                Ok(Held::AllKeys(runs.collect()))
             }
             Audience::Anyone => {
                 let masks = masks.clone();
-                tasks::cpu(masks.key_count(), move || Ok(HeldKeys::Deleted(masks.deleted_keys())))
+                tasks::cpu(masks.key_count(), move || Ok(Held::DeletedKeys(masks.deleted_keys())))
                     .await
             }
         }
-    }
-
-    async fn write_side_file(&self, keys: Keys) -> Result<Option<String>> {
-        if keys.is_empty() {
-            return Ok(None);
-        }
-        let path = format!("{DELETES_FOLDER}/{}.keys", self.lake.env().new_id().simple());
-        let owner = path.clone();
-        let work_bytes = keys.bytes();
-        let encode = move || Ok(SortedKeys::sort(keys).into_sidecar(&owner).bytes);
-        let bytes = tasks::cpu(work_bytes, encode).await?;
-
-        self.written.note(&path);
-        self.lake.storage().put(&path, bytes).await?;
-        Ok(Some(path))
     }
 }
 
@@ -168,7 +181,7 @@ impl Job<'_> {
 async fn write_unmasked(
     readers: Vec<Stream<RecordBatch>>,
     masks: &Masks,
-    files: &mut RollingWriter,
+    files: &mut ShardWriter,
 ) -> Result<()> {
     let masked = Arc::new(masks.masked());
     let mut batches = stored::concat(readers);

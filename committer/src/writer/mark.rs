@@ -12,6 +12,7 @@ use freshlake_core::internal::state::State;
 use freshlake_store_api::TailId;
 
 use crate::CommitOutcome;
+use crate::folds::Folds;
 use crate::publish::Races;
 use crate::sequence::{Proposal, ReplayableMark};
 use crate::stream::attempt;
@@ -24,7 +25,7 @@ pub async fn commit(lake: &Lake, mark: ReplayableMark) -> Result<CommitOutcome> 
         let intent = intent_path(mark.tail, &base);
         lake.storage().put(&intent, Default::default()).await?;
 
-        let outcome = attempt(lake, &base, &proposal, None).await?;
+        let outcome = attempt(lake, &base, &proposal, None, &mut Folds::default()).await?;
         // Someone has the version now, so no put can land there any more.
         lake.storage().discard(vec![intent]).await;
         match outcome {

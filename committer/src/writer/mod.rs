@@ -14,7 +14,8 @@
 //! 2. **Seal.** All stores freeze their building segments between the same two writes.
 //! 3. **Prepare.** [`prepare`] turns all sealed rows that are in no epoch yet into data files. On
 //!    success they are *issued* as the next *epoch*, numbered from 1, whose rows never change. What
-//!    names an epoch's files is its *value*. The table is unchanged so far.
+//!    names an epoch's files is its *value*. The table is unchanged so far. Under merge rules the data
+//!    files depend on the committed rows, so they are written in the next step instead.
 //! 4. **Commit.** One log entry adds the files, moves each shard's watermark, and records the
 //!    epoch's number under this writer's id. The [`pipeline`] does it, or a coordinator elsewhere.
 //!    A *coordinator* is a process that commits the values of several writers as one version.
@@ -68,6 +69,7 @@
 mod admit;
 mod attempts;
 mod background;
+mod cells;
 mod check;
 mod files;
 mod health;
@@ -89,9 +91,11 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use freshlake_core::internal::budget::Holder;
+use freshlake_core::internal::config::with_marker;
 use freshlake_core::internal::error::invalid_argument;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::plugin::Factory;
+use freshlake_core::internal::tasks;
 use freshlake_core::internal::write_batch::{BatchParts, Expected};
 use freshlake_core::{ReadView, Result, Version, WriteBatch, WriteReceipt};
 use freshlake_store_api::{Durability, Offset, StoreFactory};
@@ -109,6 +113,7 @@ pub use self::settings::Settings;
 pub use self::stage::{StageOptions, Staging, stage};
 use self::tail::Tail;
 pub use self::tail::TailUsage;
+use crate::columns::add_marker;
 use crate::positions::Positions;
 use crate::sequence::ReplayableMark;
 use crate::stream::commit_staged;
@@ -190,6 +195,7 @@ impl Writer {
 
         let _call = self.enter_with_mark(self.mark_needed_by(&batch)).await?;
         self.check_health()?;
+        self.prepare_table_for(&batch).await?;
         self.catch_up_with_caller(&batch).await?;
         let _reservation = self.wait_for_room(bytes as u64).await?;
 
@@ -250,6 +256,21 @@ impl Writer {
         let nothing = RecordBatch::new_empty(Arc::new(Schema::empty()));
         admit::write(self.tail(), BatchParts::of(nothing.into()), 0).await?;
         Ok(())
+    }
+
+    /// Before a store takes a partial write, the table must record where its marker is.
+    async fn prepare_table_for(&self, batch: &BatchParts) -> Result<()> {
+        let lake = self.tail().lake();
+        let config = lake.current().config().clone();
+        if !batch.is_partial() || config.internal.rules.marker_place.is_some() {
+            return Ok(());
+        }
+
+        // A write that is refused must not raise the table's format version.
+        let marked = with_marker(&config)?;
+        let trial = batch.clone();
+        tasks::cpu(batch.bytes(), move || check::check(trial, &marked, Offset::ZERO)).await?;
+        add_marker(lake).await
     }
 
     /// The caller may have seen a newer version than the ledger has, with other columns or positions.

@@ -29,6 +29,7 @@ use super::ledger::Epoch;
 use super::prepare::{prepare_local, prepare_portable, without_rows};
 use super::progress::Progress;
 use super::tail::{PutWitness, Tail};
+use crate::folds::Folds;
 use crate::local_value::LocalValue;
 use crate::publish::Races;
 use crate::sequence::Proposal;
@@ -163,6 +164,7 @@ impl Pipeline {
         let last_number = proposal.values.last().map_or(0, LocalValue::number);
         let witness = PutWitness { tail: &self.tail, last_number };
         let mut races = Races::default();
+        let mut folds = Folds::default();
         loop {
             let base = lake.refresh().await?;
             self.tail.settle().await?;
@@ -170,7 +172,8 @@ impl Pipeline {
                 Anonymous { committed_number: self.tail.committed_number(), witness: &witness };
             // What has just been settled may be in a newer version than the base.
             if lake.current().version() == base.version()
-                && let Some(outcome) = attempt(lake, &base, &proposal, Some(writer)).await?
+                && let Some(outcome) =
+                    attempt(lake, &base, &proposal, Some(writer), &mut folds).await?
             {
                 return Ok(outcome);
             }

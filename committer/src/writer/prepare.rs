@@ -10,10 +10,10 @@ use freshlake_core::{Result, TableConfig};
 use super::files::{Audience, Job, ShardRows};
 use super::ledger::{Epoch, SealedRange};
 use super::tail::Tail;
-use crate::local_value::{HeldKeys, LocalValue};
+use crate::local_value::{Held, LocalValue};
 use crate::prepared::{Contents, LayoutMark, Prepared, Range};
 
-/// The keys of more sealed rows than this are not kept; the commit reads them back file by file.
+/// Of more sealed rows than this, no keys or writes are kept. The commit reads them back from files.
 const MAX_HELD_BYTES: u64 = 128 << 20;
 
 /// A value that any process can commit.
@@ -30,38 +30,22 @@ pub async fn prepare_local(tail: &Tail, epoch: &Epoch) -> Result<LocalValue> {
 
 /// A value that moves the epoch's watermarks and positions, and drops its rows.
 pub fn without_rows(tail: &Tail, epoch: &Epoch) -> LocalValue {
-    let empty_range = |sealed: &SealedRange| Range {
-        shard: sealed.origin.shard.to_string(),
-        follows: sealed.offsets.begin().get(),
-        end: sealed.offsets.end().get(),
-        files: Vec::new(),
-        deleted_keys: None,
-    };
+    let empty_range = |sealed: &SealedRange| Range::empty(&sealed.origin.shard, sealed.offsets);
     let ranges: Vec<Range> = epoch.ranges().map(empty_range).collect();
-    let keys = ranges.iter().map(|_| HeldKeys::Nothing).collect();
+    let keys = ranges.iter().map(|_| Held::Nothing).collect();
     LocalValue::new(contents(tail, epoch, tail.lake().current().config(), ranges), keys)
 }
 
 /// Returns the value's contents, and what is held in memory for each of its ranges.
 #[tracing::instrument(skip_all, fields(number = epoch.number))]
-async fn prepare(
-    tail: &Tail,
-    epoch: &Epoch,
-    audience: Audience,
-) -> Result<(Contents, Vec<HeldKeys>)> {
+async fn prepare(tail: &Tail, epoch: &Epoch, audience: Audience) -> Result<(Contents, Vec<Held>)> {
     let lake = tail.lake();
     // The rows fit the state that the ledger has accepted, and perhaps no newer one.
     let config = tail.catch_up()?.config().clone();
     let sealed = tail.usage()?.stores.sealed;
     let is_small = sealed.memory_bytes.saturating_add(sealed.disk_bytes) <= MAX_HELD_BYTES;
     let written = Written::default();
-    let job = Job {
-        lake,
-        config: &config,
-        written: &written,
-        audience,
-        holds_all_keys: audience == Audience::Writer && is_small,
-    };
+    let job = Job { lake, config: &config, written: &written, audience, is_small };
 
     let jobs = epoch.ranges().map(|sealed| write_segment(&job, sealed)).collect();
     let prepared = tasks::try_all(jobs).await;
@@ -69,7 +53,7 @@ async fn prepare(
     Ok((contents(tail, epoch, &config, ranges), keys))
 }
 
-async fn write_segment(job: &Job<'_>, sealed: &SealedRange) -> Result<(Range, HeldKeys)> {
+async fn write_segment(job: &Job<'_>, sealed: &SealedRange) -> Result<(Range, Held)> {
     let (readers, raw_count) =
         stored::commit_readers(&sealed.origin, &sealed.store, sealed.segment, job.config).await?;
     let rows = ShardRows {

@@ -80,7 +80,7 @@ async fn reopen_shards(tail: &Tail, stored: &[StoredShard], skips_replayed: bool
 
 /// Refuses a shard whose name does not fit the table's partition columns.
 fn check_partition(shard: &ShardId, config: &TableConfig) -> Result<()> {
-    let fields = &config.internal.partition_fields;
+    let fields = config.internal.shard_partition_fields();
     let values = partition::values_of_folder(fields, shard.partition());
     if partition::folder_of_values(fields, &values).is_ok_and(|folder| folder == shard.partition())
     {
@@ -122,7 +122,9 @@ async fn take_stock(
         Strategy::Mask if next > watermark => {
             rebuild_masks(origin, &view, watermark, config).await?
         }
-        Strategy::Mask | Strategy::KeepAll | Strategy::MergeOnRead => Masks::default(),
+        Strategy::Mask | Strategy::KeepAll | Strategy::MergeOnRead | Strategy::Fold => {
+            Masks::default()
+        }
     };
     let offsets = OffsetRange::new(watermark, next);
     Ok(Recovered { offsets, min_columns: origin.min_columns, masks })

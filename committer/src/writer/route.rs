@@ -7,7 +7,7 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use freshlake_core::internal::error::{backward_offset, invalid_row};
 use freshlake_core::internal::merge::{Masks, Strategy};
-use freshlake_core::internal::routing::{bucket_of_key, by_bucket, by_partition};
+use freshlake_core::internal::routing::{bucket_of_key, by_bucket, by_shard_partition};
 use freshlake_core::internal::tasks;
 use freshlake_core::{Result, Routing, RowProblem, TableConfig};
 use freshlake_store_api::internal::{Keys, offsets, sort_by_key};
@@ -53,7 +53,7 @@ impl Routed {
         let buckets = config.buckets();
 
         let mut shares = Vec::new();
-        for (folder, members) in by_partition(&rows, config)? {
+        for (folder, members) in by_shard_partition(&rows, config)? {
             let groups = match &chosen {
                 Some(chosen) if config.routing() == Routing::Caller => {
                     by_bucket(members, buckets, |row| chosen[row].get())
@@ -175,7 +175,7 @@ impl Share {
         let Self { shard, members } = self;
         Ok(match strategy {
             Strategy::KeepAll => Part { shard, batch: take(rows, members)?, masks: masks.building },
-            Strategy::MergeOnRead => {
+            Strategy::MergeOnRead | Strategy::Fold => {
                 let by_key = sort_by_key(&keys.take(&members), &members);
                 Part { shard, batch: take(rows, by_key)?, masks: masks.building }
             }

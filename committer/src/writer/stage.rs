@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use freshlake_core::internal::budget::Account;
+use freshlake_core::internal::config::with_marker;
 use freshlake_core::internal::definition::redefined;
 use freshlake_core::internal::error::{aborted, invalid_argument};
 use freshlake_core::internal::lake::Lake;
@@ -18,7 +19,6 @@ use freshlake_core::internal::write_batch::BatchParts;
 use freshlake_core::internal::written::Written;
 use freshlake_core::{Result, Routing, TableConfig, TableDefinition, WriteBatch};
 use freshlake_store_api::{Offset, OffsetRange, ShardId};
-use futures::{StreamExt, stream};
 
 use super::check::{check, check_table};
 use super::files::{Audience, Job, ShardRows};
@@ -131,6 +131,14 @@ impl Staging {
             ));
         }
 
+        if batch.is_partial() && self.config.internal.rules.marker_place.is_none() {
+            // No store has these rows, so the table need not know of the marker. But the rows that
+            // are written together must have the same columns.
+            let marked = with_marker(&self.config)?;
+            self.write_files().await?;
+            self.config = marked;
+        }
+
         let bytes = batch.bytes();
         let config = self.config.clone();
         let next_offset = self.next_offset;
@@ -214,13 +222,12 @@ impl Staging {
             config: &self.config,
             written: &self.written,
             audience: Audience::Anyone,
-            holds_all_keys: false,
+            is_small: true,
         };
         let mut jobs = Vec::with_capacity(self.waiting.len());
         for (shard, Waiting { offsets, batches, masks }) in std::mem::take(&mut self.waiting) {
             // Each batch is sorted by itself, so each is a reader of its own.
-            let readers =
-                batches.into_iter().map(|batch| stream::iter([Ok(batch)]).boxed()).collect();
+            let readers = batches.into_iter().map(|batch| tasks::stream_of(vec![batch])).collect();
             jobs.push(job.write(ShardRows { shard, offsets, readers, masks, raw_count: None }));
         }
         let written = tasks::try_all(jobs).await?;

@@ -261,7 +261,7 @@ impl Tail {
         for Unpinned { origin, store, offsets, masks } in shards {
             let view = store.acquire_read_view().await?;
             let id = origin.shard.clone();
-            tails.insert(id, Arc::new(ShardTail::new(origin, view, offsets, masks)));
+            tails.insert(id, Arc::new(ShardTail::new(origin, view, offsets, masks, state.clone())));
         }
         Ok(view::with_tails(&self.lake, state, tails))
     }

@@ -83,6 +83,11 @@ pub async fn try_all<T>(jobs: Vec<impl Future<Output = Result<T>>>) -> Result<Ve
     run_all(jobs).await.into_iter().collect()
 }
 
+/// A stream of items that are at hand.
+pub fn stream_of<T: Send + 'static>(items: Vec<T>) -> Stream<T> {
+    stream::iter(items).map(Ok).boxed()
+}
+
 /// The stream that `open` yields. Nothing is opened until the first item is asked for.
 pub fn lazy<T: Send + 'static>(
     open: impl Future<Output = Result<Stream<T>>> + Send + 'static,

@@ -1,7 +1,9 @@
 //! Checking a data file's bytes against the checksum that it was written with.
 
 use std::slice;
+use std::sync::Arc;
 
+use crate::base::cache::{Cached, HEAD};
 use crate::base::error::corrupt;
 use crate::base::{Result, tasks};
 use crate::table::Lake;
@@ -38,5 +40,24 @@ pub async fn check(lake: &Lake, file: &DataFile) -> Result<()> {
     if hasher.finalize() != expected {
         return Err(corrupt(&file.path, "it fails its checksum"));
     }
+    Ok(())
+}
+
+/// The cache's note that a file has passed its check.
+struct Passed;
+
+const PASSED_PART: u64 = HEAD - 1;
+
+impl Cached for Passed {
+    fn bytes(&self) -> usize {
+        0
+    }
+}
+
+/// Like [`check`], unless this handle remembers that the file has passed. It is for commits that each
+/// copy a few cells out of the same files.
+pub async fn check_once(lake: &Lake, file: &DataFile) -> Result<()> {
+    let load = async { check(lake, file).await.map(|()| Arc::new(Passed)) };
+    lake.metadata_cache().get_or_load(&file.path, PASSED_PART, load).await?;
     Ok(())
 }

@@ -10,4 +10,5 @@ pub mod checksum;
 pub mod deletion_vector;
 pub mod index;
 pub mod parquet;
+pub mod tombstones;
 pub mod written;

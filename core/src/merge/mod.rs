@@ -5,14 +5,19 @@
 //! hides the committed row with its key. [`Write`](write::Write) states the rule, and everything else here
 //! applies it, for scans, lookups and prepares alike.
 //!
+//! A table with *merge rules* has a wider law in its place, under which a write may be ignored, or
+//! combined with the row before it. That is [`fold`].
+//!
 //! A table's mode decides *when* the rule is applied, which is its [`Strategy`]:
 //!
 //! | Strategy | A write | A read or a prepare |
 //! |---|---|---|
 //! | [`KeepAll`](Strategy::KeepAll) | Stores its rows | Takes every row |
 //! | [`MergeOnRead`](Strategy::MergeOnRead) | Sorts its rows by key | Merges the sorted batches: [`on_read`] |
+//! | [`Fold`](Strategy::Fold) | The same | Merges them, and [`fold`]s them over the committed rows |
 //! | [`Mask`](Strategy::Mask) | Notes which earlier rows lose: [`masks`] | Filters those out |
 
+pub mod fold;
 pub mod masks;
 pub mod on_read;
 pub mod window;
@@ -32,6 +37,8 @@ pub enum Strategy {
     KeepAll,
     /// Each batch is stored in key order, and readers merge the batches.
     MergeOnRead,
+    /// The same, but a write may depend on the committed row, so no write is dropped before the commit.
+    Fold,
     /// Batches are stored in write order, and the writer keeps an index of the rows that lost.
     Mask,
 }
@@ -40,7 +47,8 @@ impl Strategy {
     pub fn of(config: &TableConfig) -> Self {
         match config.mode() {
             Mode::Append => Self::KeepAll,
-            Mode::PrimaryKey => Self::MergeOnRead,
+            Mode::PrimaryKey if config.internal.rules.is_empty() => Self::MergeOnRead,
+            Mode::PrimaryKey => Self::Fold,
             Mode::Deduplicate => Self::Mask,
         }
     }
@@ -48,7 +56,7 @@ impl Strategy {
     /// Whether stored batches and data files have their rows in key order.
     pub fn sorts_by_key(self) -> bool {
         match self {
-            Self::MergeOnRead => true,
+            Self::MergeOnRead | Self::Fold => true,
             Self::KeepAll | Self::Mask => false,
         }
     }

@@ -134,6 +134,28 @@ pub async fn search(
     })
 }
 
+/// The rows of a stream that have any of some sorted, distinct keys.
+pub fn only_keys(
+    batches: Stream<RecordBatch>,
+    keys: &Arc<Keys>,
+    config: &Arc<TableConfig>,
+) -> Stream<RecordBatch> {
+    let keys = keys.clone();
+    let config = config.clone();
+    let select = move |batch: RecordBatch| {
+        let keys = keys.clone();
+        let config = config.clone();
+        async move {
+            let batch = narrow_to_single_key(batch, &keys, &config)?;
+            let mut rows = Vec::new();
+            let stored_keys = encode_keys(&batch, &config).await?;
+            stored_keys.intersect(&keys, 0..keys.len(), |row| rows.push(row as u32));
+            Ok(take_record_batch(&batch, &UInt32Array::from(rows))?)
+        }
+    };
+    batches.and_then(select).boxed()
+}
+
 async fn encode_keys(batch: &RecordBatch, config: &Arc<TableConfig>) -> Result<Keys> {
     let batch = batch.clone();
     let config = config.clone();

@@ -11,6 +11,7 @@ use arrow::array::RecordBatch;
 use freshlake_store_api::internal::{Gather, Key, Keys};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::write::Writes;
 use crate::base::Result;
 use crate::base::limits::{BATCH_BYTES, BATCH_ROWS};
 use crate::base::tasks::{self, Stream};
@@ -28,6 +29,26 @@ pub struct Sorted {
     pub picks: Vec<Pick>,
     /// The key of each pick.
     pub keys: Keys,
+}
+
+impl Sorted {
+    /// Puts the rows of each key, which must be stored ones, in the order of their offsets. Returns
+    /// where each key's rows end.
+    pub fn order_by_offset(&mut self) -> Result<Vec<u32>> {
+        let writes = self.batches.iter().map(Writes::of).collect::<Result<Vec<_>>>()?;
+        let offset = |&(batch, row): &Pick| writes[batch as usize].get(row as usize).offset();
+
+        let mut ends = Vec::with_capacity(self.picks.len());
+        let mut start = 0;
+        for end in 1..=self.picks.len() {
+            if end == self.picks.len() || self.keys.get(end) != self.keys.get(start) {
+                self.picks[start..end].sort_unstable_by_key(offset);
+                ends.push(end as u32);
+                start = end;
+            }
+        }
+        Ok(ends)
+    }
 }
 
 /// Merges `streams`, whose batches have one schema, and runs `step` on each sorted window.

@@ -130,7 +130,7 @@ async fn dead_rows(
 
     let index = KeyIndex::for_reads(&plan.lake, &plan.config);
     for tail in tails {
-        for keys in tail.hiding_keys(&plan.config).await? {
+        for keys in tail.hiding_keys(plan).await? {
             let hidden = keys.positions_in(file, &index).await?;
             // The vector is shared with the cache, so it is copied only if it must change.
             if !hidden.is_empty() {

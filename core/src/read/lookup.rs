@@ -16,7 +16,7 @@ use crate::files::index::KeyIndex;
 use crate::files::parquet::read::FileReader;
 use crate::schema::conform::{Provenance, conform_batch};
 use crate::table::data_file::DataFile;
-use crate::table::routing::{bucket_of_key, by_bucket, by_partition};
+use crate::table::routing::{bucket_of_key, by_bucket, by_shard_partition};
 use crate::table::{Routing, TableConfig};
 
 /// Past this many keys, pruning the tail by each of them costs more than it saves.
@@ -64,13 +64,13 @@ fn searches(config: &TableConfig, wanted: &RecordBatch) -> Result<Vec<Search>> {
 
 /// The wanted rows by partition folder. A key whose value cannot name a partition is in none.
 fn partitions(config: &TableConfig, wanted: &RecordBatch) -> Result<Vec<(String, Vec<u32>)>> {
-    match by_partition(wanted, config) {
+    match by_shard_partition(wanted, config) {
         Err(Error::InvalidRow { .. }) => {}
         all_rows => return all_rows,
     }
     let mut folders = BTreeMap::<String, Vec<u32>>::new();
     for row in 0..wanted.num_rows() {
-        for (folder, _) in by_partition(&wanted.slice(row, 1), config).unwrap_or_default() {
+        for (folder, _) in by_shard_partition(&wanted.slice(row, 1), config).unwrap_or_default() {
             folders.entry(folder).or_default().push(row as u32);
         }
     }

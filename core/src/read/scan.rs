@@ -190,7 +190,9 @@ impl Scan {
             }
         }
         for tail in self.view.tails() {
-            if plan.partition_may_match(tail.origin.shard.partition())? {
+            if layout.key_crosses_partitions
+                || plan.partition_may_match(tail.origin.shard.partition())?
+            {
                 splits.push(split(SplitInput::Tail(tail.clone())));
             }
         }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
-use freshlake_store_api::internal::{Keys, batch_bytes, offsets};
+use arrow::datatypes::{Schema, SchemaRef};
+use freshlake_store_api::internal::{Keys, SYSTEM_COLUMNS, batch_bytes, offsets};
 use freshlake_store_api::{OffsetRange, Predicate, ReadRequest};
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
@@ -18,15 +19,20 @@ use crate::base::kernels::keep;
 use crate::base::tasks::{self, Stream};
 use crate::files::index::HidingKeys;
 use crate::merge::Strategy;
+use crate::merge::fold::{Base, Fold, Folded, Purpose};
 use crate::merge::masks::Masks;
 use crate::merge::on_read::{self, InTail};
 use crate::schema::conform::{Provenance, conform_batch};
 use crate::table::TableConfig;
+use crate::table::marker::MARKER_COLUMN;
+use crate::table::state::State;
 
 /// A store's view, and what a reader needs to tell which of its rows stand.
 pub struct ShardTail {
     pub origin: Origin,
     view: View,
+    /// The version that the rows lie on top of.
+    state: Arc<State>,
     /// The offsets that the view shows, from the snapshot's watermark on.
     range: OffsetRange,
     masks: Masks,
@@ -35,47 +41,87 @@ pub struct ShardTail {
 }
 
 impl ShardTail {
-    pub fn new(origin: Origin, view: View, range: OffsetRange, masks: Masks) -> Self {
-        Self { origin, view, range, masks, keys: OnceCell::new() }
+    pub fn new(
+        origin: Origin,
+        view: View,
+        range: OffsetRange,
+        masks: Masks,
+        state: Arc<State>,
+    ) -> Self {
+        Self { origin, view, state, range, masks, keys: OnceCell::new() }
     }
 
-    /// Every key that the tail upserts or deletes.
-    pub async fn hiding_keys(&self, config: &Arc<TableConfig>) -> Result<Vec<Arc<HidingKeys>>> {
-        Ok(match Strategy::of(config) {
+    /// Every key whose committed row the tail replaces or deletes.
+    pub async fn hiding_keys(&self, plan: &Plan) -> Result<Vec<Arc<HidingKeys>>> {
+        Ok(match Strategy::of(&plan.config) {
             Strategy::KeepAll => Vec::new(),
             Strategy::Mask => self.masks.hiding_keys().cloned().collect(),
-            Strategy::MergeOnRead => {
-                let keys = self.keys.get_or_try_init(|| self.read_keys(config)).await?;
+            Strategy::MergeOnRead | Strategy::Fold => {
+                let keys = self.keys.get_or_try_init(|| self.read_keys(plan)).await?;
                 vec![keys.clone()]
             }
         })
     }
 
-    async fn read_keys(&self, config: &Arc<TableConfig>) -> Result<Arc<HidingKeys>> {
-        let key_columns = config.internal.key_columns.clone();
-        let request = ReadRequest::new(self.range).with_columns(key_columns);
+    async fn read_keys(&self, plan: &Plan) -> Result<Arc<HidingKeys>> {
+        let config = &plan.config;
+        let no_columns = Arc::new(Schema::empty());
+        let request = request_for(config, &no_columns, self.range);
         let readers = stored::read(&self.origin, &self.view, &request, config)?;
-        Ok(Arc::new(HidingKeys::new(on_read::written_keys(readers, config).await?)))
+        if config.sequence_column().is_none() {
+            return Ok(Arc::new(HidingKeys::new(on_read::written_keys(readers, config).await?)));
+        }
+
+        // A write that is late hides nothing.
+        let mut outcomes = self.fold(plan, no_columns, readers);
+        let mut keys = Keys::default();
+        while let Some(Folded { changed, .. }) = outcomes.try_next().await? {
+            keys.extend_from(&changed, 0..changed.len());
+        }
+        Ok(Arc::new(HidingKeys::new(keys)))
+    }
+
+    fn fold(
+        &self,
+        plan: &Plan,
+        columns: SchemaRef,
+        writes: Vec<Stream<RecordBatch>>,
+    ) -> Stream<Folded> {
+        let lake = plan.lake.clone();
+        let config = plan.config.clone();
+        let counters = plan.counters.clone();
+        let state = self.state.clone();
+        let shard = self.origin.shard.clone();
+        tasks::lazy(async move {
+            let base = Base::load(&lake, &state, &shard).await?;
+            Ok(Fold { lake, config, base, columns, purpose: Purpose::Read, counters }.run(writes))
+        })
     }
 
     /// The tail's rows that stand and pass the plan's filter.
     pub fn scan(&self, plan: Arc<Plan>) -> Result<Stream<RecordBatch>> {
         let config = &plan.config;
         let request = |may_filter_by: &dyn Fn(&str) -> bool| {
-            let request = request_for(&plan, self.range);
+            let request = request_for(config, &plan.read_schema, self.range);
             match &plan.filter {
                 Some(filter) => request.with_predicate(filter.hint(&may_filter_by)),
                 None => request,
             }
         };
+        // Where writes are merged, a filter on a value could drop one and let an older one win.
+        let is_key = |column: &str| config.key().iter().any(|key| key == column);
         let rows = match Strategy::of(config) {
             Strategy::KeepAll | Strategy::Mask => {
                 stored::concat(self.readers(&plan, &request(&|_| true))?)
             }
             Strategy::MergeOnRead => {
-                // A filter on a value could drop a key's winning write, and let an older one win.
-                let is_key = |column: &str| config.key().iter().any(|key| key == column);
                 on_read::standing_rows(self.readers(&plan, &request(&is_key))?, config)
+            }
+            Strategy::Fold => {
+                let writes = self.readers(&plan, &request(&is_key))?;
+                self.fold(&plan, plan.read_schema.clone(), writes)
+                    .map_ok(|folded| folded.rows)
+                    .boxed()
             }
         };
 
@@ -98,14 +144,35 @@ impl ShardTail {
         keys: &Keys,
         hint: impl FnOnce() -> Predicate,
     ) -> Result<InTail> {
-        match Strategy::of(&plan.config) {
-            Strategy::KeepAll | Strategy::Mask => self.find_by_masks(plan, keys).await,
-            Strategy::MergeOnRead => {
-                let request = request_for(plan, self.range).with_predicate(hint());
-                let batches = stored::concat(self.readers(plan, &request)?);
-                on_read::search(batches, keys, &plan.config).await
-            }
+        let strategy = Strategy::of(&plan.config);
+        if !strategy.sorts_by_key() {
+            return self.find_by_masks(plan, keys).await;
         }
+        let request = request_for(&plan.config, &plan.read_schema, self.range);
+        let readers = self.readers(plan, &request.with_predicate(hint()))?;
+        if strategy == Strategy::Fold {
+            return self.find_by_fold(plan, keys, readers).await;
+        }
+        on_read::search(stored::concat(readers), keys, &plan.config).await
+    }
+
+    async fn find_by_fold(
+        &self,
+        plan: &Plan,
+        keys: &Keys,
+        readers: Vec<Stream<RecordBatch>>,
+    ) -> Result<InTail> {
+        let wanted = Arc::new(keys.clone());
+        let writes =
+            readers.into_iter().map(|reader| on_read::only_keys(reader, &wanted, &plan.config));
+        let mut outcomes = self.fold(plan, plan.read_schema.clone(), writes.collect());
+
+        let mut found = InTail { is_written: vec![false; keys.len()], rows: Vec::new() };
+        while let Some(Folded { changed, rows, .. }) = outcomes.try_next().await? {
+            keys.intersect(&changed, 0..changed.len(), |key| found.is_written[key] = true);
+            found.rows.push(rows);
+        }
+        Ok(found)
     }
 
     /// Asks the masks for the winning offsets, and the store for the rows at those.
@@ -119,7 +186,8 @@ impl ShardTail {
         if let (Some(&least), Some(&greatest)) = (wanted.first(), wanted.last())
             && let Some(envelope) = OffsetRange::covering(least, greatest)
         {
-            let mut batches = stored::concat(self.readers(plan, &request_for(plan, envelope))?);
+            let request = request_for(&plan.config, &plan.read_schema, envelope);
+            let mut batches = stored::concat(self.readers(plan, &request)?);
             while let Some(batch) = batches.try_next().await? {
                 let is_wanted = |offset: &i64| wanted.binary_search(offset).is_ok();
                 let chosen: BooleanBuffer = offsets(&batch)?.iter().map(is_wanted).collect();
@@ -140,17 +208,21 @@ impl ShardTail {
     }
 }
 
-/// A request for the plan's columns, and for the key's if the rows will be merged.
-fn request_for(plan: &Plan, range: OffsetRange) -> ReadRequest {
-    let table_fields = plan.config.schema().fields();
-    let is_read =
-        |&column: &usize| plan.read_schema.fields().find(table_fields[column].name()).is_some();
-    let mut columns: Vec<usize> = (0..table_fields.len()).filter(is_read).collect();
-    if Strategy::of(&plan.config).sorts_by_key() {
-        columns.extend(&plan.config.internal.key_columns);
-    }
+/// A request for the wanted columns, and for those that say which writes stand.
+fn request_for(config: &TableConfig, wanted: &Schema, range: OffsetRange) -> ReadRequest {
+    let merges = Strategy::of(config).sorts_by_key();
+    let has_marker = config.internal.rules.marker_place.is_some();
+    let is_needed = |name: &String| {
+        wanted.fields().find(name).is_some()
+            || (merges && config.key().contains(name))
+            || config.sequence_column() == Some(name)
+            || (has_marker && name == MARKER_COLUMN)
+    };
 
+    let stored_fields = &config.internal.stored_schema.fields()[SYSTEM_COLUMNS..];
+    let columns: Vec<usize> = (0..stored_fields.len())
+        .filter(|&column| is_needed(stored_fields[column].name()))
+        .collect();
     let request = ReadRequest::new(range);
-    let wants_all = (0..table_fields.len()).all(|column| columns.contains(&column));
-    if wants_all { request } else { request.with_columns(columns) }
+    if columns.len() == stored_fields.len() { request } else { request.with_columns(columns) }
 }

@@ -23,7 +23,7 @@ use crate::table::TableConfig;
 #[derive(Clone)]
 pub struct Origin {
     pub shard: ShardId,
-    /// Each batch was written with at least this many of the table's columns.
+    /// Each batch was written with at least this many columns, besides its kind and offset.
     pub min_columns: usize,
 }
 
@@ -112,10 +112,13 @@ fn checked(
     let schema = schema.clone();
     let table_schema = config.schema().clone();
 
+    let stored_schema = config.internal.stored_schema.clone();
     // A batch can lack only a column that was added after it was written, which is nullable.
     let may_lack = move |field: &FieldRef| {
-        let found = table_schema.fields().find(field.name());
-        found.is_some_and(|(position, field)| position >= min_columns && field.is_nullable())
+        let position = stored_schema.index_of(field.name());
+        let is_required =
+            table_schema.field_with_name(field.name()).is_ok_and(|field| !field.is_nullable());
+        position.is_ok_and(|position| position >= SYSTEM_COLUMNS + min_columns) && !is_required
     };
 
     // Empty batches are dropped unchecked. One may be all that the requested range leaves of older

@@ -2,7 +2,8 @@
 //!
 //! Each data file must have the size and the checksum that the log gives, must decode in full, and
 //! must hold only keys of its bucket. In a keyed table, the sound files of each partition are then
-//! searched for live rows that share a key.
+//! searched for live rows that share a key, or those of all partitions if keys cross them. The files
+//! that hold tombstones are checked as data files are.
 
 use std::sync::Arc;
 
@@ -15,9 +16,11 @@ use crate::base::error::corrupt;
 use crate::base::tasks::{self, Stream};
 use crate::base::{Error, Result, Version};
 use crate::files::parquet::read::FileReader;
+use crate::files::tombstones::{Manifest, RunLayout};
 use crate::files::{checksum, deletion_vector};
 use crate::table::data_file::DataFile;
 use crate::table::routing::bucket_of_key;
+use crate::table::state::State;
 use crate::table::{Lake, Routing, TableConfig};
 
 /// About how many keys are held in memory at once. A partition with more is searched for repeated
@@ -52,10 +55,35 @@ pub async fn verify(lake: &Lake) -> Result<VerifyReport> {
         rows: 0,
         problems: Vec::new(),
     };
-    for partition in files.chunk_by(|a, b| a.partition == b.partition) {
+    let is_one_group = state.config().internal.key_crosses_partitions;
+    for partition in files.chunk_by(|a, b| is_one_group || a.partition == b.partition) {
         checker.check_partition(partition, &mut report).await?;
     }
+    check_tombstones(lake, &state, &mut report).await?;
     Ok(report)
+}
+
+async fn check_tombstones(lake: &Lake, state: &State, report: &mut VerifyReport) -> Result<()> {
+    let Some(layout) = RunLayout::of(state.config())? else { return Ok(()) };
+    let Some(manifest) = report.note(Manifest::load(lake, state).await)? else { return Ok(()) };
+    let checker = Checker { lake, config: &layout.config };
+    for file in layout.files(manifest.runs())? {
+        report.note(checker.check_file(&file).await)?;
+    }
+    Ok(())
+}
+
+impl VerifyReport {
+    /// Takes an error as one more problem.
+    fn note<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Ok(value) => return Ok(Some(value)),
+            // A failure of the object store says nothing about the file.
+            Err(error @ Error::ObjectStore(_)) => return Err(error),
+            Err(problem) => self.problems.push(problem.to_string()),
+        }
+        Ok(None)
+    }
 }
 
 struct Checker<'a> {
@@ -79,14 +107,9 @@ impl Checker<'_> {
         let mut sound_files = Vec::new();
         let mut live_rows = 0;
         for (file, outcome) in files.iter().zip(outcomes) {
-            match outcome {
-                Ok(rows) => {
-                    sound_files.push(file.clone());
-                    live_rows += rows;
-                }
-                // A failure of the object store says nothing about the file.
-                Err(error @ Error::ObjectStore(_)) => return Err(error),
-                Err(problem) => report.problems.push(problem.to_string()),
+            if let Some(rows) = report.note(outcome)? {
+                sound_files.push(file.clone());
+                live_rows += rows;
             }
         }
         report.rows += live_rows;
@@ -96,8 +119,8 @@ impl Checker<'_> {
         }
         let repeats = self.count_repeated_keys(&sound_files, live_rows).await?;
         if repeats > 0 {
-            let folder: &str = &files[0].partition;
-            let place = if folder.is_empty() { "the table" } else { folder };
+            let folder = self.config.internal.shard_partition(&files[0].partition);
+            let place = if folder.is_empty() { "the table" } else { &folder };
             report.problems.push(format!(
                 "{place} has {repeats} rows that repeat a key; writing such a key again leaves one"
             ));

@@ -94,8 +94,9 @@ impl ReadView {
         // A file with no bucket may hold keys of every bucket of its partition.
         let first_bucket = file.bucket.unwrap_or(Bucket::new(0));
         let last_bucket = file.bucket.unwrap_or(Bucket::new(u32::MAX));
-        let first = ShardId::new(file.partition.clone(), first_bucket);
-        let last = ShardId::new(file.partition.clone(), last_bucket);
+        let partition = self.snapshot.config().internal.shard_partition(&file.partition);
+        let first = ShardId::new(partition.clone(), first_bucket);
+        let last = ShardId::new(partition, last_bucket);
         self.tails.range(first..=last).map(|(_, tail)| tail.clone()).collect()
     }
 }

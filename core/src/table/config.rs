@@ -1,22 +1,25 @@
 //! A table's schema and settings at one version.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Fields, SchemaRef};
 use freshlake_store_api::TableId;
 use freshlake_store_api::internal::is_key_type;
 
 use super::layout::{Layout, positions};
 use super::log::action::{Metadata, Protocol};
+use super::marker::MARKER_COLUMN;
 use super::properties::{self as property, Properties};
+use super::rules::Aggregate;
 use super::{Mode, Routing, features};
-use crate::base::error::invalid_definition;
+use crate::base::error::{invalid_argument, invalid_definition, unsupported};
 use crate::base::limits::{self, MAX_BUCKETS};
 use crate::base::{Error, Result};
-use crate::schema::type_name;
+use crate::schema::{delta, type_name};
 
-/// The `freshlake.formatVersion` that this release writes, and the greatest that it reads.
-pub(crate) const FORMAT_VERSION: u32 = 1;
+/// The greatest `freshlake.formatVersion` that this release reads.
+const FORMAT_VERSION: u32 = 2;
 
 /// A table's schema and settings, as of some version.
 ///
@@ -77,6 +80,16 @@ impl TableConfig {
         self.routing
     }
 
+    /// The column that decides which write of a key is the newest, if the table has one.
+    pub fn sequence_column(&self) -> Option<&str> {
+        self.internal.rules.sequence_column.as_deref()
+    }
+
+    /// The columns whose written values are combined, sorted by name, each with its function.
+    pub fn aggregates(&self) -> &[(String, Aggregate)] {
+        &self.internal.rules.aggregates
+    }
+
     /// Every property that the log records, other engines' included. A setting that was left at its
     /// default may be absent.
     pub fn properties(&self) -> &BTreeMap<String, String> {
@@ -128,13 +141,7 @@ impl TableConfig {
                 return Err(invalid_definition(field.name(), reason));
             }
         }
-        for column in self.partition_by() {
-            if !self.key.contains(column) {
-                let reason =
-                    format!("a key could move between partitions; add `{column}` to the key");
-                return Err(invalid_definition(column, reason));
-            }
-        }
+
         Ok(())
     }
 
@@ -143,9 +150,32 @@ impl TableConfig {
         if let Some(bad) = &self.internal.bad_setting {
             return Err(invalid_definition(bad.name, &bad.reason));
         }
+        self.check_format_covers_settings()?;
+        if self.sequence_column().is_none()
+            && self.properties().contains_key(property::TOMBSTONE_RETENTION)
+        {
+            let reason = "only a table with a sequence column has tombstones";
+            return Err(invalid_definition(property::TOMBSTONE_RETENTION, reason));
+        }
         self.check_partition_columns()?;
         self.check_bloom_filter_columns()?;
         self.check_delete_settings()
+    }
+
+    pub(crate) fn format_version(&self) -> u32 {
+        property::count(self.properties(), property::FORMAT_VERSION).unwrap_or(1)
+    }
+
+    /// Fails if an older release would take the table for one that it knows how to write.
+    pub(crate) fn check_format_covers_settings(&self) -> Result<()> {
+        let needed = self.internal.needed_format_version();
+        if self.format_version() >= needed {
+            return Ok(());
+        }
+        let reason = format!(
+            "a table with merge rules, or with a partition column outside its key, needs version {needed}"
+        );
+        Err(invalid_definition(property::FORMAT_VERSION, reason))
     }
 
     fn check_partition_columns(&self) -> Result<()> {
@@ -195,6 +225,57 @@ impl TableConfig {
         }
         Ok(())
     }
+}
+
+/// The same table, with a place for the marker of partial writes after the columns that it has now.
+pub fn with_marker(config: &Arc<TableConfig>) -> Result<Arc<TableConfig>> {
+    let layout = &config.internal;
+    if layout.rules.marker_place.is_some() {
+        return Ok(config.clone());
+    }
+    if config.mode != Mode::PrimaryKey {
+        return Err(invalid_argument(format!(
+            "a partial write needs a primary-key table, but this one's mode is {}; write whole rows",
+            config.mode
+        )));
+    }
+
+    if config.schema.fields().find(MARKER_COLUMN).is_some() {
+        return Err(unsupported("write", MARKER_COLUMN, "the column's name is reserved"));
+    }
+
+    let place = config.schema.fields().len();
+    let mut metadata = layout.metadata.clone();
+    metadata.configuration.insert(property::PARTIAL_MARKER.into(), place.to_string());
+    let marked = with_needed_format(layout.protocol.clone(), metadata, config.format_version())?;
+    Ok(Arc::new(marked))
+}
+
+/// Parses a definition, with the format version that it needs, or `least` if that is greater.
+pub(super) fn with_needed_format(
+    protocol: Protocol,
+    mut metadata: Metadata,
+    least: u32,
+) -> Result<TableConfig> {
+    let parsed = TableConfig::parse(protocol.clone(), metadata.clone())?;
+    let version = parsed.internal.needed_format_version().max(least);
+    metadata.configuration.insert(property::FORMAT_VERSION.into(), version.to_string());
+    TableConfig::parse(protocol, metadata)
+}
+
+/// Describes keyed Parquet files that are not the table's data, so that they can be written, indexed
+/// and read as data files are.
+pub fn for_side_files(columns: &Fields, key: Vec<String>) -> Result<Arc<TableConfig>> {
+    let protocol = Protocol { min_reader_version: 1, ..Protocol::default() };
+    let metadata = Metadata {
+        schema_string: delta::to_json(columns).to_string(),
+        configuration: Properties::from([
+            (property::MODE.into(), Mode::PrimaryKey.to_string()),
+            (property::KEY.into(), property::join_names(key)),
+        ]),
+        ..Metadata::default()
+    };
+    Ok(Arc::new(TableConfig::parse(protocol, metadata)?))
 }
 
 fn check_format_version(properties: &Properties) -> Result<()> {

@@ -7,15 +7,20 @@ use std::str::FromStr;
 use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
 use freshlake_store_api::{KIND_COLUMN, OFFSET_COLUMN};
 
-use super::config::FORMAT_VERSION;
+use super::config::with_needed_format;
 use super::log::action::{Metadata, Protocol};
+use super::marker::MARKER_COLUMN;
 use super::properties::{self as property, Properties};
+use super::rules::Aggregate;
 use super::{TableConfig, features};
 use crate::base::env::Env;
 use crate::base::error::invalid_definition;
 use crate::base::limits::{self, MAX_COLUMNS};
 use crate::base::{Error, Result};
 use crate::schema::{canonical_fields, delta, type_name};
+
+/// The columns that stored batches have besides the table's.
+const RESERVED_COLUMNS: [&str; 3] = [KIND_COLUMN, OFFSET_COLUMN, MARKER_COLUMN];
 
 /// How a table treats rows with the same key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,8 +102,9 @@ impl TableDefinition {
         self.property(property::MODE, mode.to_string())
     }
 
-    /// Sets the partition columns, whose values name the folders that data files go in. In a keyed
-    /// table they must be part of the key.
+    /// Sets the partition columns, whose values name the folders that data files go in. If a keyed
+    /// table's key lacks one of them, a row moves when it is written with another value, and each key
+    /// is sought in every partition.
     #[must_use]
     pub fn partition_by(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.partition_by = columns.into_iter().map(Into::into).collect();
@@ -120,6 +126,28 @@ impl TableDefinition {
             Routing::Caller => "caller",
         };
         self.property(property::ROUTING, name)
+    }
+
+    /// Makes the write with the greatest value in this column win, and not the last one. Of equal
+    /// values, the last wins. A delete that has a value obeys the same rule, and keeps older writes
+    /// out for `freshlake.tombstoneRetention`: 7 days by default.
+    ///
+    /// It needs a primary-key table with no [`aggregate`](Self::aggregate).
+    #[must_use]
+    pub fn sequence_column(self, column: impl Into<String>) -> Self {
+        self.property(property::SEQUENCE_COLUMN, column)
+    }
+
+    /// Makes writes combine their values of this column with the row's, instead of replacing it.
+    /// Call it once for each such column. It needs a primary-key table.
+    #[must_use]
+    pub fn aggregate(self, column: impl Into<String>, aggregate: Aggregate) -> Self {
+        // A value that does not parse stays as it is, for creation to refuse.
+        let Ok(mut items) = property::names(&self.properties, property::AGGREGATE) else {
+            return self;
+        };
+        items.push(format!("{}:{aggregate}", column.into()));
+        self.property(property::AGGREGATE, property::join_names(items))
     }
 
     /// Sets a table property, replacing any earlier value. An unknown `freshlake.*` or `delta.*`
@@ -163,8 +191,13 @@ pub fn creation_actions(
         created_time: Some(env.now_ms()),
         ..Metadata::default()
     };
-    TableConfig::parse(protocol.clone(), metadata.clone())?.check_new()?;
-    Ok((protocol, metadata))
+    let config = if definition.properties.contains_key(property::FORMAT_VERSION) {
+        TableConfig::parse(protocol, metadata)?
+    } else {
+        with_needed_format(protocol, metadata, 1)?
+    };
+    config.check_new()?;
+    Ok((config.internal.protocol, config.internal.metadata))
 }
 
 /// The configuration of a table whose definition is replaced by this one. It stays the same table.
@@ -174,16 +207,28 @@ pub fn redefined(
     env: &dyn Env,
 ) -> Result<TableConfig> {
     let (needed, defined) = creation_actions(definition, env)?;
-    let metadata = Metadata {
+    let mut metadata = Metadata {
         schema_string: defined.schema_string,
         partition_columns: defined.partition_columns,
         configuration: defined.configuration,
         ..current.internal.metadata.clone()
     };
-    TableConfig::parse(features::union(&current.internal.protocol, &needed)?, metadata)
+    let protocol = features::union(&current.internal.protocol, &needed)?;
+    let least_format = current.format_version();
+
+    // Stores may hold batches that have the marker, so it keeps its place if it can.
+    if let Some(place) = current.internal.rules.marker_place {
+        metadata.configuration.insert(property::PARTIAL_MARKER.into(), place.to_string());
+        let marked = with_needed_format(protocol.clone(), metadata.clone(), least_format)?;
+        if marked.internal.bad_setting.is_none() {
+            return Ok(marked);
+        }
+        metadata.configuration.remove(property::PARTIAL_MARKER);
+    }
+    with_needed_format(protocol, metadata, least_format)
 }
 
-/// Fails unless a table has the columns, key, mode and partition columns of a definition.
+/// Fails unless a table has the columns, key, mode, partition columns and rules of a definition.
 pub fn check_matches(
     table: &TableConfig,
     definition: &TableDefinition,
@@ -192,10 +237,11 @@ pub fn check_matches(
     let (protocol, metadata) = creation_actions(definition, env)?;
     let wanted = TableConfig::parse(protocol, metadata)?;
     type Describe = fn(&TableConfig) -> String;
-    let aspects: [(&str, Describe); 4] = [
+    let aspects: [(&str, Describe); 5] = [
         ("key", |config| config.key().join(", ")),
         ("mode", |config| config.mode().to_string()),
         ("partition_by", |config| config.partition_by().join(", ")),
+        ("merge rules", |config| config.internal.rules.describe()),
         ("schema", |config| columns_text(config.schema().fields())),
     ];
     for (name, describe) in aspects {
@@ -230,7 +276,6 @@ fn properties_with_defaults(definition: &TableDefinition, key: &[String]) -> Pro
     let mode = if is_keyed { Mode::PrimaryKey } else { Mode::Append };
     let buckets: u32 = if is_keyed && definition.partition_by.is_empty() { 4 } else { 1 };
     let defaults = [
-        (property::FORMAT_VERSION, FORMAT_VERSION.to_string()),
         (property::MODE, mode.to_string()),
         (property::BUCKETS, buckets.to_string()),
         (property::DELETION_VECTORS, "true".to_owned()),
@@ -251,7 +296,7 @@ pub fn new_columns(fields: &Fields) -> Result<Fields> {
     limits::check("the number of columns", fields.len(), MAX_COLUMNS)?;
     for field in fields {
         let name = field.name();
-        if name.eq_ignore_ascii_case(KIND_COLUMN) || name.eq_ignore_ascii_case(OFFSET_COLUMN) {
+        if RESERVED_COLUMNS.iter().any(|reserved| name.eq_ignore_ascii_case(reserved)) {
             return Err(invalid_definition(
                 name,
                 "this column name is reserved; rename the column",

@@ -238,6 +238,7 @@ pub fn check_writable(config: &TableConfig) -> Result<()> {
         return Err(invalid_definition(bad.name, reason));
     }
 
+    config.check_format_covers_settings()?;
     for (prefix, feature) in COLUMN_RULES {
         if layout.column_metadata_keys.iter().any(|key| key.starts_with(prefix)) {
             return refuse(feature);

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use freshlake_store_api::internal::Keys;
+use freshlake_store_api::internal::{Keys, SYSTEM_COLUMNS};
 use freshlake_store_api::{KIND_COLUMN, OFFSET_COLUMN};
 
-use super::Mode;
 use super::log::action::{Metadata, Protocol};
 use super::properties::{self as property, BadSetting, Properties, Tuning};
+use super::rules::{Rules, Subject};
 use super::shredding::Shredding;
+use super::{Mode, marker};
 use crate::base::Result;
 use crate::base::error::{invalid_argument, invalid_definition};
 use crate::schema::{column_names, delta};
@@ -28,13 +29,17 @@ pub struct Layout {
     /// The table's columns, then the offset column if it keeps one.
     pub full_schema: SchemaRef,
     /// What stores hold: a kind, an offset, and then the table's columns. Those are all nullable
-    /// here, because a delete has only its key.
+    /// here, because a delete has only its key. The [marker] is among them, once there is one.
     pub stored_schema: SchemaRef,
     /// The key's columns, in key order.
     pub key_schema: SchemaRef,
     /// The positions of the key's columns among the table's, in key order.
     pub key_columns: Vec<usize>,
     pub partition_fields: Vec<FieldRef>,
+    /// Whether a key's row can be in any partition. A shard is then one bucket of all partitions.
+    pub key_crosses_partitions: bool,
+    pub rules: Rules,
+    pub tombstone_retention: Duration,
     pub target_file_bytes: u64,
     pub row_group_rows: u32,
     pub page_rows: u32,
@@ -73,13 +78,24 @@ impl Layout {
         let mut tuning = Tuning::new(&metadata.configuration);
         let shredding =
             |properties: &Properties, name: &str| Shredding::parse(&properties[name], &schema);
+        let rules =
+            Rules::parse(&mut tuning, Subject { schema: &schema, mode, key_columns: &key_columns });
+        let key_crosses_partitions = !key_columns.is_empty()
+            && partition_columns.iter().any(|column| !key_columns.contains(column));
         let layout = Self {
             column_metadata_keys: parsed.metadata_keys,
             full_schema,
-            stored_schema: stored_schema(&schema),
+            stored_schema: stored_schema(&schema, rules.marker_place),
             key_schema: Arc::new(schema.project(&key_columns)?),
             key_columns,
             partition_fields,
+            key_crosses_partitions,
+            rules,
+            tombstone_retention: tuning.get(
+                property::TOMBSTONE_RETENTION,
+                7 * DAY,
+                property::interval,
+            ),
             target_file_bytes: tuning.get(property::TARGET_FILE_BYTES, 64 << 20, property::count),
             row_group_rows: tuning.get(property::ROW_GROUP_ROWS, 128 << 10, property::count),
             page_rows: tuning.get(property::PAGE_ROWS, 4096, property::count),
@@ -104,6 +120,21 @@ impl Layout {
         !self.key_columns.is_empty()
     }
 
+    /// The partition in the names of the shards whose rows may be in the partition with this folder.
+    pub fn shard_partition(&self, folder: &Arc<str>) -> Arc<str> {
+        if self.key_crosses_partitions { "".into() } else { folder.clone() }
+    }
+
+    /// The partition columns that a shard's name has the values of.
+    pub fn shard_partition_fields(&self) -> &[FieldRef] {
+        if self.key_crosses_partitions { &[] } else { &self.partition_fields }
+    }
+
+    /// The least `freshlake.formatVersion` whose releases all write such a table correctly.
+    pub fn needed_format_version(&self) -> u32 {
+        if self.rules.is_empty() && !self.key_crosses_partitions { 1 } else { 2 }
+    }
+
     /// Encodes the key of each row. The batch must have the key's columns, in any order.
     pub fn keys_of(&self, batch: &RecordBatch) -> Result<Keys> {
         let mut columns = Vec::new();
@@ -118,13 +149,16 @@ impl Layout {
     }
 }
 
-fn stored_schema(table_schema: &Schema) -> SchemaRef {
+fn stored_schema(table_schema: &Schema, marker_place: Option<usize>) -> SchemaRef {
     let mut fields = vec![
         Field::new(KIND_COLUMN, DataType::Int8, false),
         Field::new(OFFSET_COLUMN, DataType::Int64, false),
     ];
     for field in table_schema.fields() {
         fields.push(field.as_ref().clone().with_nullable(true));
+    }
+    if let Some(place) = marker_place {
+        fields.insert(SYSTEM_COLUMNS + place, marker::field());
     }
     Arc::new(Schema::new(fields))
 }

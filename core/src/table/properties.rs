@@ -14,6 +14,10 @@ pub const MODE: &str = "freshlake.mode";
 pub const KEY: &str = "freshlake.key";
 pub const BUCKETS: &str = "freshlake.buckets";
 pub const ROUTING: &str = "freshlake.routing";
+pub const SEQUENCE_COLUMN: &str = "freshlake.sequenceColumn";
+pub const AGGREGATE: &str = "freshlake.aggregate";
+pub const TOMBSTONE_RETENTION: &str = "freshlake.tombstoneRetention";
+pub const PARTIAL_MARKER: &str = "freshlake.partialMarker";
 pub const TARGET_FILE_BYTES: &str = "freshlake.targetFileBytes";
 pub const ROW_GROUP_ROWS: &str = "freshlake.rowGroupRows";
 pub const PAGE_ROWS: &str = "freshlake.pageRows";
@@ -34,6 +38,10 @@ const KNOWN: &[&str] = &[
     KEY,
     BUCKETS,
     ROUTING,
+    SEQUENCE_COLUMN,
+    AGGREGATE,
+    TOMBSTONE_RETENTION,
+    PARTIAL_MARKER,
     TARGET_FILE_BYTES,
     ROW_GROUP_ROWS,
     PAGE_ROWS,
@@ -70,7 +78,7 @@ pub struct BadSetting {
     pub reason: String,
 }
 
-/// Reads the properties that only tune how a table is written and cleaned up.
+/// Reads the properties that only say how a table is written and cleaned up.
 ///
 /// A read needs none of them, so one that does not parse takes its default here, and is recorded
 /// so that writers can refuse the table.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::FieldRef;
 use arrow::row::{RowConverter, SortField};
 use freshlake_store_api::Bucket;
 use freshlake_store_api::internal::Key;
@@ -22,7 +23,10 @@ pub fn bucket_of_key(key: Key<'_>, buckets: u32) -> u32 {
 
 /// The folder and the rows of each partition that a batch has, in order of first appearance.
 pub fn by_partition(rows: &RecordBatch, config: &TableConfig) -> Result<Vec<(String, Vec<u32>)>> {
-    let fields = &config.internal.partition_fields;
+    by_values_of(&config.internal.partition_fields, rows)
+}
+
+fn by_values_of(fields: &[FieldRef], rows: &RecordBatch) -> Result<Vec<(String, Vec<u32>)>> {
     if fields.is_empty() {
         let all_rows = (0..rows.num_rows() as u32).collect();
         return Ok(vec![(String::new(), all_rows)]);
@@ -52,6 +56,15 @@ pub fn by_partition(rows: &RecordBatch, config: &TableConfig) -> Result<Vec<(Str
         partition_rows.push(row as u32);
     }
     Ok(partitions)
+}
+
+/// Like [`by_partition`], with the partitions that shards are named for. If keys cross partitions,
+/// that is none.
+pub fn by_shard_partition(
+    rows: &RecordBatch,
+    config: &TableConfig,
+) -> Result<Vec<(String, Vec<u32>)>> {
+    by_values_of(config.internal.shard_partition_fields(), rows)
 }
 
 /// The rows of each bucket that has any, in bucket order. Rows keep their order within a bucket.

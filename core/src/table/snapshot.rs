@@ -84,6 +84,12 @@ impl Snapshot {
         self.internal.marks(SOURCE_PREFIX)
     }
 
+    /// How many additions to a [`Sum`](crate::Aggregate::Sum) have overflowed in all versions up to
+    /// this one. Each left its sum at the bound of the column's type.
+    pub fn sum_overflows(&self) -> u64 {
+        self.internal.sum_overflows()
+    }
+
     /// The data files that make up this version.
     pub fn files(&self) -> impl Iterator<Item = FileInfo> {
         self.internal.files().map(|file| FileInfo {

@@ -32,6 +32,10 @@ pub enum Mark<'a> {
     Replayable(TailId),
     /// One past the offsets of all rows that moved no watermark, so that later ones get higher ones.
     NextOffset,
+    /// The id of the manifest of the table's tombstones, or 0 if it has none.
+    Tombstones,
+    /// How many additions to a sum have overflowed.
+    Overflows,
 }
 
 pub(crate) const WATERMARK_PREFIX: &str = "freshlake/watermark/";
@@ -49,6 +53,8 @@ impl Mark<'_> {
             Self::Epoch(application) => format!("freshlake/epoch/{application}"),
             Self::Replayable(tail) => format!("freshlake/replayable/{}", tail.get()),
             Self::NextOffset => NEXT_OFFSET.into(),
+            Self::Tombstones => "freshlake/tombstones".into(),
+            Self::Overflows => "freshlake/overflows".into(),
         }
     }
 }
@@ -214,8 +220,14 @@ impl State {
     }
 
     /// The files that may hold a shard's rows: its partition's files that have no bucket, and then
-    /// those of its bucket.
+    /// those of its bucket. If keys cross partitions, it is so for each partition in turn.
     pub fn files_of(&self, shard: &ShardId) -> Vec<Arc<DataFile>> {
+        if self.config.internal.key_crosses_partitions {
+            let may_hold =
+                |file: &&Arc<DataFile>| file.bucket.is_none_or(|bucket| bucket == shard.bucket());
+            return self.files().filter(may_hold).cloned().collect();
+        }
+
         let partition: Arc<str> = shard.partition().into();
         let mut files = Vec::new();
         for bucket in [None, Some(shard.bucket())] {
@@ -259,6 +271,10 @@ impl State {
     /// An offset above that of every committed row.
     pub fn next_offset(&self) -> Offset {
         self.next_offset
+    }
+
+    pub fn sum_overflows(&self) -> u64 {
+        self.mark(Mark::Overflows).map_or(0, |count| count.max(0) as u64)
     }
 
     pub fn last_tail(&self, shard: &ShardId) -> Option<TailId> {

@@ -1,16 +1,18 @@
 //! What a caller hands to a writer, and gets back.
 
 use arrow::array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
 use freshlake_store_api::internal::batch_bytes;
 use freshlake_store_api::{Bucket, RowKind};
 
-use super::TableConfig;
+use super::marker::LeftOut;
+use super::{TableConfig, row_check};
 use crate::base::RowProblem;
 
 /// Rows to write, and what goes with them. A plain `RecordBatch` converts into one of inserts.
 ///
 /// Columns are matched by name. One that the batch lacks is null in every row, so a delete needs
-/// only its key, and an upsert always replaces the whole row.
+/// only its key, and an upsert replaces the whole row unless it is [partial](Self::partial).
 ///
 /// The methods check nothing. The writer checks the whole batch before it takes any row.
 #[derive(Clone, Debug)]
@@ -28,6 +30,9 @@ pub struct BatchParts {
     /// The names of sources, each with the position that it resumes from.
     pub positions: Vec<PositionChange>,
     pub skips_replayed: bool,
+    pub leaves_out_absent_columns: bool,
+    /// For some columns, whether each row leaves its cell out.
+    pub left_out_cells: Vec<(String, BooleanBuffer)>,
 }
 
 /// A new position for a source.
@@ -51,6 +56,27 @@ impl BatchParts {
         batch.parts
     }
 
+    pub fn kind(&self, row: usize) -> RowKind {
+        let given = self.kinds.as_ref().and_then(|kinds| kinds.get(row));
+        given.copied().unwrap_or(RowKind::Insert)
+    }
+
+    /// Whether any of its rows is a partial write.
+    pub fn is_partial(&self) -> bool {
+        (self.leaves_out_absent_columns && self.rows.num_rows() > 0)
+            || self.left_out_cells.iter().any(|(_, cells)| cells.count_set_bits() > 0)
+    }
+
+    pub fn left_out(&self, column: &str) -> LeftOut {
+        if self.leaves_out_absent_columns && self.rows.column_by_name(column).is_none() {
+            return LeftOut::All;
+        }
+        match self.left_out_cells.iter().find(|(name, _)| name == column) {
+            Some((_, cells)) => LeftOut::Some(cells.clone()),
+            None => LeftOut::None,
+        }
+    }
+
     /// About how many bytes the rows take in a store, where each also has a kind and an offset.
     pub fn bytes(&self) -> usize {
         let system_bytes_per_row = size_of::<i8>() + size_of::<i64>();
@@ -68,6 +94,8 @@ impl WriteBatch {
             buckets: None,
             positions: Vec::new(),
             skips_replayed: false,
+            leaves_out_absent_columns: false,
+            left_out_cells: Vec::new(),
         };
         Self { parts }
     }
@@ -83,6 +111,33 @@ impl WriteBatch {
     #[must_use]
     pub fn kinds(mut self, kinds: impl IntoIterator<Item = RowKind>) -> Self {
         self.parts.kinds = Some(kinds.into_iter().collect());
+        self
+    }
+
+    /// Leaves out the columns that the batch lacks: each keeps the value that the row has when the
+    /// write is committed, or is null in a new row. A null that the batch gives sets null.
+    ///
+    /// The table must be a primary-key table, and the batch must give its key, its sequence column and
+    /// every `not null` column. A writer makes one commit before a table's first partial write, even
+    /// with manual commits, which raises the table's format version to 2.
+    #[must_use]
+    pub fn partial(mut self) -> Self {
+        self.parts.leaves_out_absent_columns = true;
+        self
+    }
+
+    /// Leaves out single cells of a column, as [`partial`](Self::partial) does whole columns. `cells`
+    /// has one flag for each row, and where it is true the batch's value is ignored. It replaces any
+    /// earlier flags of the column.
+    #[must_use]
+    pub fn leave_out(
+        mut self,
+        column: impl Into<String>,
+        cells: impl IntoIterator<Item = bool>,
+    ) -> Self {
+        let column = column.into();
+        self.parts.left_out_cells.retain(|(name, _)| *name != column);
+        self.parts.left_out_cells.push((column, cells.into_iter().collect()));
         self
     }
 
@@ -149,11 +204,10 @@ impl WriteBatch {
     /// Every null for which a writer of this table would refuse the batch, with its row. A write
     /// names only the first, so this is for a caller that sets bad rows aside and writes the rest.
     ///
-    /// It looks only at the columns that the batch has.
+    /// It looks for nulls only in the columns that the batch has. It also lists the rows that the
+    /// table's merge rules refuse, and the cells that must not be left out.
     pub fn refused_nulls(&self, config: &TableConfig) -> Vec<(usize, RowProblem)> {
-        let kinds = self.parts.kinds.as_deref().unwrap_or_default();
-        let is_upsert = |row: usize| kinds.get(row).is_none_or(|kind| kind.is_upsert());
-        refused_nulls(&self.parts.rows, config, is_upsert).collect()
+        row_check::refused_rows(&self.parts, &self.parts.rows, config).collect()
     }
 }
 
@@ -161,36 +215,6 @@ impl From<RecordBatch> for WriteBatch {
     fn from(rows: RecordBatch) -> Self {
         Self::new(rows)
     }
-}
-
-/// Each null in a key, and each in a `not null` column of an upsert, column by column.
-///
-/// It is lazy, so a caller that needs only the first does not pay for the rest.
-pub fn refused_nulls<'a>(
-    rows: &'a RecordBatch,
-    config: &'a TableConfig,
-    is_upsert: impl Fn(usize) -> bool + Copy + 'a,
-) -> impl Iterator<Item = (usize, RowProblem)> + 'a {
-    let is_key = |name: &String| config.key().contains(name);
-    let fields = config.schema().fields().iter();
-    let required = fields.filter(move |field| !field.is_nullable() || is_key(field.name()));
-    let with_nulls = required.filter_map(|field| {
-        let array = rows.column_by_name(field.name())?;
-        (array.null_count() > 0).then_some((field.name(), array))
-    });
-
-    with_nulls.flat_map(move |(name, array)| {
-        let is_key = is_key(name);
-        let null_rows = (0..array.len()).filter(|&row| array.is_null(row));
-        // A delete needs only its key, so its other columns may be null.
-        let refused_rows = null_rows.filter(move |&row| is_key || is_upsert(row));
-        refused_rows.map(move |row| {
-            let column = name.clone();
-            let problem =
-                if is_key { RowProblem::NullKey { column } } else { RowProblem::Null { column } };
-            (row, problem)
-        })
-    })
 }
 
 /// What a write did.

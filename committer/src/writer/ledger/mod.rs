@@ -310,7 +310,11 @@ impl<S: Clone> Ledger<S> {
             self.stop("another writer has changed the table's partitions, key or buckets".into());
         }
         if !Arc::ptr_eq(&then, now) && !LayoutMark::of(&then).fits(now) {
-            self.stop("another writer has changed the table's columns".into());
+            self.stop("another writer has changed the table's columns or merge rules".into());
+        }
+        let marker_place = then.internal.rules.marker_place;
+        if marker_place.is_some() && marker_place != now.internal.rules.marker_place {
+            self.stop("another writer has changed how the table marks partial writes".into());
         }
     }
 

@@ -196,6 +196,19 @@ pub enum RowProblem {
     #[error("column `{column}` is null, but is declared not null")]
     #[non_exhaustive]
     Null { column: String },
+    /// An upsert has no value in the table's sequence column.
+    #[error("sequence column `{column}` is null; every upsert needs a value to be ordered by")]
+    #[non_exhaustive]
+    NullSequence { column: String },
+    /// A partial write leaves out a cell that every write needs.
+    #[error(
+        "column `{column}` is left out, but a partial write must give the key, the sequence column and every column that is not null"
+    )]
+    #[non_exhaustive]
+    LeftOut { column: String },
+    /// The old image of an update was sent to a table that has a sum.
+    #[error("a table with a sum takes amounts to add, and not the old and new images of an update")]
+    UpdateBeforeWithSum,
     /// The value cannot name a partition.
     #[error("the value of partition column `{column}` {reason}")]
     #[non_exhaustive]

@@ -18,6 +18,7 @@ mod hiding;
 mod run;
 pub mod sidecar;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use freshlake_store_api::internal::Keys;
@@ -27,7 +28,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 pub use self::hiding::HidingKeys;
 pub use self::run::KeyRun;
-use self::sidecar::{BLOCK_KEYS, Directory, Sidecar, SortedKeys};
+use self::sidecar::{BLOCK_KEYS, Block, Directory, Sidecar, SortedKeys};
 use super::parquet::read::FileReader;
 use super::written::Written;
 use crate::base::cache::HEAD;
@@ -77,6 +78,14 @@ fn cache(lake: &Lake, data_path: &Arc<str>, sidecar: &Sidecar) {
     }
 }
 
+/// A row of a file that has one of some keys.
+#[derive(Clone, Copy)]
+pub struct Match {
+    /// The key's index among those that were sought.
+    pub key: u32,
+    pub position: u32,
+}
+
 /// A handle on the index. Clones are cheap.
 #[derive(Clone)]
 pub struct KeyIndex {
@@ -103,12 +112,45 @@ impl KeyIndex {
     /// If the run has to be rebuilt and the data file cannot be read, or if a sidecar passes its
     /// checksums and yet does not fit the file.
     pub async fn locate(&self, file: &Arc<DataFile>, keys: &Arc<Keys>) -> Result<RoaringBitmap> {
+        let positions_in = |block: &Block, keys: &Keys, sought, positions: &mut Vec<u32>| {
+            block.keys.intersect(keys, sought, |row| positions.push(block.position(row)));
+        };
+        let mut positions = self.search(file, keys, positions_in).await?;
+
+        let bitmap = tasks::cpu(4 * positions.len(), move || {
+            positions.sort_unstable();
+            Ok(RoaringBitmap::from_sorted_iter(positions))
+        })
+        .await?;
+        bitmap.map_err(|_| corrupt(sidecar_path(&file.index_name), "it names a position twice"))
+    }
+
+    /// Like [`locate`](Self::locate), but says which key each row has. The rows are in key order.
+    pub async fn locate_each(&self, file: &Arc<DataFile>, keys: &Arc<Keys>) -> Result<Vec<Match>> {
+        let matches_in =
+            |block: &Block, keys: &Keys, sought: Range<usize>, matches: &mut Vec<Match>| {
+                let mut key = sought.start;
+                block.keys.intersect(keys, sought, |row| {
+                    key = keys.seek(key, block.keys.get(row));
+                    matches.push(Match { key: key as u32, position: block.position(row) });
+                });
+            };
+        self.search(file, keys, matches_in).await
+    }
+
+    /// Collects what `find` makes of each block that may have any of the keys, and of those keys.
+    async fn search<T: Send + 'static>(
+        &self,
+        file: &Arc<DataFile>,
+        keys: &Arc<Keys>,
+        find: fn(&Block, &Keys, Range<usize>, &mut Vec<T>),
+    ) -> Result<Vec<T>> {
+        let mut found = Vec::new();
         if keys.is_empty() {
-            return Ok(RoaringBitmap::new());
+            return Ok(found);
         }
 
         let mut run = self.run(file).await?;
-        let mut positions = Vec::new();
         for searches in run.directory.blocks_for(keys).chunks(BLOCKS_PER_READ) {
             let numbers = searches.iter().map(|(number, _)| *number).collect();
             let blocks = run.blocks(numbers).await?;
@@ -117,21 +159,33 @@ impl KeyIndex {
             let keys = keys.clone();
             let sought_keys: usize =
                 searches.iter().map(|(_, sought)| sought.len().min(BLOCK_KEYS)).sum();
-            positions = tasks::cpu(8 * sought_keys, move || {
+            found = tasks::cpu(8 * sought_keys, move || {
                 for (block, (_, sought)) in blocks.iter().zip(searches) {
-                    block.keys.intersect(&keys, sought, |row| positions.push(block.position(row)));
+                    find(block, &keys, sought, &mut found);
                 }
-                Ok(positions)
+                Ok(found)
             })
             .await?;
         }
+        Ok(found)
+    }
 
-        let bitmap = tasks::cpu(4 * positions.len(), move || {
-            positions.sort_unstable();
-            Ok(RoaringBitmap::from_sorted_iter(positions))
+    /// The keys of the rows at some positions, in order.
+    pub async fn keys_at(&self, file: &Arc<DataFile>, positions: RoaringBitmap) -> Result<Keys> {
+        let mut run = self.run(file).await?;
+        let blocks = run.blocks((0..run.directory.blocks()).collect()).await?;
+        tasks::cpu(8 * run.directory.rows, move || {
+            let mut keys = Keys::default();
+            for block in blocks {
+                for (row, key) in block.keys.iter().enumerate() {
+                    if positions.contains(block.position(row)) {
+                        keys.push(key);
+                    }
+                }
+            }
+            Ok(keys)
         })
-        .await?;
-        bitmap.map_err(|_| corrupt(sidecar_path(&file.index_name), "it names a position twice"))
+        .await
     }
 
     /// The keys of all of a file's rows, deleted or not, in order.

@@ -20,5 +20,6 @@ pub mod read;
 pub mod rolling;
 mod row_groups;
 pub mod rows;
+pub mod shard_writer;
 mod statistics;
 mod write;

@@ -13,8 +13,8 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use freshlake_store_api::Bucket;
 use freshlake_store_api::internal::batch_bytes;
+use freshlake_store_api::{Bucket, ShardId};
 
 use super::write::FileEncoder;
 use crate::base::cache::HEAD;
@@ -45,6 +45,16 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// The destination of a shard's rows, from the one with this offset on.
+    pub fn of_shard(shard: &ShardId, first_offset: i64) -> Self {
+        Self { partition: shard.partition().into(), bucket: Some(shard.bucket()), first_offset }
+    }
+
+    /// The destination of files that are not the table's data.
+    pub fn side_folder(folder: &str) -> Self {
+        Self { partition: folder.into(), bucket: None, first_offset: 0 }
+    }
+
     /// The destination for a new copy of rows that are now in `file`.
     pub fn like(file: &DataFile) -> Self {
         Self {

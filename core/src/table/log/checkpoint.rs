@@ -23,8 +23,8 @@ use serde_json::json;
 
 use super::action::Actions;
 use super::listing::{LAST_CHECKPOINT, checkpoint_path};
+use super::removed::FullState;
 use super::replay::replay;
-use super::tombstones::FullState;
 use crate::base::error::corrupt;
 use crate::base::int96::with_int96_in_micros;
 use crate::base::storage::Storage;
@@ -53,11 +53,11 @@ fn schema() -> Schema {
 }
 
 /// Reads the checkpoint that is made of these files. Its `remove` actions are skipped unless
-/// `with_tombstones` is set. The anchor is the last of the files.
+/// `with_removes` is set. The anchor is the last of the files.
 pub async fn read(
     storage: &Storage,
     parts: &[String],
-    with_tombstones: bool,
+    with_removes: bool,
 ) -> Result<(Actions, Anchor)> {
     let mut actions = Actions::default();
     let mut anchor = None;
@@ -69,7 +69,7 @@ pub async fn read(
 
         let path = path.clone();
         actions = tasks::cpu(bytes.len(), move || {
-            tasks::decoding(&path, || decode(bytes, with_tombstones, actions))
+            tasks::decoding(&path, || decode(bytes, with_removes, actions))
         })
         .await?;
     }
@@ -84,7 +84,7 @@ pub async fn read(
 /// Adds the actions in one file of a checkpoint to `actions`.
 fn decode(
     bytes: Bytes,
-    with_tombstones: bool,
+    with_removes: bool,
     mut actions: Actions,
 ) -> Result<Actions, Box<dyn std::error::Error>> {
     let metadata = ArrowReaderMetadata::load(&bytes, Default::default())?;
@@ -94,7 +94,7 @@ fn decode(
     let known = schema();
     let mut wanted_leaves = Vec::new();
     for (index, leaf) in builder.parquet_schema().columns().iter().enumerate() {
-        if is_wanted(leaf.path().parts(), &known, with_tombstones) {
+        if is_wanted(leaf.path().parts(), &known, with_removes) {
             wanted_leaves.push(index);
         }
     }
@@ -111,12 +111,12 @@ fn decode(
 }
 
 /// Whether to read the Parquet leaf column at `path`, such as `add.deletionVector.offset`.
-fn is_wanted(path: &[String], known: &Schema, with_tombstones: bool) -> bool {
+fn is_wanted(path: &[String], known: &Schema, with_removes: bool) -> bool {
     let [action, field_name, ..] = path else { return false };
     if action == "add" && field_name == PARSED_STATS {
         return true;
     }
-    if action == "remove" && !with_tombstones {
+    if action == "remove" && !with_removes {
         return false;
     }
     let Some((_, column)) = known.fields().find(action) else { return false };
@@ -181,14 +181,14 @@ fn stats_as_json(adds: &StructArray, parsed_field: &FieldRef) -> Result<StringAr
 /// Writes the checkpoint of the version that `state` is at, and points `_last_checkpoint` to it.
 #[tracing::instrument(name = "checkpoint", skip_all, fields(version = state.version().get()))]
 pub async fn write(storage: &Storage, state: &State, now_ms: i64) -> Result<()> {
-    // A `State` has no tombstones, which a checkpoint must keep, so the log is replayed for them.
+    // A `State` has no removes, which a checkpoint must keep, so the log is replayed for them.
     let version = state.version();
     let full: FullState = replay(storage, Some(version)).await?;
     if full.state.config().id() != state.config().id() {
         return Err(Error::TableReplaced { location: storage.name().into() });
     }
 
-    let work_bytes = 512 * (state.file_count() + full.tombstones.len());
+    let work_bytes = 512 * (state.file_count() + full.removes.len());
     let (bytes, action_count) = tasks::cpu(work_bytes, move || {
         let actions = full.into_actions(now_ms);
         let bytes = encode(&actions).map_err(ArrowError::from)?;
@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     fn reads_only_the_known_fields() {
-        // A leaf, whether it is read without tombstones, and whether it is read with them.
+        // A leaf, whether it is read without removes, and whether it is read with them.
         let cases = [
             ("add.path", true, true),
             ("add.deletionVector.offset", true, true),
@@ -229,10 +229,10 @@ mod tests {
             ("add", false, false),
         ];
         let known = schema();
-        for (leaf, without_tombstones, with_tombstones) in cases {
+        for (leaf, without_removes, with_removes) in cases {
             let path: Vec<String> = leaf.split('.').map(String::from).collect();
-            assert_eq!(is_wanted(&path, &known, false), without_tombstones, "{leaf}");
-            assert_eq!(is_wanted(&path, &known, true), with_tombstones, "{leaf}");
+            assert_eq!(is_wanted(&path, &known, false), without_removes, "{leaf}");
+            assert_eq!(is_wanted(&path, &known, true), with_removes, "{leaf}");
         }
     }
 }

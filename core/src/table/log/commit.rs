@@ -19,6 +19,7 @@ const COUNT_TAG: &str = "freshlake.actions";
 pub enum Operation {
     Create,
     AddColumns,
+    SetProperties,
     Stream,
     Delete,
     Update,
@@ -27,9 +28,10 @@ pub enum Operation {
 }
 
 impl Operation {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Create,
         Self::AddColumns,
+        Self::SetProperties,
         Self::Stream,
         Self::Delete,
         Self::Update,
@@ -42,6 +44,7 @@ impl Operation {
         match self {
             Self::Create => "CREATE TABLE",
             Self::AddColumns => "ADD COLUMNS",
+            Self::SetProperties => "SET TBLPROPERTIES",
             Self::Stream => "STREAMING UPDATE",
             Self::Delete => "DELETE",
             Self::Update => "UPDATE",

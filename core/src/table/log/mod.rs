@@ -12,5 +12,5 @@ pub mod commit;
 pub mod corrections;
 pub mod dv_path;
 pub mod listing;
+pub mod removed;
 pub mod replay;
-pub mod tombstones;

@@ -25,7 +25,7 @@ const WORK_BYTES_PER_ACTION: usize = 256;
 /// What a replay builds. It is given a checkpoint or version 0, then each later commit.
 pub trait Replay: Sized + Send + 'static {
     /// Whether it needs the `remove` actions of a checkpoint.
-    const NEEDS_TOMBSTONES: bool;
+    const NEEDS_REMOVES: bool;
 
     fn start(version: Version, actions: Actions, anchor: Anchor) -> Result<Self>;
 
@@ -35,7 +35,7 @@ pub trait Replay: Sized + Send + 'static {
 }
 
 impl Replay for State {
-    const NEEDS_TOMBSTONES: bool = false;
+    const NEEDS_REMOVES: bool = false;
 
     fn start(version: Version, actions: Actions, anchor: Anchor) -> Result<Self> {
         State::new(version, actions, anchor)
@@ -88,7 +88,7 @@ async fn replay_listed<R: Replay>(
         return Err(version_unavailable(target, format!("the latest is {latest}")));
     }
 
-    let Some((first, anchor)) = first_commit(storage, listing, target, R::NEEDS_TOMBSTONES).await?
+    let Some((first, anchor)) = first_commit(storage, listing, target, R::NEEDS_REMOVES).await?
     else {
         return Err(missing_start(listing, version));
     };
@@ -137,11 +137,11 @@ async fn first_commit(
     storage: &Storage,
     listing: &Listing,
     target: Version,
-    with_tombstones: bool,
+    with_removes: bool,
 ) -> Result<Option<(Commit, Anchor)>> {
     let mut newest_damage = None;
     for (&version, parts) in listing.checkpoints.range(..=target).rev() {
-        match checkpoint::read(storage, parts, with_tombstones).await {
+        match checkpoint::read(storage, parts, with_removes).await {
             Ok((actions, anchor)) => {
                 let commit = Commit { version, actions, stamp: anchor.stamp.clone() };
                 return Ok(Some((commit, anchor)));

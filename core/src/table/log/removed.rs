@@ -1,7 +1,7 @@
 //! The removed files that checkpoints and vacuum must still know of.
 //!
-//! A *tombstone* is a `remove` action that is kept after its commit. Older versions still read the
-//! files that it names, so vacuum spares them until the tombstone is older than the retention.
+//! A `remove` action is kept after its commit. Older versions still read the files that it names,
+//! so vacuum spares them until the action is older than the retention.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub struct FullState {
     domains: BTreeMap<String, DomainMetadata>,
     /// The last remove that names each data file or deletion vector file. An earlier one tells
     /// vacuum nothing more, and keeping them all would add every touched file of every commit.
-    pub(super) tombstones: BTreeMap<String, Arc<Remove>>,
+    pub(super) removes: BTreeMap<String, Arc<Remove>>,
 }
 
 impl FullState {
@@ -33,12 +33,12 @@ impl FullState {
         }
 
         for remove in removes {
-            let tombstone = Remove { data_change: false, tags: BTreeMap::new(), ..remove.clone() };
-            let tombstone = Arc::new(tombstone);
-            for file in files_of(&tombstone)? {
-                let last = self.tombstones.entry(file).or_insert_with(|| tombstone.clone());
-                if last.deletion_timestamp <= tombstone.deletion_timestamp {
-                    *last = tombstone.clone();
+            let kept = Remove { data_change: false, tags: BTreeMap::new(), ..remove.clone() };
+            let kept = Arc::new(kept);
+            for file in files_of(&kept)? {
+                let last = self.removes.entry(file).or_insert_with(|| kept.clone());
+                if last.deletion_timestamp <= kept.deletion_timestamp {
+                    *last = kept.clone();
                 }
             }
         }
@@ -46,10 +46,10 @@ impl FullState {
     }
 
     /// The removes made at or after `cutoff_ms` that no later `add` has undone, each once.
-    pub fn tombstones_since(&self, cutoff_ms: i64) -> impl Iterator<Item = &Remove> {
+    pub fn removes_since(&self, cutoff_ms: i64) -> impl Iterator<Item = &Remove> {
         // A remove is in the map twice if it names a data file and a deletion vector file.
         let mut seen = BTreeSet::new();
-        self.tombstones.values().map(Arc::as_ref).filter(move |remove| {
+        self.removes.values().map(Arc::as_ref).filter(move |remove| {
             let is_recent = remove.deletion_timestamp.is_some_and(|made_ms| made_ms >= cutoff_ms);
             let dv = remove.deletion_vector.as_ref().map(|dv| (&dv.path_or_inline_dv, dv.offset));
             is_recent && !self.is_added_again(remove) && seen.insert((&remove.path, dv))
@@ -73,7 +73,7 @@ impl FullState {
             metadata: Some(layout.metadata.clone()),
             txns: self.state.txns().cloned().collect(),
             domains: self.domains.values().filter(|domain| !domain.removed).cloned().collect(),
-            removes: self.tombstones_since(cutoff_ms).cloned().collect(),
+            removes: self.removes_since(cutoff_ms).cloned().collect(),
             adds: adds.collect(),
         }
     }
@@ -90,14 +90,14 @@ pub fn files_of(remove: &Remove) -> Result<impl Iterator<Item = String> + use<>>
 }
 
 impl Replay for FullState {
-    const NEEDS_TOMBSTONES: bool = true;
+    const NEEDS_REMOVES: bool = true;
 
     fn start(version: Version, mut actions: Actions, anchor: Anchor) -> Result<Self> {
         let domains = std::mem::take(&mut actions.domains);
         let removes = std::mem::take(&mut actions.removes);
         let state = State::new(version, actions, anchor)?;
 
-        let mut full = Self { state, domains: BTreeMap::new(), tombstones: BTreeMap::new() };
+        let mut full = Self { state, domains: BTreeMap::new(), removes: BTreeMap::new() };
         full.record(&domains, &removes)?;
         Ok(full)
     }

@@ -1,0 +1,110 @@
+//! What one attempt at a commit of ranges does to the table's files and tombstones.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use freshlake_core::Result;
+use freshlake_core::internal::data_file::decode_path;
+use freshlake_core::internal::error::invalid_argument;
+use freshlake_core::internal::lake::Lake;
+use freshlake_core::internal::log::action::Txn;
+use freshlake_core::internal::state::{Mark, State};
+use freshlake_core::internal::tasks;
+use freshlake_store_api::ShardId;
+
+use crate::edits::{Edits, check_present};
+use crate::folds::{Folds, Ground, ShardFold};
+use crate::prepared::Range;
+use crate::replace::Stack;
+use crate::sequence::{Admitted, AdmittedRange, lasting_txn};
+
+pub struct Plan {
+    pub edits: Edits,
+    /// The marks that follow from merge rules.
+    pub txns: Vec<Txn>,
+}
+
+pub async fn plan(ground: &Ground<'_>, admitted: &Admitted<'_>, folds: &mut Folds) -> Result<Plan> {
+    let mut ranges_by_shard = BTreeMap::<&ShardId, Vec<&AdmittedRange<'_>>>::new();
+    for range in &admitted.ranges {
+        ranges_by_shard.entry(&range.shard).or_default().push(range);
+    }
+    let checks: Vec<_> = admitted
+        .ranges
+        .iter()
+        .map(|admitted| check_files(ground.lake, ground.base, admitted.range))
+        .collect();
+    tasks::try_all(checks).await?;
+
+    folds.update(ground, &ranges_by_shard).await?;
+    let mut jobs = Vec::with_capacity(ranges_by_shard.len());
+    for (shard, ranges) in &ranges_by_shard {
+        jobs.push(stack(ground, shard, ranges, folds.of(shard)));
+    }
+
+    let mut edits = Edits::default();
+    if ground.overwrites {
+        for file in ground.base.files() {
+            edits.drop_file(file);
+        }
+    }
+    for stack in tasks::try_all(jobs).await? {
+        for added in &stack.files[stack.committed_files..] {
+            edits.add(added.file.clone());
+        }
+        for stacked in &stack.files {
+            edits.delete(&stacked.file, &stacked.replaced);
+        }
+    }
+
+    let mut txns = Vec::new();
+    if let Some(manifest) = folds.store_tombstones(ground).await? {
+        txns.push(lasting_txn(Mark::Tombstones.app_id(), manifest));
+    }
+    if folds.overflows() > 0 {
+        let total = ground.base.sum_overflows().saturating_add(folds.overflows());
+        txns.push(lasting_txn(Mark::Overflows.app_id(), i64::try_from(total).unwrap_or(i64::MAX)));
+    }
+    Ok(Plan { edits, txns })
+}
+
+/// Applies each of a shard's ranges, or else the layers that they were folded into.
+async fn stack<'a>(
+    ground: &Ground<'a>,
+    shard: &ShardId,
+    ranges: &[&AdmittedRange<'_>],
+    fold: Option<&ShardFold>,
+) -> Result<Stack<'a>> {
+    let mut stack = ground.stack(shard);
+    match fold {
+        Some(fold) => {
+            for layer in fold.layers() {
+                check_files(ground.lake, ground.base, &layer.range).await?;
+                stack.apply(&layer.range, &layer.held).await?;
+            }
+        }
+        None => {
+            for admitted in ranges {
+                stack.apply(admitted.range, admitted.held).await?;
+            }
+        }
+    }
+    Ok(stack)
+}
+
+/// Fails unless a range's files are in storage, and not in the table.
+async fn check_files(lake: &Lake, base: &Arc<State>, range: &Range) -> Result<()> {
+    for add in range.parquet_files() {
+        let path = decode_path(&add.path);
+        if base.file(&path).is_some() {
+            return Err(invalid_argument(
+                "these rows are committed already; give the commit an epoch if it may be repeated",
+            ));
+        }
+        check_present(lake, path, Some(add.size)).await?;
+    }
+    if let Some(path) = &range.deleted_keys {
+        check_present(lake, path.clone(), None).await?;
+    }
+    Ok(())
+}
