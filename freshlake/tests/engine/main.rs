@@ -24,6 +24,7 @@ mod recovered;
 mod refusals;
 #[cfg(feature = "serde")]
 mod rows;
+mod rules;
 mod shared;
 mod simulation;
 mod staged;

@@ -162,7 +162,6 @@ async fn a_bad_definition_is_refused_by_name() {
         (base().key(["tags"]), "tags"),
         (base().key(["nope"]), "nope"),
         (base().key(["id", "id"]), "id"),
-        (base().key(["id"]).partition_by(["region"]), "region"),
         (base().key(["id"]).mode(Mode::Append), "key"),
         (base().mode(Mode::Deduplicate), "key"),
         (base().partition_by(["tags"]), "tags"),
@@ -187,12 +186,9 @@ async fn a_bad_definition_is_refused_by_name() {
         assert_error!(Table::open(location).await, Error::NotATable { .. });
     }
 
-    let error =
-        Table::create(in_memory(), base().key(["id"]).partition_by(["region"])).await.unwrap_err();
-    assert!(error.to_string().contains("add `region` to the key"), "{error}");
     assert_error!(
-        Table::create(in_memory(), base().property("freshlake.formatVersion", "2")).await,
-        Error::NewerFormat { found: 2, .. }
+        Table::create(in_memory(), base().property("freshlake.formatVersion", "3")).await,
+        Error::NewerFormat { found: 3, .. }
     );
 }
 

@@ -1,0 +1,54 @@
+//! Running a simulation on many seeds.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+
+use tokio::runtime::Runtime;
+
+/// No further seed is started once this many have failed.
+const MAX_FAILED_SEEDS: usize = 3;
+
+/// One thread, on which time passes only when every task waits.
+pub fn paused_runtime() -> Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+}
+
+/// Runs the seeds on all cores, and names those that fail.
+pub fn run_seeds(seeds: Range<u64>, run: impl Fn(u64) + Sync) {
+    let remaining = Mutex::new(seeds);
+    let failed = Mutex::new(Vec::<u64>::new());
+    let next_seed = || {
+        if failed.lock().unwrap().len() >= MAX_FAILED_SEEDS {
+            return None;
+        }
+        remaining.lock().unwrap().next()
+    };
+
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                while let Some(seed) = next_seed() {
+                    let outcome = catch_unwind(AssertUnwindSafe(|| run(seed)));
+                    if outcome.is_err() {
+                        failed.lock().unwrap().push(seed);
+                    }
+                }
+            });
+        }
+    });
+
+    let failed = failed.into_inner().unwrap();
+    assert!(
+        failed.is_empty(),
+        "seeds {failed:?} fail; with faults, replay one by `cargo xtask simulate --seed N`"
+    );
+}
+
+/// The seeds that `FRESHLAKE_SEEDS=a..b` chooses, if it is set.
+pub fn seeds_from_environment() -> Option<Range<u64>> {
+    let text = std::env::var("FRESHLAKE_SEEDS").ok()?;
+    let (first, end) = text.split_once("..")?;
+    Some(first.parse().ok()?..end.parse().ok()?)
+}
