@@ -85,12 +85,11 @@ struct Leader {
 
 impl Leader {
     async fn lead_on(mut self) {
-        loop {
-            self.let_writers_return().await;
+        self.let_writers_return().await;
+        // It waits before it resigns too, or the first writer to return would sync alone.
+        while !self.resigns() {
             self.write_group().await;
-            if self.resigns() {
-                return;
-            }
+            self.let_writers_return().await;
         }
     }
 

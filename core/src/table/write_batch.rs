@@ -128,7 +128,8 @@ impl WriteBatch {
 
     /// Leaves out single cells of a column, as [`partial`](Self::partial) does whole columns. `cells`
     /// has one flag for each row, and where it is true the batch's value is ignored. It replaces any
-    /// earlier flags of the column.
+    /// earlier flags of the column. A row with a flag set also leaves out any column that the table gains
+    /// before its commit.
     #[must_use]
     pub fn leave_out(
         mut self,
