@@ -17,6 +17,7 @@ use freshlake_core::internal::log::action::Actions;
 use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::state::State;
 use freshlake_core::{Error, Result, Snapshot, TableConfig, Version};
+use futures::FutureExt;
 
 use crate::edits::Edits;
 use crate::folds::{Folds, Ground};
@@ -88,7 +89,7 @@ pub async fn attempt(
     writer: Option<Anonymous<'_>>,
     folds: &mut Folds,
 ) -> Result<Option<CommitOutcome>> {
-    let drafted = draft(lake, base, proposal, writer, folds).await;
+    let drafted = draft(lake, base, proposal, writer, folds).boxed().await;
     if !matches!(drafted, Ok(Some(_))) {
         folds.discard(lake).await;
     }

@@ -25,10 +25,10 @@ pub use freshlake_committer::{
     Staging, VacuumOptions, VacuumReport, WriterFailure, WriterStatus,
 };
 pub use freshlake_core::{
-    Aggregate, CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, MemoryBudget, Mode, ParquetBatches,
-    ReadView, Result, Routing, RowProblem, RowStream, Scan, ScanStats, Snapshot, Split,
-    TableConfig, TableDefinition, VerifyReport, Version, WriteBatch, WriteReceipt, col, limits,
-    lit, parse_schema, read_parquet, types, variant_field,
+    Aggregate, CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, MemoryBudget, Mode,
+    ParquetBatches, ReadView, Result, Routing, RowProblem, RowStream, Scan, ScanStats, Snapshot,
+    Split, TableConfig, TableDefinition, VerifyReport, Version, WriteBatch, WriteReceipt, col,
+    limits, lit, parse_schema, read_parquet, types, variant_field,
 };
 pub use freshlake_store_api::{Bucket, OFFSET_COLUMN, Offset, RowKind, ShardId, TableId};
 pub use table::Table;

@@ -99,7 +99,7 @@ use freshlake_core::internal::tasks;
 use freshlake_core::internal::write_batch::{BatchParts, Expected};
 use freshlake_core::{ReadView, Result, Version, WriteBatch, WriteReceipt};
 use freshlake_store_api::{Durability, Offset, StoreFactory};
-use futures::Stream;
+use futures::{FutureExt, Stream};
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio::time::Instant;
@@ -270,7 +270,8 @@ impl Writer {
         let marked = with_marker(&config)?;
         let trial = batch.clone();
         tasks::cpu(batch.bytes(), move || check::check(trial, &marked, Offset::ZERO)).await?;
-        add_marker(lake).await
+        // Boxed, or proving that a write is `Send` would pass the compiler's limit in callers' crates.
+        add_marker(lake).boxed().await
     }
 
     /// The caller may have seen a newer version than the ledger has, with other columns or positions.
