@@ -23,6 +23,9 @@
 //! | Adding columns | `columns` | It checks the columns again |
 //!
 //! `rebase` and `winner` hold the steps of rebasing. `vacuum` removes files, and makes no version.
+//!
+//! Some futures are boxed only to hide their types. A caller that spawns a write would otherwise pass
+//! the compiler's recursion limit in proving it `Send`.
 
 #![allow(missing_docs, reason = "most is internal; `cargo xtask lint` checks the rest")]
 

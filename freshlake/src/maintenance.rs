@@ -29,7 +29,8 @@ impl Table {
     }
 
     /// Sets columns of the committed rows for which `filter` is true, as one version. Every value
-    /// is computed from the old row. Other commits are dealt with as in [`delete`](Self::delete).
+    /// is computed from the old row, and no merge rule applies to it. Other commits are dealt with as in
+    /// [`delete`](Self::delete).
     ///
     /// ```
     /// # async fn example(table: freshlake::Table) -> freshlake::Result<()> {
@@ -45,7 +46,7 @@ impl Table {
     /// Those of [`delete`](Self::delete), and:
     ///
     /// - [`InvalidExpression`](crate::Error::InvalidExpression) if `set` is empty, names a column
-    ///   twice, names a key or partition column, or gives null to a column that is declared not
+    ///   twice, names a key column or an append table's partition column, or gives null to a column that is declared not
     ///   null.
     ///
     /// After [`CommitUnknown`](crate::Error::CommitUnknown), look at the [history](Self::history)

@@ -89,7 +89,7 @@ impl Table {
     }
 
     /// Like [`open_or_create`](Self::open_or_create), but refuses an existing table with other
-    /// columns, another key, another mode or other partition columns. Its buckets and other
+    /// columns, another key, another mode, other partition columns or other merge rules. Its buckets and other
     /// properties are not compared.
     ///
     /// # Errors

@@ -270,7 +270,7 @@ impl Writer {
         let marked = with_marker(&config)?;
         let trial = batch.clone();
         tasks::cpu(batch.bytes(), move || check::check(trial, &marked, Offset::ZERO)).await?;
-        // Boxed, or proving that a write is `Send` would pass the compiler's limit in callers' crates.
+
         add_marker(lake).boxed().await
     }
 

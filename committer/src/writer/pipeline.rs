@@ -23,6 +23,7 @@ use std::sync::Arc;
 use freshlake_core::internal::budget::{Account, Holder};
 use freshlake_core::internal::error::invalid_argument;
 use freshlake_core::{Error, Result, Version};
+use futures::FutureExt;
 use tokio::time::Instant;
 
 use super::ledger::Epoch;
@@ -97,7 +98,7 @@ impl Pipeline {
     pub async fn commit(&self) -> Result<CommitOutcome> {
         let mut values = self.values.lock().await;
         let started = Instant::now();
-        let outcome = self.prepare_and_commit(&mut values.pending).await;
+        let outcome = self.prepare_and_commit(&mut values.pending).boxed().await;
         self.progress.note_commit(&outcome, started.elapsed());
         self.tail.health.note_failure(outcome.as_ref().err());
         if let Err(Error::MissingFile { .. }) = outcome {

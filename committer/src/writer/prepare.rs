@@ -7,6 +7,8 @@ use freshlake_core::internal::tasks;
 use freshlake_core::internal::written::Written;
 use freshlake_core::{Result, TableConfig};
 
+use futures::FutureExt;
+
 use super::files::{Audience, Job, ShardRows};
 use super::ledger::{Epoch, SealedRange};
 use super::tail::Tail;
@@ -63,7 +65,7 @@ async fn write_segment(job: &Job<'_>, sealed: &SealedRange) -> Result<(Range, He
         masks: sealed.masks.clone(),
         raw_count: Some(raw_count),
     };
-    job.write(rows).await
+    job.write(rows).boxed().await
 }
 
 fn contents(tail: &Tail, epoch: &Epoch, config: &TableConfig, ranges: Vec<Range>) -> Contents {

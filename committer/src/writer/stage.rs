@@ -20,6 +20,8 @@ use freshlake_core::internal::written::Written;
 use freshlake_core::{Result, Routing, TableConfig, TableDefinition, WriteBatch};
 use freshlake_store_api::{Offset, OffsetRange, ShardId};
 
+use futures::FutureExt;
+
 use super::check::{check, check_table};
 use super::files::{Audience, Job, ShardRows};
 use super::route::{Part, Routed, ShardMasks};
@@ -228,7 +230,9 @@ impl Staging {
         for (shard, Waiting { offsets, batches, masks }) in std::mem::take(&mut self.waiting) {
             // Each batch is sorted by itself, so each is a reader of its own.
             let readers = batches.into_iter().map(|batch| tasks::stream_of(vec![batch])).collect();
-            jobs.push(job.write(ShardRows { shard, offsets, readers, masks, raw_count: None }));
+            jobs.push(
+                job.write(ShardRows { shard, offsets, readers, masks, raw_count: None }).boxed(),
+            );
         }
         let written = tasks::try_all(jobs).await?;
 

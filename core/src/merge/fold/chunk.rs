@@ -9,7 +9,7 @@ use freshlake_store_api::internal::Keys;
 
 use super::base::Found;
 use super::columns::{Entries, NewRows};
-use super::decide::{Decider, Entry, Outcome, Sequence, Stored};
+use super::decide::{Decider, Entry, RowParts, Sequence, Stored};
 use super::writes::Piece;
 use super::{Fold, Folded, Purpose};
 use crate::base::Result;
@@ -57,13 +57,12 @@ impl<'a> Chunk<'a> {
         let stored_by_key = self.stored_by_key(writes.len() as Entry, sequence.as_ref());
         let is_upsert = self.upsert_flags(writes.clone())?;
 
-        let mut decider =
-            Decider { is_upsert: &is_upsert, sequence: sequence.as_ref(), upserts: Vec::new() };
+        let mut decider = Decider::new(&is_upsert, sequence.as_ref());
         let restates = *purpose == Purpose::Recommit;
         let mut changed = Keys::with_capacity(self.keys.len());
         let mut deleted = Keys::default();
-        let mut row_keys = Vec::with_capacity(self.keys.len());
-        let mut outcomes: Vec<Outcome> = Vec::with_capacity(self.keys.len());
+
+        let mut rows: Vec<RowParts> = Vec::with_capacity(self.keys.len());
         let mut tombstones = Vec::new();
         for (key, stored) in self.keys.clone().zip(stored_by_key) {
             let own = self.piece.writes_of(key..key + 1);
@@ -78,19 +77,17 @@ impl<'a> Chunk<'a> {
                 continue;
             }
             changed.push(self.piece.keys.get(key));
-            if outcome.has_row() {
-                row_keys.push(key as u32);
-                outcomes.push(outcome);
-            } else {
+            if outcome.row.is_empty() {
                 deleted.push(self.piece.keys.get(key));
+            } else {
+                rows.push(outcome.row);
             }
         }
 
-        let new_rows =
-            NewRows { entries: &entries, outcomes: &outcomes, upserts: &decider.upserts };
-        let (rows, overflowing_rows) = new_rows.build(columns, config)?;
-        let overflowing_keys: Vec<u32> =
-            overflowing_rows.into_iter().map(|row| row_keys[row]).collect();
+        let new_rows = NewRows { entries: &entries, rows: &rows, decider: &decider };
+        let (rows, overflowing_writes) = new_rows.build(columns, config)?;
+        let key_of = |write: Entry| self.piece.key_of_write(writes.start + write as usize);
+        let overflowing_keys: Vec<u32> = overflowing_writes.into_iter().map(key_of).collect();
         let tombstones = match &sequence {
             Some(sequence) if *purpose != Purpose::Read && !tombstones.is_empty() => {
                 self.tombstone_batch(&tombstones, &entries, sequence)?

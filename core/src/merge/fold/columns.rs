@@ -14,7 +14,7 @@ use arrow::compute::{SortOptions, interleave, take};
 use arrow::datatypes::{Field, Float32Type, Float64Type, SchemaRef};
 
 use super::base::Found;
-use super::decide::{Entry, Outcome};
+use super::decide::{Decider, Entry, RowParts};
 use super::sum::sum;
 use super::writes::Piece;
 use crate::base::Result;
@@ -127,21 +127,20 @@ fn copy_cells(arrays: &[ArrayRef], indices: &[(usize, usize)]) -> Result<ArrayRe
     Ok(interleave(&arrays, indices)?)
 }
 
-/// The outcomes that have a row.
+/// The rows that the writes leave.
 pub struct NewRows<'a> {
     pub entries: &'a Entries<'a>,
-    pub outcomes: &'a [Outcome],
-    /// The list that the outcomes' upserts are in.
-    pub upserts: &'a [Entry],
+    pub rows: &'a [RowParts],
+    pub decider: &'a Decider<'a>,
 }
 
 impl NewRows<'_> {
-    /// Returns the rows, and a row's index for each addition that overflowed.
+    /// Returns the rows, and the write of each addition that overflowed.
     pub fn build(
         &self,
         schema: &SchemaRef,
         config: &TableConfig,
-    ) -> Result<(RecordBatch, Vec<usize>)> {
+    ) -> Result<(RecordBatch, Vec<Entry>)> {
         let mut overflows = Vec::new();
         let mut columns = Vec::with_capacity(schema.fields().len());
         for field in schema.fields() {
@@ -150,36 +149,40 @@ impl NewRows<'_> {
                 None => self.last_given(field, config.schema().index_of(field.name())?)?,
             });
         }
-        Ok((batch_of(schema.clone(), columns, self.outcomes.len())?, overflows))
+        Ok((batch_of(schema.clone(), columns, self.rows.len())?, overflows))
     }
 
     fn last_given(&self, field: &Field, column: usize) -> Result<ArrayRef> {
-        let choose = |outcome: &Outcome| {
-            let mut upserts = self.upserts[outcome.upserts.clone()].iter().copied();
-            upserts.rfind(|&write| self.entries.gives(write, column)).or(outcome.old_row)
+        let choose = |row: &RowParts| {
+            self.upserts_of(row).rfind(|&write| self.entries.gives(write, column)).or(row.committed)
         };
-        self.entries.cells(field, self.outcomes.iter().map(choose))
+        self.entries.cells(field, self.rows.iter().map(choose))
+    }
+
+    fn upserts_of(&self, row: &RowParts) -> impl DoubleEndedIterator<Item = Entry> + use<'_> {
+        self.decider.upserts[row.upserts.clone()].iter().copied()
     }
 
     fn aggregated(
         &self,
         field: &Field,
         aggregate: Aggregate,
-        overflows: &mut Vec<usize>,
+        overflows: &mut Vec<Entry>,
     ) -> Result<ArrayRef> {
         let values = self.entries.cells(field, (0..self.entries.row_count as Entry).map(Some))?;
         // A cell that is left out is stored as null, so the markers need not be asked.
-        let operands = self.outcomes.iter().map(|outcome| {
-            let upserts = self.upserts[outcome.upserts.clone()].iter().copied();
-            outcome
-                .old_row
-                .into_iter()
-                .chain(upserts)
-                .filter(|&entry| values.is_valid(entry as usize))
-        });
+        let operands_of = |row: &RowParts| {
+            let entries = row.committed.into_iter().chain(self.upserts_of(row));
+            entries.filter(|&entry| values.is_valid(entry as usize))
+        };
+        let operands = self.rows.iter().map(operands_of);
 
         let chosen: UInt32Array = match aggregate {
-            Aggregate::Sum => return sum(&values, operands, overflows),
+            Aggregate::Sum => {
+                // The count of overflows must not depend on whether a commit came before the delete.
+                sum(&values, self.decider.deleted_rows.iter().map(operands_of), overflows)?;
+                return sum(&values, operands, overflows);
+            }
             Aggregate::First => operands.map(|mut entries| entries.next()).collect(),
             Aggregate::Min => extremes(&values, operands, Ordering::Less)?,
             Aggregate::Max => extremes(&values, operands, Ordering::Greater)?,

@@ -44,33 +44,45 @@ pub struct Stored {
 pub struct Outcome {
     /// Whether any write has applied.
     pub is_changed: bool,
-    /// The committed row, unless a delete has removed it.
-    pub old_row: Option<Entry>,
-    /// Where in the list of applied upserts those are that came after the last delete.
-    pub upserts: Range<usize>,
+    /// What the last delete has left, and what came after it.
+    pub row: RowParts,
     /// The entry whose sequence value the tombstone has.
     pub tombstone: Option<Entry>,
 }
 
-impl Outcome {
-    pub fn has_row(&self) -> bool {
-        self.old_row.is_some() || !self.upserts.is_empty()
+/// The entries that a row is made of.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RowParts {
+    pub committed: Option<Entry>,
+    /// A part of the list of applied upserts.
+    pub upserts: Range<usize>,
+}
+
+impl RowParts {
+    pub fn is_empty(&self) -> bool {
+        self.committed.is_none() && self.upserts.is_empty()
     }
 }
 
 pub struct Decider<'a> {
     /// For each write, whether it is an upsert.
-    pub is_upsert: &'a [bool],
-    pub sequence: Option<&'a Sequence>,
+    is_upsert: &'a [bool],
+    sequence: Option<&'a Sequence>,
     /// The applied upserts of all keys so far.
     pub upserts: Vec<Entry>,
+    /// The rows that were written and then deleted. Their sums may have overflowed.
+    pub deleted_rows: Vec<RowParts>,
 }
 
-impl Decider<'_> {
+impl<'a> Decider<'a> {
+    pub fn new(is_upsert: &'a [bool], sequence: Option<&'a Sequence>) -> Self {
+        Self { is_upsert, sequence, upserts: Vec::new(), deleted_rows: Vec::new() }
+    }
+
     pub fn decide(&mut self, stored: Stored, writes: Range<Entry>) -> Outcome {
-        let first_upsert = self.upserts.len();
+        let mut row = self.new_row(stored.row);
         let mut now = stored;
-        let mut old_row = stored.row;
+
         let mut is_changed = false;
 
         for write in writes {
@@ -85,16 +97,22 @@ impl Decider<'_> {
             is_changed = true;
             if self.is_upsert[write as usize] {
                 self.upserts.push(write);
+                row.upserts.end += 1;
                 now = Stored { row: Some(write), tombstone: None };
             } else {
-                self.upserts.truncate(first_upsert);
-                old_row = None;
+                let deleted = std::mem::replace(&mut row, self.new_row(None));
+                if !deleted.upserts.is_empty() {
+                    self.deleted_rows.push(deleted);
+                }
                 now = Stored { row: None, tombstone: sequence.map(|_| write).or(now.tombstone) };
             }
         }
 
-        let upserts = first_upsert..self.upserts.len();
-        Outcome { is_changed, old_row, upserts, tombstone: now.tombstone }
+        Outcome { is_changed, row, tombstone: now.tombstone }
+    }
+
+    fn new_row(&self, committed: Option<Entry>) -> RowParts {
+        RowParts { committed, upserts: self.upserts.len()..self.upserts.len() }
     }
 }
 
@@ -118,13 +136,12 @@ mod tests {
             entries.iter().position(|entry| entry.starts_with(letter)).map(|at| at as Entry)
         };
 
-        let mut decider =
-            Decider { is_upsert: &is_upsert, sequence: Some(&sequence), upserts: Vec::new() };
+        let mut decider = Decider::new(&is_upsert, Some(&sequence));
         let stored = Stored { row: find('r'), tombstone: find('t') };
         let outcome = decider.decide(stored, 0..writes.split_whitespace().count() as Entry);
 
-        let upserts = decider.upserts[outcome.upserts].iter().copied();
-        let left = outcome.old_row.into_iter().chain(upserts).chain(outcome.tombstone);
+        let upserts = decider.upserts[outcome.row.upserts].iter().copied();
+        let left = outcome.row.committed.into_iter().chain(upserts).chain(outcome.tombstone);
         left.map(|entry| entries[entry as usize]).collect::<Vec<_>>().join(" ")
     }
 

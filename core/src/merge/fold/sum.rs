@@ -15,12 +15,12 @@ use super::decide::Entry;
 use crate::base::Result;
 use crate::base::error::invalid_argument;
 
-/// The sum of each row's operands, which index `values`. A row's index is added to `overflows` for
-/// each addition that passes a bound.
+/// The sum of each row's operands, which index `values`. Each operand that takes a sum past a
+/// bound is added to `overflows`.
 pub fn sum(
     values: &ArrayRef,
     operands: impl Iterator<Item = impl Iterator<Item = Entry>>,
-    overflows: &mut Vec<usize>,
+    overflows: &mut Vec<Entry>,
 ) -> Result<ArrayRef> {
     let sums = Sums { values, overflows };
     Ok(match values.data_type() {
@@ -40,7 +40,7 @@ pub fn sum(
 
 struct Sums<'a> {
     values: &'a ArrayRef,
-    overflows: &'a mut Vec<usize>,
+    overflows: &'a mut Vec<Entry>,
 }
 
 impl Sums<'_> {
@@ -53,16 +53,20 @@ impl Sums<'_> {
         let values = self.values.as_primitive::<T>().values();
         let fits = |value: T::Native| min <= value && value <= max;
         let mut sums = Vec::new();
-        for (row, entries) in operands.enumerate() {
-            let add = |total: T::Native, value: T::Native| match total.add_checked(value) {
+        let mut add = |total: T::Native, entry: Entry| {
+            let value = values[entry as usize];
+            match total.add_checked(value) {
                 // An infinity or a NaN that was written is a value, and no overflow.
                 Ok(sum) if fits(sum) || !fits(total) || !fits(value) => sum,
                 _ => {
-                    self.overflows.push(row);
+                    self.overflows.push(entry);
                     if value < T::Native::ZERO { min } else { max }
                 }
-            };
-            sums.push(entries.map(|entry| values[entry as usize]).reduce(add));
+            }
+        };
+        for mut entries in operands {
+            let first = entries.next().map(|entry| values[entry as usize]);
+            sums.push(first.map(|first| entries.fold(first, &mut add)));
         }
         Arc::new(
             PrimitiveArray::<T>::from_iter(sums).with_data_type(self.values.data_type().clone()),

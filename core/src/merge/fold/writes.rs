@@ -68,6 +68,11 @@ impl Piece {
         start as usize..self.ends[keys.end - 1] as usize
     }
 
+    /// The index of the key of the write at this place in `picks`.
+    pub fn key_of_write(&self, write: usize) -> u32 {
+        self.ends.partition_point(|&end| end as usize <= write) as u32
+    }
+
     fn picks_by_key(&self) -> impl Iterator<Item = &[Pick]> {
         (0..self.keys.len()).map(|key| &self.picks[self.writes_of(key..key + 1)])
     }
