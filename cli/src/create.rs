@@ -41,7 +41,7 @@ pub struct TableFlags {
     buckets: Option<u32>,
     /// Keep each key's row with the highest value in this column, and not its last
     #[arg(long, value_name = "COLUMN")]
-    sequence_column: Option<String>,
+    pub sequence_column: Option<String>,
     /// Combine each key's values in these columns, by sum, min, max or first
     #[arg(long = "aggregate", value_delimiter = ',', value_name = "A:sum,B:max", value_parser = aggregate)]
     pub aggregates: Vec<(String, Aggregate)>,

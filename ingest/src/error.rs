@@ -42,7 +42,8 @@ pub enum Error {
         #[source]
         message: Message,
     },
-    /// The inputs have no good row to infer a schema from. Create the table from a schema.
+    /// No fit schema can be inferred, as when the inputs have no good row. Create the table from a
+    /// schema.
     #[error(transparent)]
     NoSchema(Message),
     /// A row cannot be stored, and the rows before it are committed. Correct it and run again or,
@@ -59,7 +60,7 @@ pub enum Error {
     /// The run has committed all its rows, but meanwhile a `sum` overflowed and was held at the
     /// bound of its type. The table does not record whose write that was. Correct those sums.
     #[error(
-        "a sum overflowed in {} and was held at the bound of its type, so some values in `{}` are wrong. The rows are committed; correct those values, and use a wider type for such sums",
+        "a sum overflowed in {} and was held at the bound of its type, so some values in `{}` are wrong. The rows are committed. To find the keys, scan for the rows whose sum is the largest or smallest value of its type, or near it if more was added since. Correct those, and use a wider type for such sums",
         counted(*.additions, "addition"),
         .columns.join("` or `")
     )]

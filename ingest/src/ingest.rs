@@ -121,7 +121,30 @@ impl Ingest {
     /// [`Error::Unreadable`](crate::Error::Unreadable) if an input cannot be opened, and
     /// [`Error::Options`](crate::Error::Options) if the options leave the columns in doubt.
     pub fn infer_schema(&mut self, key: &[String]) -> Result<Schema> {
-        survey::infer_schema(&mut self.sources, key, &self.setup.options, &self.setup.observer)
+        self.infer_schema_for_rules(key, None, &[])
+    }
+
+    /// Like [`infer_schema`](Self::infer_schema), for a new table with these merge rules.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Error::NoSchema`](crate::Error::NoSchema) if the sequence column, or that of a `min`
+    /// or `max`, would be a string though no input declares it so. Numbers and times that are
+    /// stored as text compare wrongly.
+    pub fn infer_schema_for_rules(
+        &mut self,
+        key: &[String],
+        sequence_column: Option<&str>,
+        aggregates: &[(String, Aggregate)],
+    ) -> Result<Schema> {
+        let mut ordered: Vec<&str> = sequence_column.into_iter().collect();
+        for (column, function) in aggregates {
+            if matches!(function, Aggregate::Min | Aggregate::Max) {
+                ordered.push(column.as_str());
+            }
+        }
+        let Setup { options, observer, .. } = &self.setup;
+        survey::infer_schema(&mut self.sources, key, &ordered, options, observer)
     }
 
     /// Checks that the offset column fits a table of these columns. [`run`](Self::run) does so too; call

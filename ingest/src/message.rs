@@ -150,6 +150,12 @@ pub enum Remedy {
     ResumeFirst,
     /// Compact the table directly, which reports why compaction fails.
     Compact,
+    /// Declare the type of a column whose values a merge rule compares.
+    DeclareOrderedType,
+    /// Ingest the events that follow a truncate into a table that has no tombstones.
+    UseNewTable,
+    /// Ingest only the new rows of a known file with other contents, since the table has a sum.
+    TakeOnlyNewRows,
 }
 
 impl Display for Remedy {
@@ -203,6 +209,13 @@ impl Display for Remedy {
                 "ingest that file first, or set `abandon_interrupted` to leave it as it is"
             }
             Self::Compact => "`Table::compact` tries it again, and says why",
+            Self::DeclareOrderedType => "create the table from a schema that gives its type",
+            Self::UseNewTable => {
+                "ingest the events after it into a new table, or overwrite this one first, since deleting its rows would keep the tombstones, which drop later events with lower sequence values"
+            }
+            Self::TakeOnlyNewRows => {
+                "the table has a sum, so set `take_replaced` only if all of the file's rows are new, since any others would be counted twice"
+            }
         })
     }
 }

@@ -115,3 +115,29 @@ def test_a_table_with_a_sum_refuses_events_before_it_takes_any(freshlake):
     freshlake("create", "t", *schema, "--key", "id", "--aggregate", "seq:sum")
     assert "sums `seq`" in freshlake(*INGEST, "in.jsonl", code=1).stderr
     assert freshlake("info", "t").rows[0]["version"] == 0
+
+
+@pytest.mark.parametrize(
+    ("rule", "advice", "wrong_advice"),
+    [
+        ([], "--where true", "new table"),
+        (["--sequence-column", "seq"], "new table", "--where true"),
+    ],
+    ids=["plain", "sequence"],
+)
+def test_the_advice_on_a_truncate_leaves_no_tombstones(freshlake, rule, advice, wrong_advice):
+    freshlake.write("in.jsonl", [event("c", after=STORED), event("t")])
+    message = freshlake(*INGEST, "in.jsonl", *rule, code=1).stderr
+    assert advice in message and wrong_advice not in message
+
+
+def test_a_sequence_column_is_a_string_only_if_the_events_declare_it(freshlake):
+    created = event("c", after=row(1, "a", "b"))
+    flags = ["--sequence-column", "seq"]
+    refused = freshlake(*INGEST, freshlake.write("bare.jsonl", [created]), *flags, code=1)
+    assert "give its type with --schema" in refused.stderr
+
+    types = {"id": "int32", "body": "string", "seq": "string"}
+    fields = [{"field": name, "type": kind} for name, kind in types.items()]
+    freshlake(*INGEST, freshlake.write("in.jsonl", [enveloped(created, fields)]), *flags)
+    assert freshlake.scan("t") == [row(1, "a", "b")]

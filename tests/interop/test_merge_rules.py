@@ -2,6 +2,8 @@
 
 import random
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.delta_log import actions
 from support.fold import Fold
@@ -130,6 +132,70 @@ def test_the_old_row_of_an_update_is_a_bad_row_in_a_table_with_a_sum(freshlake):
     assert freshlake.scan("t") == [{"id": 1, "v": 5, "seq": None}]
 
 
+@pytest.mark.parametrize("old_row", ["-U,1,5,", "-U,1,5,x", "update_preimage,1,5,"])
+def test_rejects_never_takes_an_old_row_from_a_table_with_a_sum(freshlake, old_row):
+    create(freshlake, "--aggregate", "v:sum")
+    done = ingest(freshlake, "I,1,5,", old_row, "+U,1,6,", flags=["--rejects", "bad"], code=1)
+    assert "line 3" in done.stderr and "a sum takes amounts" in done.stderr
+    assert freshlake.scan("t") == [{"id": 1, "v": 5, "seq": None}]
+
+
+ORDERING_RULES = [["--sequence-column", "V"], ["--aggregate", "v:min"], ["--aggregate", "v:max"]]
+
+
+@pytest.mark.parametrize("rule", ORDERING_RULES, ids=str)
+@pytest.mark.parametrize("value", ["9", "2026-01-01T11:00:00Z", None])
+def test_a_rule_does_not_order_by_an_inferred_string(freshlake, rule, value):
+    freshlake.write("in.jsonl", [{"id": 1, "v": value}])
+    message = freshlake("ingest", "t", "in.jsonl", "--key", "id", *rule, code=1).stderr
+    assert "`v`" in message and "give its type with --schema" in message
+    assert not (freshlake.folder / "t").exists()
+
+
+@pytest.mark.parametrize("rule", ORDERING_RULES, ids=str)
+def test_a_rule_orders_by_a_declared_string(freshlake, rule):
+    rows = [{"id": 1, "v": "a"}]
+    freshlake.write("in.jsonl", rows)
+    pq.write_table(pa.Table.from_pylist(rows), freshlake.folder / "in.parquet")
+    freshlake("ingest", "t", "in.jsonl", "--key", "id", "--schema", "id long, v string", *rule)
+    freshlake("ingest", "u", "in.parquet", "--key", "id", *rule)
+    assert freshlake.scan("t") == freshlake.scan("u") == rows
+
+
+@pytest.mark.parametrize(
+    ("table_flags", "arguments", "advice"),
+    [
+        ([], ["-"], "send only the rows from that line on"),
+        (["--key", "id", "--aggregate", "v:sum"], ["-"], "send only the rows from that line on"),
+        (["--key", "id"], ["-"], "Mend it and run this again,"),
+        ([], ["-", "--offset-column", "id"], "Mend it and run this again,"),
+        ([], ["in.csv"], "Mend it and run this again,"),
+    ],
+    ids=str,
+)
+def test_the_advice_after_a_bad_row_doubles_nothing(freshlake, table_flags, arguments, advice):
+    freshlake("create", "t", "--schema", "id long, v long", *table_flags)
+    text = "id,v\n1,5\n2,x\n"
+    freshlake.write("in.csv", text)
+    done = freshlake("ingest", "t", *arguments, "--format", "csv", stdin=text, code=1)
+    assert advice in done.stderr
+
+
+def test_the_advice_after_a_bad_row_of_a_file_leaves_out_an_earlier_pipe(freshlake):
+    create(freshlake, "--aggregate", "v:sum")
+    freshlake.write("in.csv", "id,v\n2,x\n")
+    done = freshlake("ingest", "t", "-", "in.csv", "--format", "csv", stdin="id,v\n1,5\n", code=1)
+    assert "without the earlier pipes" in done.stderr
+
+
+def test_the_advice_on_a_replaced_file_warns_of_a_sum(freshlake):
+    create(freshlake, "--aggregate", "v:sum")
+    freshlake("ingest", "t", freshlake.write("in.csv", "id,v\n1,5\n2,5\n"))
+    freshlake.write("in.csv", "id,v\n1,5\n2,6\n")
+    message = freshlake("ingest", "t", "in.csv", code=1).stderr
+    assert "--replaced" in message and "counted twice" in message
+
+
 def test_an_overflow_is_committed_and_fails_only_its_own_run(freshlake):
     largest = 2**63 - 1
     create(freshlake, "--aggregate", "v:sum")
@@ -137,6 +203,8 @@ def test_an_overflow_is_committed_and_fails_only_its_own_run(freshlake):
     message = ingest(freshlake, "U,1,5,", "U,2,7,", code=1).stderr.partition("error:")[2]
     assert all(word in message for word in ["overflowed", "1 addition", "`v`"]), message
     assert [row["v"] for row in freshlake.scan("t", by="id")] == [largest, 7]
+    assert "scan for the rows whose sum is the largest" in message
+    assert [row["id"] for row in freshlake.scan("t", "--where", f"v = {largest}")] == [1]
 
     ingest(freshlake, "U,2,1,")
     assert freshlake("info", "t").rows[0]["sum_overflows"] == 1

@@ -205,3 +205,21 @@ def test_an_update_that_is_split_over_two_files_gives_a_warning(freshlake):
     done = freshlake("ingest", "t", "a.csv", "b.csv", *PARTIAL_CHANGES)
     assert messages(done, "warning", "b.csv", "1 update", "cells are lost")
     assert stored(freshlake)[0] == (1, 11, None)
+
+
+@BATCHINGS
+@pytest.mark.parametrize("between", ["I,9,90", "+U,9,90", "D,3,"])
+def test_an_update_that_is_split_by_another_row_gives_a_warning(freshlake, between, batching):
+    fill(freshlake)
+    freshlake.write("in.csv", changes("-U,1,10", between, "+U,1,11"))
+    done = freshlake("ingest", "t", "in.csv", *PARTIAL_CHANGES, *batching)
+    assert messages(done, "warning", "1 update", "cells are lost")
+    assert stored(freshlake)[0] == (1, 11, None)
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_an_update_that_is_not_split_gives_no_warning(freshlake, name):
+    fill(freshlake)
+    freshlake.write("in.csv", changes(*UPDATES[name][0]))
+    done = freshlake("ingest", "t", "in.csv", *PARTIAL_CHANGES)
+    assert not messages(done, "warning", "cells are lost")

@@ -142,6 +142,10 @@ fn pattern(text: &str) -> Result<String, glob::PatternError> {
 }
 
 impl IngestArgs {
+    pub fn has_offset_column(&self) -> bool {
+        self.columns.offset_column.is_some()
+    }
+
     pub fn options(&self) -> IngestOptions {
         let mut input = self.input.options();
         // Without a header, the fields come in the order of --schema, which may not be the table's.

@@ -4,6 +4,7 @@
 mod console;
 mod flags;
 mod rejects;
+mod rerun;
 pub mod wording;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use freshlake_ingest::{Ingest, Report, StopHandle};
 use self::console::Console;
 pub use self::flags::IngestArgs;
 use self::rejects::RejectsFile;
+use self::rerun::Rerun;
 use crate::output::{self, counted};
 use crate::stores::Store;
 use crate::{Stats, create};
@@ -30,6 +32,7 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
     if args.store != Store::Memory {
         ingest = ingest.store(args.store.open().await?);
     }
+    let rerun = Rerun::new(&args, &table.config());
     let outcome = ingest.run(&table).await;
 
     // A run that fails has often committed rows too, so the summary comes before its error.
@@ -37,7 +40,7 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
     if let Some(report) = console.report() {
         print_summary(&report, seconds);
     }
-    let report = outcome.map_err(wording::error)?;
+    let report = outcome.map_err(|error| rerun.error(error))?;
     Ok(serde_json::json!({
         "rows": report.rows,
         "skipped": report.skipped,
@@ -79,7 +82,16 @@ async fn create_table(args: &IngestArgs, ingest: &mut Ingest) -> Result<Table> {
     let schema = match &args.flags.schema {
         Some(schema) => schema.clone(),
         // The main thread runs no other task, so it may block.
-        None => ingest.infer_schema(&args.flags.key).map_err(wording::error)?,
+        None => {
+            let flags = &args.flags;
+            ingest
+                .infer_schema_for_rules(
+                    &flags.key,
+                    flags.sequence_column.as_deref(),
+                    &flags.aggregates,
+                )
+                .map_err(wording::error)?
+        }
     };
     ingest.check_schema(&schema).map_err(wording::error)?;
 

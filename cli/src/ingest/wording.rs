@@ -141,6 +141,13 @@ fn as_flags(remedy: Remedy) -> String {
             "ingest that file first, or give --abandon-interrupted to leave it as it is"
         }
         Remedy::Compact => "`freshlake compact` tries it again, and says why",
+        Remedy::DeclareOrderedType => "give its type with --schema",
+        Remedy::UseNewTable => {
+            "ingest the events after it into a new table, or overwrite this one through the library first, since `freshlake delete` would keep the tombstones, which drop later events with lower sequence values"
+        }
+        Remedy::TakeOnlyNewRows => {
+            "the table has a sum, so give --replaced only if all of the file's rows are new, since any others would be counted twice"
+        }
         other => return other.to_string(),
     };
     words.into()

@@ -95,6 +95,13 @@ impl Problem {
 
     /// A record whose row the table does not take.
     pub fn refused(record: usize, problem: &RowProblem) -> Self {
+        if matches!(problem, RowProblem::UpdateBeforeWithSum) {
+            // If the old row were set aside, the new one would be added on top of its amount.
+            let text = format!(
+                "{problem}; send each update as one row with the difference, or use a table without a sum"
+            );
+            return Self::new(record, None, Message::new(text)).fatal();
+        }
         Self::new(record, None, Message::new(problem.to_string()))
     }
 

@@ -25,7 +25,7 @@ use super::left_out::LeftOut;
 use super::names::{are_alike, find_column};
 use super::operations;
 use super::record::{Chunk, Syntax};
-use crate::message::{Message, quoted};
+use crate::message::{Message, Remedy, quoted};
 use crate::options::IngestOptions;
 
 /// The rows of a chunk's good records, and the problems of the others.
@@ -126,7 +126,20 @@ impl<'a> Shaper<'a> {
         let mut shaped = Shaped { batch, rows, left_out, problems, passed_over, column_sets };
         self.check_rows(&mut shaped);
         self.check_sequence_values(chunk, &mut shaped)?;
+        self.advise_on_truncates(&mut shaped.problems);
         Ok(shaped.without_bad_rows()?)
+    }
+
+    /// Deleting all rows does not start a table with a sequence column afresh: its tombstones stay.
+    fn advise_on_truncates(&self, problems: &mut [Problem]) {
+        if self.config.sequence_column().is_none() {
+            return;
+        }
+        for problem in problems {
+            if problem.message.remedy() == Some(Remedy::EmptyTable) {
+                problem.message = Message::with_remedy(problem.message.text(), Remedy::UseNewTable);
+            }
+        }
     }
 
     /// Finds the cells that keep their values. Where the table cannot keep one, it adds a problem.
@@ -342,8 +355,8 @@ impl Shaped {
 
     /// Leaves each bad record one problem and no row.
     fn without_bad_rows(mut self) -> freshlake::Result<Self> {
-        // The sort is stable, so each record keeps the problem that was found first.
-        self.problems.sort_by_key(|problem| problem.record);
+        // The sort is stable, so each record keeps its first fatal problem, or else its first.
+        self.problems.sort_by_key(|problem| (problem.record, !problem.is_fatal));
         self.problems.dedup_by_key(|problem| problem.record);
         let bad: HashSet<_> = self.problems.iter().map(|problem| problem.record).collect();
         if bad.is_empty() {

@@ -116,7 +116,7 @@ impl Feed {
                 return Ok(());
             }
         }
-        if !send_rows(events, self.history.settle_all(&name).map_err(unfit)?) {
+        if !send_rows(events, self.history.settle_all().map_err(unfit)?) {
             return Ok(());
         }
 

@@ -111,11 +111,17 @@ impl History {
             return Ok(vec![decoded]);
         }
         self.old_rows.add(decoded, input, self.update_images.open_group(), config)?;
+        // A pipe may never end, so the warning cannot wait for that.
+        self.warn_of_split_updates(input);
         self.old_rows.release_settled()
     }
 
     /// Gives out the chunks that are still held at the end of an input.
-    pub fn settle_all(&mut self, input: &str) -> Result<Vec<Decoded>> {
+    pub fn settle_all(&mut self) -> Result<Vec<Decoded>> {
+        self.old_rows.release_all()
+    }
+
+    fn warn_of_split_updates(&mut self, input: &str) {
         let split_updates = self.old_rows.take_split_updates();
         if split_updates > 0 {
             let message = Message::new(format!(
@@ -124,7 +130,6 @@ impl History {
             ));
             self.observer.notice(NoticeKind::SplitUpdates, message);
         }
-        self.old_rows.release_all()
     }
 
     /// Remembers the rows of an earlier run, which has already warned of the columns that left.

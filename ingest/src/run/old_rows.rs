@@ -8,9 +8,9 @@
 //!
 //! A chunk is held back while one of its rows waits. No position passes that row, so a run that is
 //! killed reads it again. Chunks are not held past the end of their input, or past a limit. A new
-//! row that comes only after that is counted, for a warning.
+//! row that comes only after that, or after the wait has ended, is counted for a warning.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::iter::zip;
 
 use freshlake::{Result, RowKind, TableConfig};
@@ -24,6 +24,8 @@ use crate::source::SourceChunk;
 
 /// Bounds the memory of the held chunks, which have both their records and their rows.
 const MAX_HELD_RECORDS: usize = 500_000;
+/// Bounds the memory of the deleted keys, which serve only for a warning.
+const MAX_DELETED_KEYS: usize = 500_000;
 
 /// Whether it matters that an update's old row would delete its key.
 pub fn must_wait(options: &IngestOptions, config: &TableConfig) -> bool {
@@ -49,7 +51,9 @@ pub struct OldRows {
     /// No chunk before the one with this number is held for a waiting row.
     first_needed: Option<usize>,
     /// What to say of the waiting rows if their new rows never come, since a bad row has come.
-    doubt: Option<Problem>,
+    refusal: Option<Problem>,
+    /// The hashes of the keys whose last row is an old row that waited in vain, and so deleted them.
+    deleted_keys: HashSet<u128>,
     split_updates: u64,
 }
 
@@ -109,7 +113,7 @@ impl OldRows {
 
     /// Gives out all chunks, in order. The rows that still wait go with them, as deletes.
     pub fn release_all(&mut self) -> Result<Vec<Decoded>> {
-        if self.doubt.is_some() {
+        if self.refusal.is_some() {
             self.end_wait();
         }
         self.first_needed = None;
@@ -136,6 +140,7 @@ impl OldRows {
         if !self.wait.includes(row) {
             self.end_wait();
         }
+        self.note_late_new_row(row, key);
         if row.kind == RowKind::UpdateBefore {
             self.waiting.insert(key, Place { chunk, record: row.record });
             self.first_needed.get_or_insert(chunk);
@@ -150,6 +155,16 @@ impl OldRows {
         self.go_on(self.wait.after(row));
     }
 
+    /// Counts a new row whose key an old row has deleted. One that answers a waiting old row is no
+    /// such row, but a move to that key. Nor is a postimage, which may precede its preimage.
+    fn note_late_new_row(&mut self, row: &Row, key: u128) {
+        let was_deleted = self.deleted_keys.remove(&key);
+        let is_new_row = row.kind == RowKind::UpdateAfter && !row.is_update_image;
+        if was_deleted && is_new_row && self.wait == Wait::Nothing {
+            self.split_updates += 1;
+        }
+    }
+
     /// Takes a bad record of the newest chunk for a new row whose key is unknown.
     fn note_problem(&mut self, problem: Problem, input: &str) {
         let Some(newest) = self.held.back() else { return };
@@ -158,14 +173,14 @@ impl OldRows {
         }
         let is_fatal = problem.is_fatal;
         let as_new_row = Row::new(problem.record, RowKind::UpdateAfter);
-        if self.doubt.is_none() || is_fatal {
+        if self.refusal.is_none() || is_fatal {
             let bad = bad_row(input, &newest.decoded.read, problem);
             let prefix = format!(
                 "this old row of an update is refused with what may be its new row, at {}: ",
                 bad.place()
             );
             let message = bad.message.prefixed(prefix);
-            self.doubt = Some(Problem { record: 0, column: None, message, is_fatal });
+            self.refusal = Some(Problem { record: 0, column: None, message, is_fatal });
         }
         self.go_on(if is_fatal { Wait::Nothing } else { self.wait.after(&as_new_row) });
     }
@@ -177,19 +192,25 @@ impl OldRows {
         }
     }
 
-    /// The rows that still wait have changed their keys, so they stay deletes, unless in doubt.
+    /// The rows that still wait have changed their keys, so they stay deletes. After a bad row they
+    /// are refused instead.
     fn end_wait(&mut self) {
         self.wait = Wait::Nothing;
         self.first_needed = None;
-        let doubt = self.doubt.take();
+        let refusal = self.refusal.take();
         if self.waiting.is_empty() {
             return;
         }
-        for place in std::mem::take(&mut self.waiting).into_values() {
-            if let Some(doubt) = &doubt
+        if self.deleted_keys.len() >= MAX_DELETED_KEYS {
+            self.deleted_keys.clear();
+        }
+        for (key, place) in std::mem::take(&mut self.waiting) {
+            if let Some(refusal) = &refusal
                 && let Some(held) = self.chunk_of(place)
             {
-                held.problems.push(Problem { record: place.record, ..doubt.clone() });
+                held.problems.push(Problem { record: place.record, ..refusal.clone() });
+            } else {
+                self.deleted_keys.insert(key);
             }
         }
     }

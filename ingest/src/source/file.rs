@@ -48,12 +48,14 @@ impl FileSource {
         Ok(known.records == 0 || passed.records_hash == known.records_hash)
     }
 
-    fn replaced(&self) -> Error {
+    fn replaced(&self, snapshot: &Snapshot) -> Error {
         let text = format!(
             "{} was ingested before, but no longer starts with the same rows; if its last line was half written then, ingest its later rows from another file",
             self.name()
         );
-        Error::CannotResume(Message::with_remedy(text, Remedy::TakeReplaced))
+        let has_sum = !crate::run::summed_columns(snapshot.config().aggregates()).is_empty();
+        let remedy = if has_sum { Remedy::TakeOnlyNewRows } else { Remedy::TakeReplaced };
+        Error::CannotResume(Message::with_remedy(text, remedy))
     }
 
     fn io_failure(&self, error: std::io::Error) -> Error {
@@ -130,7 +132,7 @@ impl Source for FileSource {
         }
         if !is_same_file {
             if !how.takes_replaced {
-                return Err(self.replaced());
+                return Err(self.replaced(snapshot));
             }
             self.stream.rewind();
             let next_offset = start.position.next_offset;

@@ -1,10 +1,11 @@
 //! Looking through sources before they are ingested, for their types and their conventions.
 
-use freshlake::arrow::datatypes::{Field, Schema};
+use freshlake::arrow::datatypes::{DataType, Field, Schema};
 
 use super::Source;
 use crate::decode::conventions::{EvidenceByColumn, InputConventions};
 use crate::decode::infer::Inference;
+use crate::decode::names::find_column;
 use crate::decode::record::Chunk;
 use crate::error::{Error, OptionsError, Result};
 use crate::event::Observer;
@@ -46,10 +47,12 @@ pub fn infer(
     })
 }
 
-/// The columns of a new table that holds all the sources' values.
+/// The columns of a new table that holds all the sources' values. Its merge rules compare the
+/// values of the `ordered` columns.
 pub fn infer_schema(
     sources: &mut [Box<dyn Source>],
     key: &[String],
+    ordered: &[&str],
     options: &IngestOptions,
     observer: &Observer,
 ) -> Result<Schema> {
@@ -90,7 +93,25 @@ pub fn infer_schema(
         let text = "the input has no rows to infer a schema from";
         return Err(Error::NoSchema(Message::with_remedy(text, Remedy::GiveSchema)));
     }
-    Ok(Schema::new(fields))
+    let schema = Schema::new(fields);
+    check_ordered_columns(&schema, ordered, &inference)?;
+    Ok(schema)
+}
+
+/// Inference falls back on text, which may well hold numbers or times, and puts those in the wrong order.
+fn check_ordered_columns(schema: &Schema, ordered: &[&str], inference: &Inference) -> Result<()> {
+    for name in ordered {
+        let Some(index) = find_column(schema.fields(), name) else { continue };
+        let field = schema.field(index);
+        if *field.data_type() == DataType::Utf8 && !inference.is_declared(field.name()) {
+            let text = format!(
+                "a merge rule compares the values of `{}`, but its type was inferred as string, which puts numbers and times in the wrong order (\"9\" after \"10\")",
+                field.name()
+            );
+            return Err(Error::NoSchema(Message::with_remedy(text, Remedy::DeclareOrderedType)));
+        }
+    }
+    Ok(())
 }
 
 fn look_like_debezium(fields: &[Field]) -> bool {

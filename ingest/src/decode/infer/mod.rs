@@ -128,6 +128,14 @@ impl Inference {
         self.columns.fields()
     }
 
+    /// Whether the input itself gives this column its type.
+    pub fn is_declared(&self, name: &str) -> bool {
+        let mut columns = self.columns.by_name.iter();
+        columns.any(|(known, seen)| {
+            known.eq_ignore_ascii_case(name) && matches!(seen, Seen::Declared(_))
+        })
+    }
+
     /// Why the first record that gave no row was refused.
     pub fn first_problem(&self) -> Option<&Message> {
         self.first_problem.as_ref()
