@@ -62,13 +62,21 @@ impl Composition {
             return None;
         }
 
-        // Positions ascend, so one pass over `taken` serves them all.
+        // Positions ascend, so one pass over each bitmap serves them all.
         let mut taken = source.taken.iter();
-        let mut live_rows_passed = 0;
+        let mut skipped = source.skipped.iter().peekable();
+        let mut next_position = 0;
         for position in positions {
-            let live_index = u64::from(position) - source.skipped.rank(position);
-            let output_position = taken.nth((live_index - live_rows_passed) as usize)?;
-            live_rows_passed = live_index + 1;
+            let mut live_rows_between = position - next_position;
+            while skipped.next_if(|&dead| dead < position).is_some() {
+                live_rows_between -= 1;
+            }
+            next_position = position.saturating_add(1);
+            // `nth` would count the rest of a container at every call.
+            for _ in 0..live_rows_between {
+                taken.next()?;
+            }
+            let output_position = taken.next()?;
 
             let (output, row) = group.locate(output_position)?;
             mapped.entry(output.clone()).or_default().insert(row);

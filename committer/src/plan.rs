@@ -13,7 +13,7 @@ use freshlake_core::internal::tasks;
 use freshlake_store_api::ShardId;
 
 use crate::edits::{Edits, check_present};
-use crate::folds::{Folds, Ground, ShardFold};
+use crate::folds::{Attempt, Folds, ShardFold};
 use crate::prepared::Range;
 use crate::replace::Stack;
 use crate::sequence::{Admitted, AdmittedRange, lasting_txn};
@@ -24,7 +24,11 @@ pub struct Plan {
     pub txns: Vec<Txn>,
 }
 
-pub async fn plan(ground: &Ground<'_>, admitted: &Admitted<'_>, folds: &mut Folds) -> Result<Plan> {
+pub async fn plan(
+    attempt: &Attempt<'_>,
+    admitted: &Admitted<'_>,
+    folds: &mut Folds,
+) -> Result<Plan> {
     let mut ranges_by_shard = BTreeMap::<&ShardId, Vec<&AdmittedRange<'_>>>::new();
     for range in &admitted.ranges {
         ranges_by_shard.entry(&range.shard).or_default().push(range);
@@ -32,19 +36,19 @@ pub async fn plan(ground: &Ground<'_>, admitted: &Admitted<'_>, folds: &mut Fold
     let checks: Vec<_> = admitted
         .ranges
         .iter()
-        .map(|admitted| check_files(ground.lake, ground.base, admitted.range))
+        .map(|admitted| check_files(attempt.lake, attempt.base, admitted.range))
         .collect();
     tasks::try_all(checks).await?;
 
-    folds.update(ground, &ranges_by_shard).await?;
+    folds.update(attempt, &ranges_by_shard).await?;
     let mut jobs = Vec::with_capacity(ranges_by_shard.len());
     for (shard, ranges) in &ranges_by_shard {
-        jobs.push(stack(ground, shard, ranges, folds.of(shard)));
+        jobs.push(stack(attempt, shard, ranges, folds.of(shard)));
     }
 
     let mut edits = Edits::default();
-    if ground.overwrites {
-        for file in ground.base.files() {
+    if attempt.overwrites {
+        for file in attempt.base.files() {
             edits.drop_file(file);
         }
     }
@@ -58,11 +62,11 @@ pub async fn plan(ground: &Ground<'_>, admitted: &Admitted<'_>, folds: &mut Fold
     }
 
     let mut txns = Vec::new();
-    if let Some(manifest) = folds.store_tombstones(ground).await? {
+    if let Some(manifest) = folds.store_tombstones(attempt).await? {
         txns.push(lasting_txn(Mark::Tombstones.app_id(), manifest));
     }
     if folds.overflows() > 0 {
-        let total = ground.base.sum_overflows().saturating_add(folds.overflows());
+        let total = attempt.base.sum_overflows().saturating_add(folds.overflows());
         txns.push(lasting_txn(Mark::Overflows.app_id(), i64::try_from(total).unwrap_or(i64::MAX)));
     }
     Ok(Plan { edits, txns })
@@ -70,16 +74,16 @@ pub async fn plan(ground: &Ground<'_>, admitted: &Admitted<'_>, folds: &mut Fold
 
 /// Applies each of a shard's ranges, or else the layers that they were folded into.
 async fn stack<'a>(
-    ground: &Ground<'a>,
+    attempt: &Attempt<'a>,
     shard: &ShardId,
     ranges: &[&AdmittedRange<'_>],
     fold: Option<&ShardFold>,
 ) -> Result<Stack<'a>> {
-    let mut stack = ground.stack(shard);
+    let mut stack = attempt.stack(shard);
     match fold {
         Some(fold) => {
             for layer in fold.layers() {
-                check_files(ground.lake, ground.base, &layer.range).await?;
+                check_files(attempt.lake, attempt.base, &layer.range).await?;
                 stack.apply(&layer.range, &layer.held).await?;
             }
         }

@@ -108,7 +108,7 @@ impl LayoutMark {
             json!(config.buckets()),
         ];
         let rules = &config.internal.rules;
-        if rules.bind_every_write() {
+        if rules.has_sequence_or_aggregate() {
             layout.push(json!(rules.describe()));
         }
         let checksum = crc32fast::hash(json!(layout).to_string().as_bytes());

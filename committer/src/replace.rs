@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use freshlake_core::internal::data_file::DataFile;
+use freshlake_core::internal::error::aborted;
 use freshlake_core::internal::index::{HidingKeys, KeyIndex};
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::merge::BaseFile;
@@ -67,9 +68,10 @@ impl<'a> Stack<'a> {
         let mut keys = match held {
             Held::AllKeys(runs) => return self.replace(runs).await,
             Held::DeletedKeys(keys) => keys.clone(),
-            Held::Nothing | Held::Writes(_) => {
-                read_deleted_keys(self.lake, range.deleted_keys.clone()).await?
+            Held::Writes(_) => {
+                return Err(aborted("unfolded writes have reached the table's files"));
             }
+            Held::Nothing => read_deleted_keys(self.lake, range.deleted_keys.clone()).await?,
         };
 
         // The keys are sought a share at a time, which bounds those in memory.

@@ -20,7 +20,7 @@ use freshlake_core::{Error, Result, Snapshot, TableConfig, Version};
 use futures::FutureExt;
 
 use crate::edits::Edits;
-use crate::folds::{Folds, Ground};
+use crate::folds::{Attempt, Folds};
 use crate::local_value::LocalValue;
 use crate::plan::plan;
 use crate::prepared::{Prepared, Range, routes_alike};
@@ -132,8 +132,8 @@ async fn draft<'a>(
     }
     features::check_streamable(base.config())?;
 
-    let ground = Ground { lake, base, config: &config, overwrites: admitted.overwrites };
-    let plan = plan(&ground, &admitted, folds).await?;
+    let attempt = Attempt { lake, base, config: &config, overwrites: admitted.overwrites };
+    let plan = plan(&attempt, &admitted, folds).await?;
     actions.txns = [admitted.txns(), plan.txns].concat();
 
     let operation = if admitted.overwrites { Operation::Overwrite } else { Operation::Stream };

@@ -23,14 +23,14 @@ use freshlake_core::internal::written::Written;
 use freshlake_core::internal::{checksum, stored};
 use futures::TryStreamExt;
 
-use crate::folds::Ground;
+use crate::folds::Attempt;
 use crate::rewrite::MAX_SOURCES;
 
 /// Runs are merged once this many are of about one size.
 const MIN_MERGED_RUNS: usize = 4;
 
 /// A merge of consecutive runs, which later attempts of the same commit can use again.
-pub struct Tidied {
+pub struct RunMerge {
     inputs: Vec<Run>,
     /// `None` if no entry was left.
     output: Option<Run>,
@@ -41,15 +41,15 @@ pub fn has_any(state: &State) -> bool {
 }
 
 /// Entries that were written before this time have expired.
-fn cutoff_ms(ground: &Ground<'_>) -> i64 {
-    let retention_ms = ground.config.internal.tombstone_retention.as_millis();
-    ground.lake.env().now_ms().saturating_sub(i64::try_from(retention_ms).unwrap_or(i64::MAX))
+fn cutoff_ms(attempt: &Attempt<'_>) -> i64 {
+    let retention_ms = attempt.config.internal.tombstone_retention.as_millis();
+    attempt.lake.env().now_ms().saturating_sub(i64::try_from(retention_ms).unwrap_or(i64::MAX))
 }
 
-pub fn without_expired(manifest: &Manifest, ground: &Ground<'_>) -> Manifest {
+pub fn without_expired(manifest: &Manifest, attempt: &Attempt<'_>) -> Manifest {
     let mut kept = Manifest::default();
     for (shard, runs) in &manifest.shards {
-        let cutoff_ms = cutoff_ms(ground);
+        let cutoff_ms = cutoff_ms(attempt);
         if let Some(first) = runs.iter().position(|run| run.newest_ms >= cutoff_ms) {
             kept.shards.insert(shard.clone(), runs[first..].to_vec());
         }
@@ -58,27 +58,27 @@ pub fn without_expired(manifest: &Manifest, ground: &Ground<'_>) -> Manifest {
 }
 
 /// Merges the newest of a shard's runs if that is due, unless `done` has already merged some.
-pub async fn tidy(
+pub async fn merge_if_due(
     runs: &mut Vec<Run>,
-    done: &mut Option<Tidied>,
-    ground: &Ground<'_>,
+    done: &mut Option<RunMerge>,
+    attempt: &Attempt<'_>,
     written: &Written,
 ) -> Result<()> {
-    if done.as_ref().is_some_and(|tidied| tidied.apply(runs)) {
+    if done.as_ref().is_some_and(|run_merge| run_merge.apply(runs)) {
         return Ok(());
     }
     let sizes: Vec<u64> = runs.iter().map(Run::entries).collect();
     let Some(first) = first_run_to_merge(&sizes) else { return Ok(()) };
-    let Some(layout) = RunLayout::of(ground.config)? else { return Ok(()) };
+    let Some(layout) = RunLayout::of(attempt.config)? else { return Ok(()) };
 
     let inputs: Vec<Run> = runs[first..].iter().take(MAX_SOURCES).cloned().collect();
-    let cutoff_ms = (first == 0).then(|| cutoff_ms(ground));
-    let output = merge_runs(ground.lake, &layout, &inputs, cutoff_ms, written).await?;
-    done.insert(Tidied { inputs, output }).apply(runs);
+    let cutoff_ms = (first == 0).then(|| cutoff_ms(attempt));
+    let output = merge_runs(attempt.lake, &layout, &inputs, cutoff_ms, written).await?;
+    done.insert(RunMerge { inputs, output }).apply(runs);
     Ok(())
 }
 
-impl Tidied {
+impl RunMerge {
     /// False if the list no longer has the inputs.
     fn apply(&self, runs: &mut Vec<Run>) -> bool {
         let found = runs.windows(self.inputs.len()).position(|window| window == self.inputs);
@@ -141,6 +141,7 @@ async fn read_entries(
     Ok(reader.read_live(Arc::default()))
 }
 
+/// A window has the entries of one key in the order of their runs, so the last is the newest.
 fn surviving_entries(window: &Sorted, cutoff_ms: Option<i64>) -> Vec<(u32, u32)> {
     let column =
         |name: &str| -> Vec<_> { window.batches.iter().map(|batch| batch[name].clone()).collect() };
@@ -148,18 +149,16 @@ fn surviving_entries(window: &Sorted, cutoff_ms: Option<i64>) -> Vec<(u32, u32)>
     let times = column(WRITTEN_AT_COLUMN);
 
     let mut picks = Vec::new();
-    for (index, &pick) in window.picks.iter().enumerate() {
+    for (index, &(batch, row)) in window.picks.iter().enumerate() {
         let next = index + 1;
         let is_newest =
             next == window.picks.len() || window.keys.get(next) != window.keys.get(index);
-        let batch = pick.0 as usize;
-        let row = pick.1 as usize;
-        let is_needed = |cutoff_ms| {
-            values[batch].is_valid(row)
-                && times[batch].as_primitive::<Int64Type>().value(row) >= cutoff_ms
-        };
+        let values = &values[batch as usize];
+        let times = times[batch as usize].as_primitive::<Int64Type>();
+        let is_needed =
+            |cutoff_ms| values.is_valid(row as usize) && times.value(row as usize) >= cutoff_ms;
         if is_newest && cutoff_ms.is_none_or(is_needed) {
-            picks.push(pick);
+            picks.push((batch, row));
         }
     }
     picks

@@ -18,6 +18,9 @@ use crate::rewrite::MAX_SOURCES;
 /// Below this size, opening a file costs more than reading its rows.
 const TINY_BYTES: u64 = 256 << 10;
 
+/// A file is in a higher tier than one that is this many times smaller.
+const TIER_STEP: u64 = 4;
+
 /// Which files a compaction rewrites.
 ///
 /// A file is *small* if its live rows fill at most half of the table's target file size. Only files
@@ -114,16 +117,19 @@ impl CompactOptions {
     /// Finds the lowest tier that has `min_files` files, and returns those with all smaller ones.
     /// Returns no files if no tier has enough.
     ///
-    /// In order of size, a file starts a new tier if it is not tiny, and is more than twice as
-    /// large as all smaller files together.
+    /// In order of size, a file starts a new tier if it is not tiny, and is much larger than the one
+    /// before it or than all smaller files together.
     fn up_to_first_full_tier(&self, mut small: Vec<usize>, files: &[FileSize]) -> Vec<usize> {
         small.sort_by_key(|&index| files[index].live_bytes());
 
         let mut tier_start = 0;
         let mut smaller_bytes = 0u64;
+        let mut previous_bytes = 0u64;
         for (rank, &index) in small.iter().enumerate() {
             let bytes = files[index].live_bytes();
-            let starts_tier = bytes > TINY_BYTES.max(smaller_bytes.saturating_mul(2));
+            let tier_limit =
+                smaller_bytes.saturating_mul(2).min(previous_bytes.saturating_mul(TIER_STEP));
+            let starts_tier = bytes > TINY_BYTES.max(tier_limit);
             if starts_tier {
                 if rank - tier_start >= self.min_files {
                     return small[..rank].to_vec();
@@ -131,6 +137,7 @@ impl CompactOptions {
                 tier_start = rank;
             }
             smaller_bytes = smaller_bytes.saturating_add(bytes);
+            previous_bytes = bytes;
         }
 
         let is_last_tier_full = small.len() - tier_start >= self.min_files;
@@ -217,6 +224,12 @@ mod tests {
         let large_and = |small: usize| [vec![(20_000, 5)], vec![(10, 90); small]].concat();
         assert!(groups(CompactOptions::incremental(), &large_and(9)).is_empty());
         assert_eq!(groups(CompactOptions::incremental(), &large_and(10)), [Vec::from_iter(1..=10)]);
+        let loaded_and_streamed = [vec![(9000, 5); 3], vec![(700, 0); 10]].concat();
+        assert!(groups(CompactOptions::incremental(), &loaded_and_streamed[..12]).is_empty());
+        assert_eq!(
+            groups(CompactOptions::incremental(), &loaded_and_streamed),
+            [Vec::from_iter(3..13)]
+        );
         assert_eq!(groups(CompactOptions::incremental(), &[(20_000, 31), (10, 0)]), [[0]]);
     }
 }

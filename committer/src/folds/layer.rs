@@ -17,7 +17,7 @@ use freshlake_core::internal::written::Written;
 use freshlake_store_api::internal::Keys;
 use futures::TryStreamExt;
 
-use super::Ground;
+use super::Attempt;
 use crate::local_value::Held;
 use crate::prepared::Range;
 use crate::replace::search_ahead;
@@ -37,13 +37,13 @@ pub struct Layer {
 impl Layer {
     /// With `only`, it folds the writes of just those keys, and restates each.
     pub async fn fold(
-        ground: &Ground<'_>,
+        attempt: &Attempt<'_>,
         source: &AdmittedRange<'_>,
         base: Base,
         only: Option<&Arc<Keys>>,
         written: &Written,
     ) -> Result<Self> {
-        let Ground { lake, config, .. } = *ground;
+        let Attempt { lake, config, .. } = *attempt;
         let mut layer = Self {
             range: Range { writes: Vec::new(), ..source.range.clone() },
             held: Held::Nothing,
@@ -64,7 +64,7 @@ impl Layer {
             purpose: if only.is_some() { Purpose::Recommit } else { Purpose::Commit },
             counters: Counters::default(),
         };
-        let mut outcomes = fold.run(writes_of(ground, source, only)?);
+        let mut outcomes = fold.run(writes_of(attempt, source, only)?);
 
         let destination = Destination::of_shard(&source.shard, source.range.follows);
         let mut files = ShardWriter::new(lake, config, destination, written);
@@ -103,17 +103,17 @@ impl Layer {
 }
 
 fn writes_of(
-    ground: &Ground<'_>,
+    attempt: &Attempt<'_>,
     source: &AdmittedRange<'_>,
     only: Option<&Arc<Keys>>,
 ) -> Result<Vec<Stream<RecordBatch>>> {
     let Held::Writes(lists) = source.held else {
-        return Ok(vec![read_writes(ground.lake, ground.config, &source.range.writes, only)?]);
+        return Ok(vec![read_writes(attempt.lake, attempt.config, &source.range.writes, only)?]);
     };
     let read = |batches: &Vec<RecordBatch>| {
         let all = tasks::stream_of(batches.clone());
         match only {
-            Some(keys) => only_keys(all, keys, ground.config),
+            Some(keys) => only_keys(all, keys, attempt.config),
             None => all,
         }
     };

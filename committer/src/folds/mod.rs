@@ -35,7 +35,7 @@ pub use self::layer::Layer;
 use self::touched::touched_keys;
 use crate::replace::Stack;
 use crate::sequence::AdmittedRange;
-use crate::tombstones::{self, Tidied};
+use crate::tombstones::{self, RunMerge};
 
 /// Finding a touched key costs far less than folding a write, but not nothing.
 const MAX_TOUCHED_PER_WRITE: u64 = 8;
@@ -43,7 +43,7 @@ const MAX_TOUCHED_PER_WRITE: u64 = 8;
 const TOUCHED_LIMITS: std::ops::RangeInclusive<u64> = 4096..=4 << 20;
 
 /// What one attempt stands on.
-pub struct Ground<'a> {
+pub struct Attempt<'a> {
     pub lake: &'a Lake,
     pub base: &'a Arc<State>,
     /// What the table will have after the commit.
@@ -52,7 +52,7 @@ pub struct Ground<'a> {
     pub overwrites: bool,
 }
 
-impl<'a> Ground<'a> {
+impl<'a> Attempt<'a> {
     /// The committed files in which a shard's writes may replace rows.
     pub fn stack(&self, shard: &ShardId) -> Stack<'a> {
         let replaces_rows = self.config.internal.is_keyed() && !self.overwrites;
@@ -85,8 +85,15 @@ pub struct ShardFold {
     layers: Vec<Layer>,
     /// A key for each addition that has overflowed.
     overflows: Keys,
-    tidied: Option<Tidied>,
+    run_merge: Option<RunMerge>,
     written: Written,
+}
+
+/// What of a shard must be folded again.
+enum Stale {
+    Nothing,
+    Keys(Keys),
+    Everything,
 }
 
 impl Folds {
@@ -101,7 +108,7 @@ impl Folds {
     /// Brings every shard that has an unfolded range up to this attempt's base.
     pub async fn update(
         &mut self,
-        ground: &Ground<'_>,
+        attempt: &Attempt<'_>,
         ranges_by_shard: &BTreeMap<&ShardId, Vec<&AdmittedRange<'_>>>,
     ) -> Result<()> {
         let mut earlier = std::mem::take(&mut self.shards);
@@ -111,37 +118,37 @@ impl Folds {
             }
         }
         for unneeded in earlier.into_values() {
-            unneeded.written.discard(ground.lake).await;
+            unneeded.written.discard(attempt.lake).await;
         }
 
         let mut jobs = Vec::with_capacity(self.shards.len());
         for (shard, fold) in &mut self.shards {
-            jobs.push(fold.update(ground, shard, &ranges_by_shard[shard]));
+            jobs.push(fold.update(attempt, shard, &ranges_by_shard[shard]));
         }
         tasks::try_all(jobs).await?;
         Ok(())
     }
 
     /// Stores the manifest that the table will have, and returns its id. `None` if it stays the same.
-    pub async fn store_tombstones(&mut self, ground: &Ground<'_>) -> Result<Option<i64>> {
-        self.manifest.discard(ground.lake).await;
-        let before = ground.tombstones().await?;
-        let mut after = tombstones::without_expired(&before, ground);
+    pub async fn store_tombstones(&mut self, attempt: &Attempt<'_>) -> Result<Option<i64>> {
+        self.manifest.discard(attempt.lake).await;
+        let before = attempt.tombstones().await?;
+        let mut after = tombstones::without_expired(&before, attempt);
         for (shard, fold) in &mut self.shards {
             let new_runs: Vec<_> =
                 fold.layers.iter().filter_map(|layer| layer.tombstones.clone()).collect();
             if !new_runs.is_empty() {
                 let runs = after.shards.entry(shard.to_string()).or_default();
-                tombstones::tidy(runs, &mut fold.tidied, ground, &fold.written).await?;
+                tombstones::merge_if_due(runs, &mut fold.run_merge, attempt, &fold.written).await?;
                 runs.extend(new_runs);
             }
         }
 
-        let drops_all = ground.overwrites && tombstones::has_any(ground.base);
+        let drops_all = attempt.overwrites && tombstones::has_any(attempt.base);
         if after == *before && !drops_all {
             return Ok(None);
         }
-        Ok(Some(after.store(ground.lake, &self.manifest).await?))
+        Ok(Some(after.store(attempt.lake, &self.manifest).await?))
     }
 
     /// Removes every file. Call it only if no attempt can have landed.
@@ -161,46 +168,57 @@ impl ShardFold {
 
     async fn update(
         &mut self,
-        ground: &Ground<'_>,
+        attempt: &Attempt<'_>,
         shard: &ShardId,
         ranges: &[&AdmittedRange<'_>],
     ) -> Result<()> {
-        let touched = self.touched_keys(ground, shard, ranges).await;
-        if touched.is_none() {
-            self.written.discard(ground.lake).await;
-            *self = Self { range_count: ranges.len(), ..Self::default() };
+        match self.staleness(attempt, shard, ranges).await {
+            Stale::Nothing => {}
+            Stale::Keys(keys) => {
+                self.add_layers(attempt, shard, ranges, Some(Arc::new(keys))).await?
+            }
+            Stale::Everything => {
+                self.written.discard(attempt.lake).await;
+                *self = Self { range_count: ranges.len(), ..Self::default() };
+                self.add_layers(attempt, shard, ranges, None).await?;
+            }
         }
-        if touched.as_ref().is_none_or(|keys| !keys.is_empty()) {
-            self.add_layers(ground, shard, ranges, touched.map(Arc::new)).await?;
-        }
-        self.base = Some(ground.base.clone());
+        self.base = Some(attempt.base.clone());
         Ok(())
     }
 
-    /// The keys to fold again, or `None` for all.
-    async fn touched_keys(
+    async fn staleness(
         &self,
-        ground: &Ground<'_>,
+        attempt: &Attempt<'_>,
         shard: &ShardId,
         ranges: &[&AdmittedRange<'_>],
-    ) -> Option<Keys> {
-        let earlier = self.base.as_ref().filter(|_| self.range_count == ranges.len())?;
-        if ground.overwrites {
-            return Some(Keys::default());
+    ) -> Stale {
+        let Some(earlier) = self.base.as_ref().filter(|_| self.range_count == ranges.len()) else {
+            return Stale::Everything;
+        };
+        if attempt.overwrites {
+            return Stale::Nothing;
         }
 
         let writes: u64 = ranges.iter().map(|range| layer::write_count(range)).sum();
         let limit =
             (MAX_TOUCHED_PER_WRITE * writes).clamp(*TOUCHED_LIMITS.start(), *TOUCHED_LIMITS.end());
-        let keys = touched_keys(ground, earlier, shard, limit).await.ok()??;
-        // A range that was never unfolded has no writes left to fold again.
-        (keys.is_empty() || ranges.iter().all(|range| range.is_unfolded())).then_some(keys)
+        match touched_keys(attempt, earlier, shard, limit).await {
+            Ok(Some(keys)) if keys.is_empty() => Stale::Nothing,
+            // A range that came as data files has no writes to fold again.
+            Ok(Some(keys)) if ranges.iter().all(|range| range.is_unfolded()) => Stale::Keys(keys),
+            Ok(_) => Stale::Everything,
+            Err(error) => {
+                tracing::debug!(%error, "the commits that came first cannot be read; folding anew");
+                Stale::Everything
+            }
+        }
     }
 
     /// Folds each range over the base and the ranges before it: all its writes, or `only` some keys'.
     async fn add_layers(
         &mut self,
-        ground: &Ground<'_>,
+        attempt: &Attempt<'_>,
         shard: &ShardId,
         ranges: &[&AdmittedRange<'_>],
         only: Option<Arc<Keys>>,
@@ -211,11 +229,11 @@ impl ShardFold {
             self.overflows = self.overflows.take(&standing);
         }
 
-        let mut stack = ground.stack(shard);
-        let mut runs = ground.tombstones().await?.runs_of(shard).to_vec();
+        let mut stack = attempt.stack(shard);
+        let mut runs = attempt.tombstones().await?.runs_of(shard).to_vec();
         for (number, range) in ranges.iter().enumerate() {
             let base = Base { files: stack.files.clone(), tombstones: runs.clone() };
-            let layer = Layer::fold(ground, range, base, only.as_ref(), &self.written).await?;
+            let layer = Layer::fold(attempt, range, base, only.as_ref(), &self.written).await?;
             if number + 1 < ranges.len() {
                 stack.apply(&layer.range, &layer.held).await?;
                 runs.extend(layer.tombstones.clone());

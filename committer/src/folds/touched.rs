@@ -21,20 +21,20 @@ use freshlake_store_api::internal::Keys;
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
 
-use super::Ground;
+use super::Attempt;
 
-/// The keys that were touched between `earlier` and the ground's base, sorted and distinct. `None`
+/// The keys that were touched between `earlier` and the attempt's base, sorted and distinct. `None`
 /// if that takes more than `limit` rows.
 pub async fn touched_keys(
-    ground: &Ground<'_>,
+    attempt: &Attempt<'_>,
     earlier: &Arc<State>,
     shard: &ShardId,
     limit: u64,
 ) -> Result<Option<Keys>> {
-    let mut touched = Touched { ground, shard, keys: Keys::default(), rows: 0, limit };
+    let mut touched = Touched { attempt, shard, keys: Keys::default(), rows: 0, limit };
     let mut state = State::clone(earlier);
     let mut commits =
-        read_commits(ground.lake.storage(), earlier.version().next(), ground.base.version());
+        read_commits(attempt.lake.storage(), earlier.version().next(), attempt.base.version());
     while let Some(commit) = commits.try_next().await? {
         let before = changes_rows(&commit.actions).then(|| state.clone());
         state = apply(state, commit).await?;
@@ -44,7 +44,7 @@ pub async fn touched_keys(
     }
     touched.add_tombstones(earlier).await?;
 
-    if touched.rows > limit || state.version() != ground.base.version() {
+    if touched.rows > limit || state.version() != attempt.base.version() {
         return Ok(None);
     }
     let keys = touched.keys;
@@ -57,7 +57,7 @@ fn changes_rows(actions: &Actions) -> bool {
 }
 
 struct Touched<'a> {
-    ground: &'a Ground<'a>,
+    attempt: &'a Attempt<'a>,
     shard: &'a ShardId,
     /// They are no longer collected once the rows are over the limit.
     keys: Keys,
@@ -68,8 +68,8 @@ struct Touched<'a> {
 impl Touched<'_> {
     /// Adds the rows that are live in only one of two versions.
     async fn add_rows(&mut self, before: &State, after: &State) -> Result<()> {
-        let lake = self.ground.lake;
-        let index = KeyIndex::for_reads(lake, self.ground.config);
+        let lake = self.attempt.lake;
+        let index = KeyIndex::for_reads(lake, self.attempt.config);
         let in_either = [before, after].into_iter().flat_map(|state| state.files_of(self.shard));
         let files: BTreeMap<_, _> = in_either.map(|file| (file.path.clone(), file)).collect();
 
@@ -92,7 +92,7 @@ impl Touched<'_> {
 
     /// Adds the entries of the runs that only one of the two versions has.
     async fn add_tombstones(&mut self, earlier: &State) -> Result<()> {
-        let Ground { lake, base, config, .. } = *self.ground;
+        let Attempt { lake, base, config, .. } = *self.attempt;
         let Some(layout) = RunLayout::of(config)? else { return Ok(()) };
         let then = Manifest::load(lake, earlier).await?;
         let now = Manifest::load(lake, base).await?;

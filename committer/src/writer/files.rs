@@ -76,7 +76,7 @@ impl Job<'_> {
         for reader in std::mem::take(&mut rows.readers) {
             lists.push(reader.try_collect().await?);
         }
-        let needs_fold = self.config.internal.rules.bind_every_write()
+        let needs_fold = self.config.internal.rules.has_sequence_or_aggregate()
             || lists.iter().flatten().any(has_partial_rows);
         if needs_fold && self.audience == Audience::Writer {
             rows.check_count()?;

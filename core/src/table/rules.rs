@@ -98,12 +98,12 @@ impl Rules {
     }
 
     /// Whether what any write does may depend on the row before it.
-    pub fn bind_every_write(&self) -> bool {
+    pub fn has_sequence_or_aggregate(&self) -> bool {
         self.sequence_column.is_some() || !self.aggregates.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.bind_every_write() && self.marker_place.is_none()
+        !self.has_sequence_or_aggregate() && self.marker_place.is_none()
     }
 
     pub fn aggregate_of(&self, column: &str) -> Option<Aggregate> {

@@ -57,9 +57,18 @@ pub struct Search<'a> {
     pub lake: &'a Lake,
     pub config: &'a Arc<TableConfig>,
     pub columns: SchemaRef,
-    /// Whether a file must pass its checksum before it is read.
-    pub checks_files: bool,
+    pub check: Check,
     pub counters: &'a Counters,
+}
+
+/// When a file must pass its checksum.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Check {
+    Never,
+    /// Damage must not be copied to a new file, whose own checksum would vouch for it.
+    BeforeReading,
+    /// A damaged key would be missed, and then nothing would be read.
+    BeforeSearching,
 }
 
 /// The live rows that have any of a piece's keys.
@@ -127,6 +136,9 @@ impl Search<'_> {
         index: &KeyIndex,
         keys: &Arc<Keys>,
     ) -> Result<Option<FileMatches>> {
+        if self.check == Check::BeforeSearching {
+            checksum::check_once(self.lake, file).await?;
+        }
         let mut matches = index.locate_each(file, keys).await?;
         if matches.is_empty() {
             return Ok(None);
@@ -147,7 +159,7 @@ impl Search<'_> {
             return Ok(None);
         }
 
-        if self.checks_files {
+        if self.check == Check::BeforeReading {
             checksum::check_once(self.lake, file).await?;
         }
         let reader =

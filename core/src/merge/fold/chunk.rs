@@ -58,7 +58,7 @@ impl<'a> Chunk<'a> {
         let is_upsert = self.upsert_flags(writes.clone())?;
 
         let mut decider = Decider::new(&is_upsert, sequence.as_ref());
-        let restates = *purpose == Purpose::Recommit;
+        let yields_every_key = *purpose == Purpose::Recommit;
         let mut changed = Keys::with_capacity(self.keys.len());
         let mut deleted = Keys::default();
 
@@ -69,11 +69,11 @@ impl<'a> Chunk<'a> {
             let own = (own.start - writes.start) as Entry..(own.end - writes.start) as Entry;
             let outcome = decider.decide(stored, own.clone());
 
-            if restates || outcome.tombstone != stored.tombstone {
+            if yields_every_key || outcome.tombstone != stored.tombstone {
                 tombstones
                     .push(NewTombstone { key_from: own.start, value_from: outcome.tombstone });
             }
-            if !restates && !outcome.is_changed {
+            if !yields_every_key && !outcome.is_changed {
                 continue;
             }
             changed.push(self.piece.keys.get(key));

@@ -29,7 +29,7 @@ use freshlake_store_api::internal::Keys;
 use futures::{StreamExt, TryStreamExt, stream};
 
 pub use self::base::{Base, BaseFile};
-use self::base::{Located, Search};
+use self::base::{Check, Located, Search};
 use self::chunk::Chunk;
 use self::writes::Piece;
 use crate::base::Result;
@@ -116,8 +116,8 @@ impl Fold {
         let writes = piece.clone();
         let (columns, only) = tasks::cpu(piece.picks.len(), move || {
             // Without a rule, only a partial write can depend on the committed row.
-            let binds_all = fold.config.internal.rules.bind_every_write();
-            let only = (!binds_all).then(|| writes.keys_with_partial_writes());
+            let has_rule = fold.config.internal.rules.has_sequence_or_aggregate();
+            let only = (!has_rule).then(|| writes.keys_with_partial_writes());
             Ok((fold.committed_columns(&writes)?, only))
         })
         .await?;
@@ -132,7 +132,7 @@ impl Fold {
             lake: &self.lake,
             config: &self.config,
             columns,
-            checks_files: copies_cells,
+            check: if copies_cells { Check::BeforeReading } else { Check::Never },
             counters: &self.counters,
         };
         search.locate(&self.base.files, &piece.keys, only).await
@@ -170,7 +170,7 @@ impl Fold {
             lake: &self.lake,
             config: &layout.config,
             columns: Arc::new(run_schema.project(&[run_schema.index_of(SEQUENCE_COLUMN)?])?),
-            checks_files: true,
+            check: Check::BeforeSearching,
             counters: &self.counters,
         };
         let files = layout.files(&self.base.tombstones)?;

@@ -107,7 +107,8 @@ impl Piece {
     pub fn columns_left_out(&self, columns: usize) -> Vec<bool> {
         let mut is_left_out = vec![false; columns];
         let mut previous = None;
-        for bits in self.markers().into_iter().flatten().flatten().flatten() {
+        let marked_batches = self.markers().into_iter().flatten();
+        for bits in marked_batches.flat_map(|markers| markers.iter().flatten()) {
             // Neighbours nearly always leave out the same columns.
             if previous.replace(bits) == Some(bits) {
                 continue;
