@@ -25,7 +25,7 @@ use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::merge::Base;
 use freshlake_core::internal::state::State;
 use freshlake_core::internal::tasks;
-use freshlake_core::internal::tombstones::Manifest;
+use freshlake_core::internal::tombstones::{Manifest, Run};
 use freshlake_core::internal::written::Written;
 use freshlake_core::{Result, TableConfig};
 use freshlake_store_api::ShardId;
@@ -134,15 +134,14 @@ impl Folds {
         self.manifest.discard(attempt.lake).await;
         let before = attempt.tombstones().await?;
         let mut after = tombstones::without_expired(&before, attempt);
+        let mut jobs = Vec::new();
         for (shard, fold) in &mut self.shards {
-            let new_runs: Vec<_> =
-                fold.layers.iter().filter_map(|layer| layer.tombstones.clone()).collect();
-            if !new_runs.is_empty() {
-                let runs = after.shards.entry(shard.to_string()).or_default();
-                tombstones::merge_if_due(runs, &mut fold.run_merge, attempt, &fold.written).await?;
-                runs.extend(new_runs);
-            }
+            let name = shard.to_string();
+            let runs = after.shards.remove(&name).unwrap_or_default();
+            jobs.push(async move { Ok((name, fold.add_runs_to(runs, attempt).await?)) });
         }
+        after.shards.extend(tasks::try_all(jobs).await?);
+        after.shards.retain(|_, runs| !runs.is_empty());
 
         let drops_all = attempt.overwrites && tombstones::has_any(attempt.base);
         if after == *before && !drops_all {
@@ -185,6 +184,18 @@ impl ShardFold {
         }
         self.base = Some(attempt.base.clone());
         Ok(())
+    }
+
+    /// The shard's runs of tombstones after the commit, given those before it.
+    async fn add_runs_to(&mut self, mut runs: Vec<Run>, attempt: &Attempt<'_>) -> Result<Vec<Run>> {
+        let new_runs: Vec<Run> =
+            self.layers.iter().filter_map(|layer| layer.tombstones.clone()).collect();
+        if !new_runs.is_empty() {
+            tombstones::merge_if_due(&mut runs, &mut self.run_merge, attempt, &self.written)
+                .await?;
+            runs.extend(new_runs);
+        }
+        Ok(runs)
     }
 
     async fn staleness(

@@ -153,6 +153,10 @@ impl NewRows<'_> {
     }
 
     fn last_given(&self, field: &Field, column: usize) -> Result<ArrayRef> {
+        if self.entries.markers.iter().all(Option::is_none) {
+            let last = |row: &RowParts| self.upserts_of(row).next_back().or(row.committed);
+            return self.entries.cells(field, self.rows.iter().map(last));
+        }
         let choose = |row: &RowParts| {
             self.upserts_of(row).rfind(|&write| self.entries.gives(write, column)).or(row.committed)
         };
