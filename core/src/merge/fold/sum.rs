@@ -84,7 +84,7 @@ mod tests {
     fn total(values: impl Array + 'static) -> (String, usize) {
         let values: ArrayRef = Arc::new(values);
         let mut overflows = Vec::new();
-        let sums = sum(&values, [0..values.len() as Entry].into_iter(), &mut overflows).unwrap();
+        let sums = sum(&values, std::iter::once(0..values.len() as Entry), &mut overflows).unwrap();
         (array_value_to_string(&sums, 0).unwrap(), overflows.len())
     }
 
