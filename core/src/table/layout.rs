@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use freshlake_store_api::internal::{Keys, SYSTEM_COLUMNS};
 use freshlake_store_api::{KIND_COLUMN, OFFSET_COLUMN};
 
+use super::generation::Generation;
 use super::log::action::{Metadata, Protocol};
 use super::properties::{self as property, BadSetting, Properties, Tuning};
 use super::rules::{Rules, Subject};
@@ -39,6 +40,7 @@ pub struct Layout {
     /// Whether a key's row can be in any partition. A shard is then one bucket of all partitions.
     pub key_crosses_partitions: bool,
     pub rules: Rules,
+pub generation: Generation,
     pub tombstone_retention: Duration,
     pub target_file_bytes: u64,
     pub row_group_rows: u32,
@@ -90,7 +92,8 @@ impl Layout {
             key_columns,
             partition_fields,
             key_crosses_partitions,
-            rules,
+rules,
+generation: Generation::parse(&metadata.configuration)?,
             tombstone_retention: tuning.get(
                 property::TOMBSTONE_RETENTION,
                 7 * DAY,
@@ -132,7 +135,8 @@ impl Layout {
 
     /// The least `freshlake.formatVersion` whose releases all write such a table correctly.
     pub fn needed_format_version(&self) -> u32 {
-        if self.rules.is_empty() && !self.key_crosses_partitions { 1 } else { 2 }
+        let is_plain = self.rules.is_empty() && !self.key_crosses_partitions;
+if is_plain && self.generation.number == 0 { 1 } else { 2 }
     }
 
     /// Encodes the key of each row. The batch must have the key's columns, in any order.

@@ -3,11 +3,13 @@
 //! A [`Lake`] is an open table. It replays the [`log`] into a [`state::State`], which holds one
 //! version's [`TableConfig`] and data files. Callers see a state as a [`snapshot::Snapshot`].
 
+pub mod alteration;
 pub mod config;
 pub mod data_file;
 pub mod definition;
 pub mod features;
 pub mod file_stats;
+pub mod generation;
 pub mod history;
 pub mod lake;
 mod layout;

@@ -25,10 +25,12 @@ pub enum Operation {
     Update,
     Compact,
     Overwrite,
+ Alter,
+ Restore,
 }
 
 impl Operation {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
         Self::Create,
         Self::AddColumns,
         Self::SetProperties,
@@ -36,7 +38,7 @@ impl Operation {
         Self::Delete,
         Self::Update,
         Self::Compact,
-        Self::Overwrite,
+        Self::Overwrite, Self::Alter, Self::Restore,
     ];
 
     /// The name that Delta tools know it by.
@@ -50,6 +52,8 @@ impl Operation {
             Self::Update => "UPDATE",
             Self::Compact => "OPTIMIZE",
             Self::Overwrite => "WRITE",
+Self::Alter => "ALTER TABLE",
+Self::Restore => "RESTORE",
         }
     }
 
