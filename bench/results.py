@@ -20,6 +20,7 @@ FLAT_EXTRAS = [
     "index-budget",
     "spill",
     "log-io",
+    "alter",
 ]
 RULES = "rules"  # The extra of the merge rules, and the first part of its measurements' names.
 COMPARED_RULES = ["sequence", "partial"]  # Paimon and a plain table take their changes too.

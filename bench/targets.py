@@ -35,6 +35,15 @@ class Limit:
         return value <= self.bound if self.at_most else value >= self.bound
 
 
+def rewrite_limits(rewrite: str, title: str) -> list[Limit]:
+    rate = f"{title}: times the rate of a full compaction"
+    memory = f"{title}: growth of peak memory at ten times the rows"
+    return [
+        Limit(rate, "alter", f"{rewrite} rate ratio", 0.7),
+        Limit(memory, "alter", f"{rewrite} memory ratio", 1.5, at_most=True),
+    ]
+
+
 LIMITS = [
     Limit("16 tasks writing to a log with fsync, times the rate of 1", "group-commit", "ratio", 5),
     Limit(
@@ -44,6 +53,8 @@ LIMITS = [
         1,
         at_most=True,
     ),
+    *rewrite_limits("widen", "Widening a column"),
+    *rewrite_limits("rebucket", "Doubling the buckets"),
 ]
 
 

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 
 use crate::measure::{Figures, best_of_three, median_ms, peak_rss_mib, quantile, timed};
 use crate::workload::{self, loaded_table, longs, lookup, row_count, small_write, with_longs};
-use crate::{group_commit, log_io};
+use crate::{alter, group_commit, log_io};
 
 const MIB: u64 = 1 << 20;
 
@@ -41,6 +41,7 @@ pub async fn run(name: &str, data: &Path) -> Result<Value> {
             "small-commits" => small_commits(folder, &workload::base(data)?, mode).await?,
             "index-budget" => index_budget(folder, &sample(data)?, mode).await?,
             "spill" => spill(folder, &sample(data)?, mode).await?,
+            "alter" => alter::run(folder, &workload::base(data)?, mode).await?,
             _ => bail!("there is no extra `{name}`"),
         };
         add_figures(&mut report, &format!("{mode} "), figures);

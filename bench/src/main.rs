@@ -3,11 +3,13 @@
 //! `bench/run.py` starts one process for each measurement, so that each has its own peak memory.
 //! The process prints its figures as one JSON object.
 
+mod alter;
 mod digest;
 mod extras;
 mod group_commit;
 mod log_io;
 mod measure;
+mod rewrite;
 mod rules;
 mod stream;
 mod workload;
@@ -16,8 +18,11 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-const USAGE: &str =
-    "usage: freshlake-bench run MODE DATA_DIR STORE | extra NAME DATA_DIR | rule RULE DATA_DIR";
+const USAGE: &str = "\
+usage: freshlake-bench run MODE DATA_DIR STORE
+       freshlake-bench extra NAME DATA_DIR
+       freshlake-bench rule RULE DATA_DIR
+       freshlake-bench rewrite KIND TABLE";
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -28,6 +33,7 @@ async fn main() -> Result<()> {
         ["run", mode, data, store] => stream::run(mode.parse()?, Path::new(data), store).await?,
         ["extra", name, data] => extras::run(name, Path::new(data)).await?,
         ["rule", rule, data] => rules::run(rule.parse()?, Path::new(data)).await?,
+        ["rewrite", kind, table] => rewrite::run(kind.parse()?, Path::new(table)).await?,
         _ => bail!("{USAGE}"),
     };
     println!("{figures}");

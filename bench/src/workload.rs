@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -124,9 +124,14 @@ pub fn rows_with_ids(rows: &[RecordBatch], ids: &[i64]) -> Vec<RecordBatch> {
     ids.iter().filter_map(|id| rows_by_id.get(id).cloned()).collect()
 }
 
+/// Where [`loaded_table`] puts its table.
+pub fn table_path(folder: &Path, mode: Mode) -> PathBuf {
+    folder.join(mode.to_string())
+}
+
 /// A new table that holds the base rows, written as one commit.
 pub async fn loaded_table(folder: &Path, base: &[RecordBatch], mode: Mode) -> Result<Table> {
-    let table = Table::create(folder.join(mode.to_string()), definition(&base[0], mode)).await?;
+    let table = Table::create(table_path(folder, mode), definition(&base[0], mode)).await?;
     let options = WriterOptions::new().manual_commits().memory_budget_bytes(u64::MAX);
     let writer = table.writer(options).await?;
     write_and_commit(&writer, base).await?;
