@@ -47,6 +47,7 @@ mod manual {
 
     pages! {
         readme = "README.md",
+        alter = "docs/alter.md",
         changes = "docs/changes.md",
         exactly_once = "docs/exactly-once.md",
         maintenance = "docs/maintenance.md",
