@@ -6,9 +6,13 @@ use arrow::datatypes::{DataType, Field, Fields};
 use serde_json::{Value, json};
 
 use super::type_names::named_type;
+use super::widening::TYPE_CHANGES;
 use super::{children, is_variant, list_of, map_of, type_name};
 use crate::base::error::{corrupt, unsupported};
 use crate::base::{Error, Result};
+
+/// The type of a column that is always null. Other engines make such columns; we only read them.
+pub const VOID: &str = "void";
 
 /// The JSON of a struct with these fields, which is also that of a schema.
 pub fn to_json(fields: &Fields) -> Value {
@@ -51,59 +55,74 @@ pub struct ParsedSchema {
     pub fields: Fields,
     /// Every key in the metadata of a field at any depth. Some Delta features show only here.
     pub metadata_keys: Vec<String>,
+    /// The name of each field that records changes of its type, with that record.
+    pub type_changes: Vec<(String, Value)>,
 }
 
 /// Reads a `schemaString`. It fails if that is malformed, or has a type that Freshlake lacks.
+///
+/// Empty text gives no columns. Some engines create a table so, and give it a schema later.
 pub fn parse(text: &str) -> Result<ParsedSchema> {
-    let json: Value = serde_json::from_str(text).map_err(malformed)?;
-    let mut metadata_keys = Vec::new();
-    let fields = read_fields(&json, &mut metadata_keys)?;
-    Ok(ParsedSchema { fields, metadata_keys })
+    let mut parsed = ParsedSchema::default();
+    if !text.is_empty() {
+        let json: Value = serde_json::from_str(text).map_err(malformed)?;
+        parsed.fields = read_fields(&json, &mut parsed)?;
+    }
+    Ok(parsed)
 }
 
-fn read_fields(json: &Value, metadata_keys: &mut Vec<String>) -> Result<Fields> {
+/// Reads the fields of a struct, and notes in `parsed` what their metadata says.
+fn read_fields(json: &Value, parsed: &mut ParsedSchema) -> Result<Fields> {
     let members = json["fields"].as_array().ok_or_else(|| malformed("a struct has no fields"))?;
 
     let mut fields = Vec::with_capacity(members.len());
     for member in members {
-        if let Some(metadata) = member["metadata"].as_object() {
-            metadata_keys.extend(metadata.keys().cloned());
-        }
         let name = member["name"].as_str().ok_or_else(|| malformed("a field has no name"))?;
-        let field = read_type(&member["type"], metadata_keys)?;
-        fields.push(field.with_name(name).with_nullable(allows_null(&member["nullable"])));
+        if let Some(metadata) = member["metadata"].as_object() {
+            parsed.metadata_keys.extend(metadata.keys().cloned());
+            if let Some(changes) = metadata.get(TYPE_CHANGES) {
+                parsed.type_changes.push((name.to_owned(), changes.clone()));
+            }
+        }
+        let field = read_type(&member["type"], parsed)?;
+        fields.push(with_null_flag(field.with_name(name), &member["nullable"]));
     }
     Ok(fields.into())
 }
 
 /// Reads a type as a nameless, nullable field.
-fn read_type(json: &Value, metadata_keys: &mut Vec<String>) -> Result<Field> {
-    if let Some(name) = json.as_str() {
-        return named_type(name)
-            .ok_or_else(|| unsupported("read", name, "Freshlake lacks this column type"));
+fn read_type(json: &Value, parsed: &mut ParsedSchema) -> Result<Field> {
+    match json.as_str() {
+        Some(VOID) => return Ok(Field::new("", DataType::Null, true)),
+        Some(name) => {
+            return named_type(name)
+                .ok_or_else(|| unsupported("read", name, "Freshlake lacks this column type"));
+        }
+        None => {}
     }
 
     let data_type = match json["type"].as_str() {
-        Some("struct") => DataType::Struct(read_fields(json, metadata_keys)?),
+        Some("struct") => DataType::Struct(read_fields(json, parsed)?),
         Some("array") => {
-            let element = read_type(&json["elementType"], metadata_keys)?;
-            list_of(element.with_nullable(allows_null(&json["containsNull"])))
+            let element = read_type(&json["elementType"], parsed)?;
+            list_of(with_null_flag(element, &json["containsNull"]))
         }
         Some("map") => {
-            let key = read_type(&json["keyType"], metadata_keys)?;
-            let value = read_type(&json["valueType"], metadata_keys)?;
-            map_of(key, value.with_nullable(allows_null(&json["valueContainsNull"])))
+            let key = read_type(&json["keyType"], parsed)?;
+            let value = read_type(&json["valueType"], parsed)?;
+            map_of(key, with_null_flag(value, &json["valueContainsNull"]))
         }
         _ => return Err(malformed(format!("{json} is not a type"))),
     };
     Ok(Field::new("", data_type, true))
 }
 
-/// Nulls are allowed unless the flag is present and false.
-fn allows_null(flag: &Value) -> bool {
-    flag.as_bool().unwrap_or(true)
+/// Nulls are allowed unless the flag is present and false. A void field has nothing else to hold.
+fn with_null_flag(field: Field, flag: &Value) -> Field {
+    let allows_null = flag.as_bool().unwrap_or(true) || field.data_type().is_null();
+    field.with_nullable(allows_null)
 }
 
-fn malformed(reason: impl Display) -> Error {
+pub(super) fn malformed(reason: impl Display) -> Error {
     corrupt("the schema in the log", reason)
 }

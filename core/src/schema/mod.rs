@@ -7,8 +7,10 @@ mod canonical;
 pub mod conform;
 pub mod ddl;
 pub mod delta;
+pub mod mapping;
 mod type_names;
 pub mod variant;
+pub mod widening;
 
 use std::sync::Arc;
 

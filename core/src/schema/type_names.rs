@@ -2,6 +2,7 @@
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 
+use super::delta::VOID;
 use super::{canonical_scalar, children, is_variant, timestamp, variant_field};
 
 /// The types that have no parameters in either Delta or Arrow.
@@ -55,6 +56,7 @@ pub fn data_type_name(data_type: &DataType) -> String {
     match (data_type, children(data_type)) {
         (DataType::Timestamp(TimeUnit::Microsecond, Some(_)), _) => "timestamp".into(),
         (DataType::Timestamp(TimeUnit::Microsecond, None), _) => "timestamp_ntz".into(),
+        (DataType::Null, _) => VOID.into(),
         (DataType::Decimal128(precision, scale), _) => format!("decimal({precision},{scale})"),
         (DataType::Struct(_), fields) => {
             let members: Vec<_> = fields

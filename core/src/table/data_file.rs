@@ -9,6 +9,8 @@ use super::file_stats::{self, FileStats};
 use super::log::action::{Add, DvDescriptor, Remove};
 use super::{Routing, TableConfig, partition};
 use crate::base::Result;
+use crate::base::error::corrupt;
+use crate::schema::mapping::ColumnMapping;
 
 /// Every file that we write has this tag: its bucket, or `*` if it may hold rows of any.
 pub const BUCKET_TAG: &str = "freshlake.bucket";
@@ -34,6 +36,8 @@ pub struct DataFile {
     pub bucket: Option<Bucket>,
     /// What the key index knows it by: its path, unless its sidecar is of another key.
     pub index_name: Arc<str>,
+    /// The column mapping of the version that the file is in.
+    pub column_mapping: Option<Arc<ColumnMapping>>,
     is_ours: bool,
     is_sorted: bool,
     /// The row count and the bounds are each parsed from `add.stats` when first needed.
@@ -80,8 +84,10 @@ impl Keying {
 impl DataFile {
     pub fn new(add: Add, config: &TableConfig) -> Result<Self> {
         let path: Arc<str> = decode_path(&add.path).into();
-        let partition_fields = &config.internal.partition_fields;
-        let partition = partition::folder_of_values(partition_fields, &add.partition_values)?;
+        if !config.internal.metadata.has_schema() {
+            return Err(corrupt("the log", format!("it has the data file {path}, but no schema")));
+        }
+        let partition = folder_of(&add, config)?;
 
         // An engine that rewrites a file may copy its tags to the new one, where they are false. So
         // they count only if the file's name is one of ours too.
@@ -109,6 +115,7 @@ impl DataFile {
             partition: partition.into(),
             bucket: bucket.map(Bucket::new),
             index_name,
+            column_mapping: config.internal.column_mapping.clone(),
             is_ours,
             is_sorted,
             rows: OnceLock::new(),
@@ -125,6 +132,7 @@ impl DataFile {
             partition: self.partition.clone(),
             bucket: self.bucket,
             index_name: self.index_name.clone(),
+            column_mapping: self.column_mapping.clone(),
             is_ours: self.is_ours,
             is_sorted: self.is_sorted,
             rows: self.rows.clone(),
@@ -158,7 +166,7 @@ impl DataFile {
     }
 
     pub fn stats(&self, config: &TableConfig) -> &FileStats {
-        self.stats.get_or_init(|| FileStats::parse(self, &config.internal.full_schema))
+        self.stats.get_or_init(|| FileStats::parse(self, config))
     }
 
     /// Whether `dv` names this file's deletion vector, or is `None` and the file has none.
@@ -181,6 +189,15 @@ impl DataFile {
             tags: self.add.tags.clone(),
             deletion_vector: self.add.deletion_vector.clone(),
         }
+    }
+}
+
+/// The folder that we would give a file's partition.
+fn folder_of(add: &Add, config: &TableConfig) -> Result<String> {
+    let fields = &config.internal.partition_fields;
+    match &config.internal.column_mapping {
+        Some(mapping) => partition::folder_of_mapped_values(fields, &add.partition_values, mapping),
+        None => partition::folder_of_values(fields, &add.partition_values),
     }
 }
 

@@ -9,19 +9,27 @@
 use arrow::datatypes::{DataType, Field, Fields};
 
 use super::TableConfig;
-use super::log::action::Protocol;
+use super::log::action::{Metadata, Protocol};
 use super::properties::{self as property, Properties};
 use crate::base::Result;
 use crate::base::error::{invalid_definition, unsupported};
-use crate::schema::{any_field, is_variant};
+use crate::schema::delta::{ParsedSchema, VOID};
+use crate::schema::mapping::{ColumnMapping, MappingMode, PHYSICAL_NAME};
+use crate::schema::{any_field, is_variant, widening};
 
+const COLUMN_MAPPING: &str = "columnMapping";
+const COLUMN_MAPPING_MODE: &str = "delta.columnMapping.mode";
+const TYPE_WIDENING: &str = "typeWidening";
+const TYPE_WIDENING_PREVIEW: &str = "typeWidening-preview";
 const DELETION_VECTORS: &str = "deletionVectors";
 /// Spark enforces `not null` only under this feature.
 const INVARIANTS: &str = "invariants";
 const NOT_IMPLEMENTED: &str = "Freshlake does not implement it";
+const ONLY_READ: &str = "Freshlake only reads such tables; copy the rows to a new table";
 
-/// The features that we support among those that bind readers as well as writers.
-const READABLE: &[&str] = &[
+/// Features that bind readers as well as writers, and that we support as both. Column mapping is
+/// written only while its mode is `none`.
+const READ_AND_WRITTEN: &[&str] = &[
     DELETION_VECTORS,
     "timestampNtz",
     "vacuumProtocolCheck",
@@ -29,8 +37,11 @@ const READABLE: &[&str] = &[
     "variantType-preview",
     "variantShredding",
     "variantShredding-preview",
-    "columnMapping",
+    COLUMN_MAPPING,
 ];
+
+/// Features that we support only as a reader.
+const READ_ONLY: &[&str] = &["v2Checkpoint", TYPE_WIDENING, TYPE_WIDENING_PREVIEW];
 
 /// Writer features that we honour, or that ask nothing of us until a column or property uses them.
 const WRITABLE: &[&str] = &[
@@ -179,7 +190,7 @@ fn with_reader_features(current: &Protocol, needed: &Protocol) -> Result<Protoco
             }
         }
         // Reader version 2, and writer versions 5 and 6, imply column mapping.
-        _ => return Err(unsupported("change the protocol of", "columnMapping", NOT_IMPLEMENTED)),
+        _ => return Err(unsupported("change the protocol of", COLUMN_MAPPING, NOT_IMPLEMENTED)),
     }
 
     reader_features.extend_from_slice(&added);
@@ -199,18 +210,95 @@ pub fn check_readable(protocol: &Protocol, properties: &Properties) -> Result<()
     if !(1..=3).contains(&protocol.min_reader_version) {
         return refuse(&format!("reader version {}", protocol.min_reader_version));
     }
-    if properties.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none") {
-        return refuse("columnMapping");
-    }
+    mapping_mode(properties)?;
     for feature in listed(&protocol.reader_features) {
-        if !READABLE.contains(&feature.as_str()) {
+        let feature = feature.as_str();
+        if !READ_AND_WRITTEN.contains(&feature) && !READ_ONLY.contains(&feature) {
             return refuse(feature);
         }
     }
     Ok(())
 }
 
-/// Fails unless we may commit to the table at all.
+fn has_reader_feature(protocol: &Protocol, name: &str) -> bool {
+    listed(&protocol.reader_features).iter().any(|feature| feature == name)
+}
+
+/// The mode of column mapping that the properties ask for. Fails if it is unknown.
+fn mapping_mode(properties: &Properties) -> Result<Option<MappingMode>> {
+    let mode = properties.get(COLUMN_MAPPING_MODE).map(|mode| mode.to_lowercase());
+    match mode.as_deref() {
+        None | Some("none") => Ok(None),
+        Some("name") => Ok(Some(MappingMode::Name)),
+        Some("id") => Ok(Some(MappingMode::Id)),
+        Some(other) => {
+            Err(unsupported("read", format!("{COLUMN_MAPPING} mode {other}"), NOT_IMPLEMENTED))
+        }
+    }
+}
+
+/// The table's column mapping, if it has one in force.
+pub(super) fn column_mapping(
+    protocol: &Protocol,
+    metadata: &Metadata,
+    schema: &ParsedSchema,
+) -> Result<Option<ColumnMapping>> {
+    let Some(mode) = mapping_mode(&metadata.configuration)? else { return Ok(None) };
+    if !metadata.has_schema() {
+        return Ok(None);
+    }
+    if protocol.min_reader_version == 2 || has_reader_feature(protocol, COLUMN_MAPPING) {
+        return ColumnMapping::parse(&metadata.schema_string, mode).map(Some);
+    }
+
+    // Delta says to ignore the mode under any other protocol. But if the writer did not, and used
+    // physical names, every column would read as null.
+    if schema.metadata_keys.iter().any(|key| key == PHYSICAL_NAME) {
+        let reason = "the schema has physical names, but the protocol lacks the feature; add it with the engine that wrote the table";
+        return Err(unsupported("read", COLUMN_MAPPING, reason));
+    }
+    Ok(None)
+}
+
+/// Fails if type widening has changed a column in a way that we cannot read older files across.
+pub(super) fn check_type_changes(protocol: &Protocol, schema: &ParsedSchema) -> Result<()> {
+    if has_reader_feature(protocol, TYPE_WIDENING)
+        || has_reader_feature(protocol, TYPE_WIDENING_PREVIEW)
+    {
+        for (column, changes) in &schema.type_changes {
+            widening::check_changes(column, changes)?;
+        }
+    }
+    Ok(())
+}
+
+/// Fails if the table has something that we read but do not write.
+fn check_not_read_only(config: &TableConfig) -> Result<()> {
+    let layout = &config.internal;
+    let refuse = |feature: &str| Err(unsupported("write", feature, ONLY_READ));
+
+    if mapping_mode(config.properties())?.is_some() {
+        return refuse(COLUMN_MAPPING);
+    }
+    let reader_features = listed(&layout.protocol.reader_features);
+    for feature in reader_features.iter().chain(listed(&layout.protocol.writer_features)) {
+        if READ_ONLY.contains(&feature.as_str()) {
+            return refuse(feature);
+        }
+    }
+
+    let is_void = |field: &Field| field.data_type().is_null();
+    if config.schema().fields().iter().any(|field| any_field(field, &is_void)) {
+        return refuse(VOID);
+    }
+    if !layout.metadata.has_schema() {
+        let reason = "the table has none yet; let the engine that created it write first";
+        return Err(unsupported("write", "schema", reason));
+    }
+    Ok(())
+}
+
+/// Fails unless we may change the table at all: by a commit, a checkpoint or a vacuum.
 pub fn check_writable(config: &TableConfig) -> Result<()> {
     let layout = &config.internal;
     let refuse = |feature: &str| Err(unsupported("write", feature, NOT_IMPLEMENTED));
@@ -218,9 +306,10 @@ pub fn check_writable(config: &TableConfig) -> Result<()> {
     if !(1..=7).contains(&layout.protocol.min_writer_version) {
         return refuse(&format!("writer version {}", layout.protocol.min_writer_version));
     }
+    check_not_read_only(config)?;
     for feature in listed(&layout.protocol.writer_features) {
         let feature = feature.as_str();
-        if !READABLE.contains(&feature) && !WRITABLE.contains(&feature) {
+        if !READ_AND_WRITTEN.contains(&feature) && !WRITABLE.contains(&feature) {
             return refuse(feature);
         }
     }
@@ -315,6 +404,41 @@ mod tests {
             let schema = parse_schema(columns).unwrap();
             let protocol = protocol_for(schema.fields(), &Properties::new()).unwrap();
             assert_eq!(protocol, expected, "{columns}");
+        }
+    }
+
+    #[test]
+    fn what_is_only_read_refuses_writes_by_name() {
+        let schema_of = |data_type: &str| {
+            let column = serde_json::json!({
+                "name": "a",
+                "type": data_type,
+                "metadata": {PHYSICAL_NAME: "a"},
+            });
+            serde_json::json!({"type": "struct", "fields": [column]}).to_string()
+        };
+        let with = |feature: &str| listing(feature, feature);
+        // A protocol, a mode of column mapping, a schema, and what a write is refused for.
+        let cases = [
+            (with(COLUMN_MAPPING), "none", schema_of("long"), None),
+            (with(COLUMN_MAPPING), "name", schema_of("long"), Some(COLUMN_MAPPING)),
+            (legacy_protocol(2, 5), "name", schema_of("long"), Some(COLUMN_MAPPING)),
+            (with("v2Checkpoint"), "none", schema_of("long"), Some("v2Checkpoint")),
+            (with(TYPE_WIDENING), "none", schema_of("long"), Some(TYPE_WIDENING)),
+            (with(TYPE_WIDENING_PREVIEW), "none", schema_of("long"), Some(TYPE_WIDENING_PREVIEW)),
+            (legacy_protocol(1, 2), "none", schema_of(VOID), Some(VOID)),
+            (legacy_protocol(1, 2), "none", String::new(), Some("schema")),
+        ];
+        for (protocol, mode, schema_string, expected) in cases {
+            let configuration = Properties::from([(COLUMN_MAPPING_MODE.into(), mode.into())]);
+            let metadata = Metadata { schema_string, configuration, ..Metadata::default() };
+            let config = TableConfig::parse(protocol, metadata).unwrap();
+            let refused_for = match check_writable(&config) {
+                Ok(()) => None,
+                Err(crate::base::Error::Unsupported { feature, .. }) => Some(feature),
+                Err(other) => panic!("{other}"),
+            };
+            assert_eq!(refused_for.as_deref(), expected);
         }
     }
 

@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use arrow::array::{StringArray, temporal_conversions};
-use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Field, Schema};
+use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Field};
 use freshlake_store_api::{ColumnStatistics, Statistics, Value};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::TableConfig;
 use super::data_file::DataFile;
 use super::partition::{MICROS_PER_DAY, PORTABLE_DAYS};
 use crate::base::kernels::checked_cast;
@@ -125,12 +126,15 @@ pub struct FileStats {
 
 impl FileStats {
     /// It never fails: a bound or a count that cannot be read is unknown.
-    pub fn parse(file: &DataFile, schema: &Schema) -> Self {
+    pub fn parse(file: &DataFile, config: &TableConfig) -> Self {
+        let layout = &config.internal;
         let json = StatsJson::parse(file.add.stats.as_deref());
 
         let mut columns = HashMap::new();
-        for field in schema.fields() {
-            let name = field.name();
+        for field in layout.full_schema.fields() {
+            let mapping = layout.column_mapping.as_ref();
+            let physical_name = mapping.and_then(|mapping| mapping.physical_name(field.name()));
+            let name = physical_name.unwrap_or(field.name().as_str());
             let data_type = field.data_type();
             let has_stats =
                 json.null_count.contains_key(name) || json.min_values.contains_key(name);
@@ -139,10 +143,14 @@ impl FileStats {
             }
 
             let bound = |bounds: &ByColumn| parse_bound(bounds.get(name)?, data_type);
-            let min = bound(&json.min_values).and_then(|min| safe_min(min, data_type));
+            let mut min = bound(&json.min_values).and_then(|min| safe_min(min, data_type));
+            if layout.has_type_changes {
+                min = min.map(below_any_float);
+            }
             let max = bound(&json.max_values).and_then(|max| safe_max(max, data_type));
             let nulls = json.null_count.get(name).and_then(|count| count.get().parse().ok());
-            columns.insert(name.clone(), ColumnStatistics::new(min, max, nulls, json.num_records));
+            let statistics = ColumnStatistics::new(min, max, nulls, json.num_records);
+            columns.insert(field.name().clone(), statistics);
         }
         Self { columns }
     }
@@ -184,6 +192,17 @@ fn safe_min(min: Value, data_type: &DataType) -> Option<Value> {
     }
 }
 
+/// A lower bound that holds even if the file is from before its `float` column became a `double`.
+///
+/// The log has a float in its shortest form, such as `0.7`, but its value as a double is
+/// 0.699999988. The text of every other narrower type means the same in the wider one.
+fn below_any_float(min: Value) -> Value {
+    match min {
+        Value::Float(number) => Value::Float((number as f32).next_down().into()),
+        other => other,
+    }
+}
+
 /// Like [`safe_min`], for the maximum.
 fn safe_max(max: Value, data_type: &DataType) -> Option<Value> {
     match (max, data_type) {
@@ -221,6 +240,15 @@ mod tests {
         ];
         for (bound, data_type, json) in cases {
             assert_eq!(bound_to_json(bound, &data_type).as_deref(), json, "{data_type}");
+        }
+    }
+
+    #[test]
+    fn a_floats_minimum_holds_once_it_is_a_double() {
+        for float in [0.7f32, 3.4, -0.1, 0.0, f32::MAX, f32::MIN] {
+            let logged = Value::Float(float.to_string().parse().unwrap());
+            let min = below_any_float(logged);
+            assert!(matches!(min, Value::Float(min) if min <= f64::from(float)), "{float}");
         }
     }
 

@@ -13,9 +13,10 @@ use super::log::action::{Metadata, Protocol};
 use super::properties::{self as property, BadSetting, Properties, Tuning};
 use super::rules::{Rules, Subject};
 use super::shredding::Shredding;
-use super::{Mode, marker};
+use super::{Mode, features, marker};
 use crate::base::Result;
 use crate::base::error::{invalid_argument, invalid_definition};
+use crate::schema::mapping::ColumnMapping;
 use crate::schema::{column_names, delta};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -27,6 +28,10 @@ pub struct Layout {
     pub metadata: Metadata,
     /// The keys of the columns' Delta metadata, where invariants and the like are declared.
     pub column_metadata_keys: Vec<String>,
+    /// `None` if files and the log call the columns by their names in the schema.
+    pub column_mapping: Option<Arc<ColumnMapping>>,
+    /// Whether another engine has widened a column, so that older files may hold a narrower type.
+    pub has_type_changes: bool,
     /// The table's columns, then the offset column if it keeps one.
     pub full_schema: SchemaRef,
     /// What stores hold: a kind, an offset, and then the table's columns. Those are all nullable
@@ -40,7 +45,7 @@ pub struct Layout {
     /// Whether a key's row can be in any partition. A shard is then one bucket of all partitions.
     pub key_crosses_partitions: bool,
     pub rules: Rules,
-pub generation: Generation,
+    pub generation: Generation,
     pub tombstone_retention: Duration,
     pub target_file_bytes: u64,
     pub row_group_rows: u32,
@@ -65,6 +70,9 @@ impl Layout {
         key: &[String],
     ) -> Result<(Self, SchemaRef)> {
         let parsed = delta::parse(&metadata.schema_string)?;
+        features::check_type_changes(&protocol, &parsed)?;
+        let column_mapping = features::column_mapping(&protocol, &metadata, &parsed)?;
+
         let is_offset =
             |field: &FieldRef| mode == Mode::Deduplicate && field.name() == OFFSET_COLUMN;
         let (offset, columns): (Vec<FieldRef>, Vec<FieldRef>) =
@@ -86,14 +94,16 @@ impl Layout {
             && partition_columns.iter().any(|column| !key_columns.contains(column));
         let layout = Self {
             column_metadata_keys: parsed.metadata_keys,
+            column_mapping: column_mapping.map(Arc::new),
+            has_type_changes: !parsed.type_changes.is_empty(),
             full_schema,
             stored_schema: stored_schema(&schema, rules.marker_place),
             key_schema: Arc::new(schema.project(&key_columns)?),
             key_columns,
             partition_fields,
             key_crosses_partitions,
-rules,
-generation: Generation::parse(&metadata.configuration)?,
+            rules,
+            generation: Generation::parse(&metadata.configuration)?,
             tombstone_retention: tuning.get(
                 property::TOMBSTONE_RETENTION,
                 7 * DAY,
@@ -136,7 +146,7 @@ generation: Generation::parse(&metadata.configuration)?,
     /// The least `freshlake.formatVersion` whose releases all write such a table correctly.
     pub fn needed_format_version(&self) -> u32 {
         let is_plain = self.rules.is_empty() && !self.key_crosses_partitions;
-if is_plain && self.generation.number == 0 { 1 } else { 2 }
+        if is_plain && self.generation.number == 0 { 1 } else { 2 }
     }
 
     /// Encodes the key of each row. The batch must have the key's columns, in any order.

@@ -19,6 +19,7 @@ use crate::base::kernels::{batch_of, checked_cast};
 use crate::base::limits::MAX_PARTITION_FOLDER_BYTES;
 use crate::base::{Error, Result, RowProblem};
 use crate::schema::is_same_name;
+use crate::schema::mapping::ColumnMapping;
 
 /// What stands for null in a folder's name.
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -89,6 +90,20 @@ pub fn folder_of_values(fields: &[FieldRef], values: &PartitionValues) -> Result
         parts.push(part);
     }
     Ok(parts.join("/"))
+}
+
+/// Like [`folder_of_values`], for a table whose log has the values under physical names.
+pub fn folder_of_mapped_values(
+    fields: &[FieldRef],
+    values: &PartitionValues,
+    mapping: &ColumnMapping,
+) -> Result<String> {
+    let mut by_column = PartitionValues::new();
+    for field in fields {
+        let text = mapping.physical_name(field.name()).and_then(|name| logged_text(values, name));
+        by_column.insert(field.name().clone(), text.map(String::from));
+    }
+    folder_of_values(fields, &by_column)
 }
 
 /// A column's value in the log, where its name may be in another case and empty text means null.

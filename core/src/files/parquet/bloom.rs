@@ -39,6 +39,7 @@ impl BloomFilters {
             };
             let Some(range) = byte_range(chunk) else { continue };
             let can_help = takes_bloom_filter(column.field.data_type())
+                && counts_alike(column)
                 && tests_equality(pruner.predicate, name);
             if !can_help {
                 continue;
@@ -69,6 +70,13 @@ impl BloomFilters {
             _ => true,
         }
     }
+}
+
+/// Whether a value is the same number in the file as in the table. It is not where a date column
+/// has become a timestamp: the filter then holds days, and the predicate microseconds.
+fn counts_alike(column: &Column<'_>) -> bool {
+    let data_type = column.field.data_type();
+    data_type.is_integer() || column.stored.data_type() == data_type
 }
 
 /// Where a chunk's filter lies in the file, if it has one and its metadata gives the length.

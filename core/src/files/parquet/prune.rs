@@ -25,6 +25,7 @@ use super::rows::Rows;
 use super::statistics::{ZoneStatistics, converter};
 use crate::base::counters::{Counter, Counters};
 use crate::base::{Result, tasks};
+use crate::schema::widening::is_widening;
 use crate::table::Lake;
 use crate::table::data_file::DataFile;
 
@@ -42,6 +43,8 @@ pub struct Pruner<'a> {
 /// A column of the predicate whose statistics in this file can be trusted.
 pub struct Column<'a> {
     pub field: &'a Field,
+    /// The column as the file has it, which may be under another name and in a narrower type.
+    pub stored: &'a Field,
     pub leaf: usize,
 }
 
@@ -126,8 +129,8 @@ impl<'a> Pruner<'a> {
     /// `None` unless the file has the column, with bounds that compare like the table's values.
     fn usable_column(&self, name: &str, group: usize) -> Option<Column<'a>> {
         let (_, field) = self.schema.fields().find(name)?;
-        let leaf = self.footer.leaf(name)?;
-        let stored = self.footer.arrow.schema().field_with_name(name).ok()?;
+        let stored = self.stored_column(name)?;
+        let leaf = self.footer.leaf(stored.name())?;
 
         // Parquet defines no order for INT96.
         let physical_type = self.footer.arrow.parquet_schema().column(leaf).physical_type();
@@ -135,11 +138,24 @@ impl<'a> Pruner<'a> {
         let may_be_in_legacy_calendar =
             field.data_type().is_temporal() && self.footer.calendar != Calendar::Proleptic;
 
-        let is_usable = stored.data_type() == field.data_type()
+        let is_comparable = stored.data_type() == field.data_type()
+            || is_widening(stored.data_type(), field.data_type());
+        let is_usable = is_comparable
             && !is_int96
             && !may_be_in_legacy_calendar
             && has_reliable_bounds(self.footer.parquet(), group, leaf);
-        is_usable.then_some(Column { field, leaf })
+        is_usable.then_some(Column { field, stored, leaf })
+    }
+
+    /// The file's column that holds the table's column of this name.
+    fn stored_column(&self, name: &str) -> Option<&'a Field> {
+        let footer: &'a Footer = self.footer;
+        let columns = footer.arrow.schema().fields();
+        let stored = match &self.file.column_mapping {
+            Some(mapping) => mapping.find(name, columns)?,
+            None => columns.find(name)?.1,
+        };
+        Some(stored.as_ref())
     }
 
     /// Runs a decoder of statistics. If it fails, the default stands for knowing nothing.
@@ -152,9 +168,10 @@ impl<'a> Pruner<'a> {
         column: &Column<'a>,
         group: usize,
     ) -> ParquetResult<ColumnStatistics> {
-        let converter = converter(self.footer, column.field, column.leaf)?;
+        let converter = converter(self.footer, column.stored, column.leaf)?;
         let metadata = self.footer.parquet().row_group(group);
         let zones = ZoneStatistics::of_row_groups(&converter, slice::from_ref(metadata))?;
+        let zones = zones.widened(column.field.data_type())?;
         Ok(zones.get(0, self.footer.row_groups[group].len()))
     }
 
@@ -170,8 +187,9 @@ impl<'a> Pruner<'a> {
             return Ok(Vec::new());
         }
 
-        let converter = converter(self.footer, column.field, column.leaf)?;
+        let converter = converter(self.footer, column.stored, column.leaf)?;
         let zones = ZoneStatistics::of_pages(&converter, index, group)?;
+        let zones = zones.widened(column.field.data_type())?;
 
         // The index may be damaged, so a page's first row is held within the row group.
         let group_rows = &self.footer.row_groups[group];

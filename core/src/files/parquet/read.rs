@@ -5,10 +5,11 @@
 //! 1. It fetches the pages that hold the wanted rows of the wanted leaves.
 //! 2. It decodes them a few batches at a time, on a blocking thread unless the work is small.
 //! 3. It gives each batch the table's columns. A partition column's value comes from the log, a
-//!    column that the file lacks is null, and any other is converted to the table's type.
+//!    column that the file lacks is null, and any other is converted to the table's type and names.
 //! 4. It calls the caller's `process` on the batch, on the same thread, so that filtering costs no
 //!    second hand-over between threads.
 
+use std::iter::zip;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
@@ -29,11 +30,12 @@ use super::rows::Rows;
 use crate::base::Result;
 use crate::base::counters::{Counter, Counters};
 use crate::base::dictionary::decode_dictionaries;
-use crate::base::error::corrupt;
+use crate::base::error::{corrupt, unsupported};
 use crate::base::kernels::{batch_of, keep, repeat};
 use crate::base::limits::{BATCH_BYTES, BATCH_ROWS};
 use crate::base::tasks::{self, Stream};
 use crate::schema::conform::{Provenance, conform};
+use crate::schema::mapping::with_names_of;
 use crate::schema::position_of;
 use crate::table::data_file::DataFile;
 use crate::table::{Lake, TableConfig, partition};
@@ -57,6 +59,8 @@ pub struct FileReader {
     schema: SchemaRef,
     /// The same columns, as dictionaries where the file keeps them so.
     schema_with_dictionaries: SchemaRef,
+    /// Those columns again, under the names that column mapping gives them in this file.
+    fields_in_file: Fields,
     /// One row, with the file's value of each partition column.
     partition_values: RecordBatch,
     /// The leaves that must be decoded. There are none if the file stores no wanted column.
@@ -78,7 +82,8 @@ impl FileReader {
     /// some of its fields.
     ///
     /// # Errors
-    /// If the footer cannot be read or is damaged, or if a partition value does not fit its column.
+    /// If the footer cannot be read or is damaged, if a partition value does not fit its column, or
+    /// if the table maps columns by id and the file has no ids.
     pub async fn open(
         lake: &Lake,
         config: &TableConfig,
@@ -90,19 +95,24 @@ impl FileReader {
         let partition_values =
             partition::row_of_folder(&config.internal.partition_fields, &file.partition)?;
 
-        let is_stored = |field: &Field| partition_values.column_by_name(field.name()).is_none();
-        let stored_fields: Fields =
-            schema.fields().iter().filter(|field| is_stored(field)).cloned().collect();
-        let leaves = wanted_leaves(&footer, &stored_fields);
-
-        let as_decoded = |field: &FieldRef| {
-            if is_string_or_binary(field) && is_stored(field) {
-                keep_dictionary(&footer, field)
-            } else {
-                field.clone()
+        let mapped_fields = mapped_fields(config, file, &footer, schema)?;
+        let mut stored_fields: Vec<FieldRef> = Vec::new();
+        let mut decoded_fields: Vec<FieldRef> = Vec::new();
+        let mut fields_in_file: Vec<FieldRef> = Vec::new();
+        for (field, in_file) in zip(schema.fields(), &mapped_fields) {
+            let is_stored = partition_values.column_by_name(field.name()).is_none();
+            if is_stored {
+                stored_fields.push(in_file.clone());
             }
-        };
-        let decoded_fields: Fields = schema.fields().iter().map(as_decoded).collect();
+            if is_stored && decodes_as_dictionary(&footer, in_file) {
+                decoded_fields.push(dictionary_field(field));
+                fields_in_file.push(dictionary_field(in_file));
+            } else {
+                decoded_fields.push(field.clone());
+                fields_in_file.push(in_file.clone());
+            }
+        }
+        let leaves = wanted_leaves(&footer, &Fields::from(stored_fields));
 
         counters.add(Counter::FilesRead, 1);
         let cached_row_bytes = vec![OnceLock::new(); footer.row_groups.len()];
@@ -112,6 +122,7 @@ impl FileReader {
             footer,
             schema: schema.clone(),
             schema_with_dictionaries: Arc::new(Schema::new(decoded_fields)),
+            fields_in_file: fields_in_file.into(),
             partition_values,
             leaves,
             cached_row_bytes,
@@ -308,8 +319,9 @@ impl FileReader {
         let rows = stored.as_ref().map_or(max_rows, RecordBatch::num_rows);
 
         let schema = &self.schema_with_dictionaries;
-        let columns: Result<Vec<ArrayRef>> =
-            schema.fields().iter().map(|field| self.column(field, stored.as_ref(), rows)).collect();
+        let columns: Result<Vec<ArrayRef>> = zip(schema.fields(), &self.fields_in_file)
+            .map(|(field, in_file)| self.column(field, in_file, stored.as_ref(), rows))
+            .collect();
         let batch = columns.and_then(|columns| batch_of(schema.clone(), columns, rows));
         batch.map_err(|error| corrupt(&self.file.path, error))
     }
@@ -333,27 +345,56 @@ impl FileReader {
     }
 
     /// One wanted column of a batch of `rows` rows, of which the file has the `stored` columns.
-    fn column(&self, field: &Field, stored: Option<&RecordBatch>, rows: usize) -> Result<ArrayRef> {
+    fn column(
+        &self,
+        field: &Field,
+        in_file: &Field,
+        stored: Option<&RecordBatch>,
+        rows: usize,
+    ) -> Result<ArrayRef> {
         if let Some(value) = self.partition_values.column_by_name(field.name()) {
             return Ok(repeat(value, rows)?);
         }
         if let Some(batch) = stored
-            && let Some(index) = position_of(batch.schema_ref().fields(), field.name())
+            && let Some(index) = position_of(batch.schema_ref().fields(), in_file.name())
         {
-            return conform(batch.column(index), field, Provenance::Stored);
+            let column = conform(batch.column(index), in_file, Provenance::Stored)?;
+            return with_names_of(column, field);
         }
         Ok(new_null_array(field.data_type(), rows))
     }
 }
 
-/// `field` as a dictionary if the file's column decodes to exactly that, and otherwise as it is.
-fn keep_dictionary(footer: &Footer, field: &FieldRef) -> FieldRef {
-    let as_dictionary = dictionary_field(field);
-    let file_schema = footer.arrow_with_dictionaries().schema();
-    match file_schema.field_with_name(field.name()) {
-        Ok(stored) if stored.data_type() == as_dictionary.data_type() => as_dictionary,
-        _ => field.clone(),
+/// The columns of `schema`, under the names that the file has them by.
+fn mapped_fields(
+    config: &TableConfig,
+    file: &DataFile,
+    footer: &Footer,
+    schema: &Schema,
+) -> Result<Fields> {
+    // The change feed reads old files under the latest definition. Its mapping follows a column
+    // through renames. If the table has since given up mapping, the file's own version has the names.
+    let mapping = config.internal.column_mapping.as_ref().or(file.column_mapping.as_ref());
+    let Some(mapping) = mapping else { return Ok(schema.fields().clone()) };
+
+    let stored = footer.arrow.schema().fields();
+    if !mapping.can_match(stored) {
+        return Err(unsupported(
+            "read",
+            format!("columnMapping by id of {}", file.path),
+            "the file has no field ids; have the engine that wrote it write it again",
+        ));
     }
+    Ok(mapping.as_stored(schema.fields(), stored))
+}
+
+/// Whether the file's column of this name decodes to exactly a dictionary of the field's type.
+fn decodes_as_dictionary(footer: &Footer, field: &Field) -> bool {
+    if !is_string_or_binary(field) {
+        return false;
+    }
+    let stored = footer.arrow_with_dictionaries().schema().fields().find(field.name());
+    stored.is_some_and(|(_, stored)| stored.data_type() == dictionary_field(field).data_type())
 }
 
 /// About how large a column chunk is once decoded, at eight bytes a value besides any text.

@@ -11,6 +11,7 @@ use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::metadata::page_index::PageIndexProvider;
 
 use super::footer::Footer;
+use crate::base::kernels::checked_cast;
 
 /// A decoder of one leaf's statistics, which gives bounds in the type of `field`.
 pub fn converter<'a>(
@@ -59,6 +60,16 @@ impl ZoneStatistics {
             null_counts: converter.data_page_null_counts(index, &groups)?,
             nan_counts: converter.data_page_nan_counts(index, &groups)?,
         })
+    }
+
+    /// The same statistics with their bounds in `to`, which is their own type or a wider one.
+    pub fn widened(self, to: &DataType) -> Result<Self> {
+        if self.mins.data_type() == to {
+            return Ok(self);
+        }
+        let mins = checked_cast(&self.mins, to)?;
+        let maxes = checked_cast(&self.maxes, to)?;
+        Ok(Self { mins, maxes, ..self })
     }
 
     /// The statistics of one zone, which has `rows` rows.

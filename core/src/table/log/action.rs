@@ -33,6 +33,8 @@ pub struct Metadata {
     pub description: Option<String>,
     #[serde(skip_deserializing)]
     pub format: ParquetFormat,
+    /// Empty if the table was created without a schema, and has not been given one yet.
+    #[serde(default, deserialize_with = "null_as_default")]
     pub schema_string: String,
     #[serde(default, deserialize_with = "null_as_default")]
     pub partition_columns: Vec<String>,
@@ -40,6 +42,12 @@ pub struct Metadata {
     pub configuration: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub created_time: Option<i64>,
+}
+
+impl Metadata {
+    pub fn has_schema(&self) -> bool {
+        !self.schema_string.is_empty()
+    }
 }
 
 /// The only data format that Delta has.
@@ -131,6 +139,13 @@ pub struct DomainMetadata {
     pub removed: bool,
 }
 
+/// Names a Parquet file that holds some of the `add` and `remove` actions of a V2 checkpoint.
+#[derive(Debug, Deserialize)]
+pub struct Sidecar {
+    /// URI-encoded.
+    pub path: String,
+}
+
 /// One line of a commit, or one row of a checkpoint. Actions that we have no use for are dropped.
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -142,6 +157,7 @@ struct Line {
     domain_metadata: Option<DomainMetadata>,
     remove: Option<Remove>,
     add: Option<Add>,
+    sidecar: Option<Sidecar>,
 }
 
 /// The actions of a commit or a checkpoint. Their order means nothing.
@@ -161,6 +177,13 @@ impl Actions {
     /// Adds the actions in these lines of JSON. Of several `commitInfo`, `protocol` or `metaData`
     /// actions, the last one counts.
     pub fn read_json(&mut self, lines: &[u8]) -> serde_json::Result<()> {
+        self.read_checkpoint_json(lines)?;
+        Ok(())
+    }
+
+    /// Like [`read_json`](Self::read_json), and returns the sidecars that the lines name.
+    pub fn read_checkpoint_json(&mut self, lines: &[u8]) -> serde_json::Result<Vec<Sidecar>> {
+        let mut sidecars = Vec::new();
         for line in serde_json::Deserializer::from_slice(lines).into_iter::<Line>() {
             let line = line?;
             self.info = line.commit_info.or(self.info.take());
@@ -170,8 +193,9 @@ impl Actions {
             self.domains.extend(line.domain_metadata);
             self.removes.extend(line.remove);
             self.adds.extend(line.add);
+            sidecars.extend(line.sidecar);
         }
-        Ok(())
+        Ok(sidecars)
     }
 
     /// The text of a commit file, with one action on each line.

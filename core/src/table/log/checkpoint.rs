@@ -2,6 +2,9 @@
 //!
 //! A checkpoint has a struct column for each kind of action, and a row for each action. Rows are
 //! converted through JSON in both directions, so that commits and checkpoints share one parser.
+//!
+//! We write only that classic form, but also read the *V2* form. That is one file, in Parquet or in
+//! JSON, which may leave its `add` and `remove` actions to other Parquet files, its *sidecars*.
 
 use std::iter::zip;
 use std::sync::Arc;
@@ -21,8 +24,8 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use serde_json::json;
 
-use super::action::Actions;
-use super::listing::{LAST_CHECKPOINT, checkpoint_path};
+use super::action::{Actions, Sidecar};
+use super::listing::{LAST_CHECKPOINT, checkpoint_path, sidecar_path};
 use super::removed::FullState;
 use super::replay::replay;
 use crate::base::error::corrupt;
@@ -30,6 +33,7 @@ use crate::base::int96::with_int96_in_micros;
 use crate::base::storage::Storage;
 use crate::base::{Error, Result, tasks};
 use crate::schema::{children, ddl};
+use crate::table::features::check_writable;
 use crate::table::state::{Anchor, State};
 
 /// Where a checkpoint has a file's statistics under `delta.checkpoint.writeStatsAsStruct`.
@@ -52,28 +56,45 @@ fn schema() -> Schema {
     ddl::parse_schema(&columns).expect("the checkpoint schema is valid")
 }
 
-/// Reads the checkpoint that is made of these files. Its `remove` actions are skipped unless
-/// `with_removes` is set. The anchor is the last of the files.
+/// What has been read of a checkpoint.
+#[derive(Default)]
+struct Contents {
+    actions: Actions,
+    sidecars: Vec<Sidecar>,
+}
+
+impl Contents {
+    fn read_json(&mut self, lines: &[u8]) -> serde_json::Result<()> {
+        let sidecars = self.actions.read_checkpoint_json(lines)?;
+        self.sidecars.extend(sidecars);
+        Ok(())
+    }
+}
+
+/// Reads the checkpoint that is made of these files and their sidecars. The `remove` actions in
+/// Parquet are skipped unless `with_removes` is set. The anchor is the last of `parts`.
 pub async fn read(
     storage: &Storage,
     parts: &[String],
     with_removes: bool,
 ) -> Result<(Actions, Anchor)> {
-    let mut actions = Actions::default();
+    let mut contents = Contents::default();
     let mut anchor = None;
     for path in parts {
         let Some((bytes, stamp)) = storage.try_get(path).await? else {
             return Err(Error::MissingFile { path: path.clone() });
         };
         anchor = Some(Anchor { path: path.clone(), stamp });
-
-        let path = path.clone();
-        actions = tasks::cpu(bytes.len(), move || {
-            tasks::decoding(&path, || decode(bytes, with_removes, actions))
-        })
-        .await?;
+        contents = add_file(contents, path.clone(), bytes, with_removes).await?;
     }
 
+    for sidecar in std::mem::take(&mut contents.sidecars) {
+        let path = sidecar_path(&sidecar.path);
+        let bytes = storage.get(&path).await?;
+        contents = add_file(contents, path, bytes, with_removes).await?;
+    }
+
+    let actions = contents.actions;
     let has_definition = actions.metadata.is_some() && actions.protocol.is_some();
     match anchor {
         Some(anchor) if has_definition => Ok((actions, anchor)),
@@ -81,12 +102,30 @@ pub async fn read(
     }
 }
 
-/// Adds the actions in one file of a checkpoint to `actions`.
+/// Adds what one file of a checkpoint holds to `contents`.
+async fn add_file(
+    mut contents: Contents,
+    path: String,
+    bytes: Bytes,
+    with_removes: bool,
+) -> Result<Contents> {
+    tasks::cpu(bytes.len(), move || {
+        if path.ends_with(".json") {
+            tasks::decoding(&path, || contents.read_json(&bytes))?;
+        } else {
+            tasks::decoding(&path, || decode(bytes, with_removes, &mut contents))?;
+        }
+        Ok(contents)
+    })
+    .await
+}
+
+/// Adds what a Parquet file holds to `contents`.
 fn decode(
     bytes: Bytes,
     with_removes: bool,
-    mut actions: Actions,
-) -> Result<Actions, Box<dyn std::error::Error>> {
+    contents: &mut Contents,
+) -> Result<(), Box<dyn std::error::Error>> {
     let metadata = ArrowReaderMetadata::load(&bytes, Default::default())?;
     let metadata = with_int96_in_micros(metadata)?;
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata);
@@ -105,9 +144,9 @@ fn decode(
         let mut writer =
             WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
         writer.write(&batch)?;
-        actions.read_json(&writer.into_inner())?;
+        contents.read_json(&writer.into_inner())?;
     }
-    Ok(actions)
+    Ok(())
 }
 
 /// Whether to read the Parquet leaf column at `path`, such as `add.deletionVector.offset`.
@@ -115,6 +154,9 @@ fn is_wanted(path: &[String], known: &Schema, with_removes: bool) -> bool {
     let [action, field_name, ..] = path else { return false };
     if action == "add" && field_name == PARSED_STATS {
         return true;
+    }
+    if action == "sidecar" {
+        return field_name == "path";
     }
     if action == "remove" && !with_removes {
         return false;
@@ -181,6 +223,9 @@ fn stats_as_json(adds: &StructArray, parsed_field: &FieldRef) -> Result<StringAr
 /// Writes the checkpoint of the version that `state` is at, and points `_last_checkpoint` to it.
 #[tracing::instrument(name = "checkpoint", skip_all, fields(version = state.version().get()))]
 pub async fn write(storage: &Storage, state: &State, now_ms: i64) -> Result<()> {
+    // A checkpoint of ours would drop what a feature that we lack keeps in the log.
+    check_writable(state.config())?;
+
     // A `State` has no removes, which a checkpoint must keep, so the log is replayed for them.
     let version = state.version();
     let full: FullState = replay(storage, Some(version)).await?;
@@ -225,7 +270,8 @@ mod tests {
             ("add.baseRowId", false, false),
             ("remove.path", false, true),
             ("remove.stats_parsed.numRecords", false, false),
-            ("sidecar.path", false, false),
+            ("sidecar.path", true, true),
+            ("sidecar.sizeInBytes", false, false),
             ("add", false, false),
         ];
         let known = schema();

@@ -6,6 +6,7 @@ use futures::TryStreamExt;
 
 use crate::base::storage::{Listed, Storage};
 use crate::base::{Result, Version};
+use crate::table::data_file::decode_path;
 
 pub const LOG_FOLDER: &str = "_delta_log";
 pub const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
@@ -27,6 +28,16 @@ pub fn checkpoint_path(version: Version) -> String {
     prefix(version) + ".checkpoint.parquet"
 }
 
+/// The path of a checkpoint's sidecar, which the checkpoint gives as a name or as a whole URI.
+///
+/// Sidecars are always in one folder of the table's own log, so only the name counts. That also
+/// holds once the table has been moved.
+pub fn sidecar_path(uri: &str) -> String {
+    let path = decode_path(uri);
+    let name = path.rsplit('/').next().unwrap_or_default();
+    format!("{LOG_FOLDER}/_sidecars/{name}")
+}
+
 /// The version in a log file's name, and the rest of the name.
 pub fn split_name(path: &str) -> Option<(Version, &str)> {
     let name = path.strip_prefix(LOG_FOLDER)?.strip_prefix('/')?;
@@ -43,8 +54,8 @@ enum FileKind {
     CheckpointPart {
         part_count: usize,
     },
-    /// A checkpoint of the `v2Checkpoint` feature, which we cannot read.
-    V2Checkpoint,
+    /// A whole checkpoint, of which a version may have several.
+    UuidCheckpoint,
     Other,
 }
 
@@ -59,7 +70,8 @@ impl FileKind {
             ["", "checkpoint", _, count, "parquet"] => {
                 Self::CheckpointPart { part_count: count.parse().unwrap_or(0) }
             }
-            ["", "checkpoint", _, "json" | "parquet"] => Self::V2Checkpoint,
+            // A V2 checkpoint may have a UUID in its name. It is never in several parts.
+            ["", "checkpoint", _, "json" | "parquet"] => Self::UuidCheckpoint,
             _ => Self::Other,
         }
     }
@@ -71,7 +83,6 @@ pub struct Listing {
     pub commits: BTreeMap<Version, Listed>,
     /// The parts of each complete checkpoint.
     pub checkpoints: BTreeMap<Version, Vec<String>>,
-    pub has_v2_checkpoint: bool,
 }
 
 impl Listing {
@@ -90,7 +101,9 @@ impl Listing {
                 FileKind::CheckpointPart { part_count } => {
                     parts.entry((version, part_count)).or_default().push(file.path);
                 }
-                FileKind::V2Checkpoint => listing.has_v2_checkpoint = true,
+                FileKind::UuidCheckpoint => {
+                    listing.checkpoints.insert(version, vec![file.path]);
+                }
                 FileKind::Other => {}
             }
         }
@@ -140,6 +153,13 @@ mod tests {
     }
 
     #[test]
+    fn a_sidecar_is_in_the_tables_own_log() {
+        for uri in ["a%20b.parquet", "s3://old/t/_delta_log/_sidecars/a%20b.parquet"] {
+            assert_eq!(sidecar_path(uri), "_delta_log/_sidecars/a b.parquet");
+        }
+    }
+
+    #[test]
     fn the_suffix_gives_the_kind_of_file() {
         let part_of = |part_count| FileKind::CheckpointPart { part_count };
         let cases = [
@@ -147,7 +167,7 @@ mod tests {
             (".checkpoint.parquet", part_of(1)),
             (".checkpoint.0000000001.0000000003.parquet", part_of(3)),
             (".checkpoint.1.many.parquet", part_of(0)),
-            (".checkpoint.80a083e8-7026-4e79-81be-64bd76c43a11.json", FileKind::V2Checkpoint),
+            (".checkpoint.80a083e8-7026-4e79-81be-64bd76c43a11.json", FileKind::UuidCheckpoint),
             (".00000000000000000014.compacted.json", FileKind::Other),
             (".crc", FileKind::Other),
         ];

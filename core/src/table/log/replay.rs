@@ -13,7 +13,7 @@ use super::checkpoint;
 use super::commit::Commit;
 use super::corrections::Corrections;
 use super::listing::{Listing, commit_path, last_checkpoint};
-use crate::base::error::{corrupt, unsupported, version_unavailable};
+use crate::base::error::{corrupt, version_unavailable};
 use crate::base::storage::Storage;
 use crate::base::tasks::{self, Stream};
 use crate::base::{Error, Result, Version};
@@ -90,7 +90,7 @@ async fn replay_listed<R: Replay>(
 
     let Some((first, anchor)) = first_commit(storage, listing, target, R::NEEDS_REMOVES).await?
     else {
-        return Err(missing_start(listing, version));
+        return Err(missing_start(version));
     };
     let later = read_commits(storage, first.version.next(), target);
     let mut commits = stream::iter([Ok(first)]).chain(later);
@@ -168,10 +168,7 @@ async fn first_commit(
 }
 
 /// Explains why a log has no file that a replay to the `requested` version could start from.
-fn missing_start(listing: &Listing, requested: Option<Version>) -> Error {
-    if listing.has_v2_checkpoint {
-        return unsupported("read", "v2Checkpoint", "Freshlake does not implement it");
-    }
+fn missing_start(requested: Option<Version>) -> Error {
     match requested {
         Some(version) => version_unavailable(version, "its part of the log is cleaned up"),
         None => {
