@@ -5,13 +5,14 @@
 
 use std::sync::Arc;
 
+use freshlake_core::Result;
 use freshlake_core::internal::counters::Counters;
 use freshlake_core::internal::data_file::DataFile;
+use freshlake_core::internal::index::KeyIndex;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::parquet::footer::row_count;
 use freshlake_core::internal::parquet::read::FileReader;
 use freshlake_core::internal::{deletion_vector, tasks};
-use freshlake_core::{Result, TableConfig};
 use roaring::RoaringBitmap;
 
 use crate::touched::TouchedFile;
@@ -27,6 +28,7 @@ pub enum Side {
 pub struct Candidate {
     pub file: Arc<DataFile>,
     pub reader: Arc<FileReader>,
+    pub index: KeyIndex,
     pub side: Side,
     /// The rows' positions in the file.
     pub rows: RoaringBitmap,
@@ -54,12 +56,8 @@ impl RowId {
 ///
 /// Those with removed rows come first, and each side stays in path order. The cursors of an append
 /// table hold an index into this list, so the order must never change.
-pub async fn load(
-    lake: &Lake,
-    config: &TableConfig,
-    files: Vec<TouchedFile>,
-) -> Result<Vec<Candidate>> {
-    let jobs: Vec<_> = files.into_iter().map(|file| load_file(lake, config, file)).collect();
+pub async fn load(lake: &Lake, files: Vec<TouchedFile>) -> Result<Vec<Candidate>> {
+    let jobs: Vec<_> = files.into_iter().map(|file| load_file(lake, file)).collect();
     let by_file = tasks::try_all(jobs).await?;
 
     let mut candidates: Vec<_> = by_file.into_iter().flatten().collect();
@@ -79,16 +77,13 @@ pub fn first_row_from(candidates: &[Candidate], from: RowId) -> Option<RowId> {
 }
 
 /// A file's candidates: one for each side on which it has any rows.
-async fn load_file(
-    lake: &Lake,
-    config: &TableConfig,
-    touched: TouchedFile,
-) -> Result<Vec<Candidate>> {
+async fn load_file(lake: &Lake, touched: TouchedFile) -> Result<Vec<Candidate>> {
     let Some(file) = touched.after.as_ref().or(touched.before.as_ref()).cloned() else {
         return Ok(Vec::new());
     };
     let dead_before = dead_rows(lake, &file, touched.before).await?;
     let dead_after = dead_rows(lake, &file, touched.after).await?;
+    let config = &touched.config;
     let counters = Counters::default();
     let reader = FileReader::open(lake, config, &file, config.schema(), &counters).await?;
 
@@ -98,7 +93,13 @@ async fn load_file(
     let mut candidates = Vec::new();
     for (side, rows) in [(Side::Removed, removed), (Side::Added, added)] {
         if !rows.is_empty() {
-            candidates.push(Candidate { file: file.clone(), reader: reader.clone(), side, rows });
+            candidates.push(Candidate {
+                file: file.clone(),
+                reader: reader.clone(),
+                index: KeyIndex::for_reads(lake, config),
+                side,
+                rows,
+            });
         }
     }
     Ok(candidates)

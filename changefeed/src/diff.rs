@@ -14,7 +14,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use freshlake_core::internal::index::KeyIndex;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::{Result, TableConfig, Version};
 
@@ -147,12 +146,11 @@ impl Diff {
         };
         let resume = self.resume.take().filter(|resume| *resume.partition == *partition);
         let last_delivered = resume.map(|resume| resume.after);
-        let mut candidates = candidates::load(&self.lake, &self.config, files).await?;
+        let mut candidates = candidates::load(&self.lake, files).await?;
 
         if self.config.internal.is_keyed() {
-            let index = KeyIndex::for_reads(&self.lake, &self.config);
             let first_key = last_delivered.as_ref().and_then(Place::key);
-            let keys = KeyOrder::new(&index, &candidates, first_key, rows_examined).await?;
+            let keys = KeyOrder::new(&candidates, first_key, rows_examined).await?;
             self.order = Order::ByKey { keys, last_delivered };
         } else {
             if has_both_sides(&candidates) {

@@ -23,6 +23,7 @@ use freshlake_core::{Error, ReadView, Result, TableConfig, Version};
 use futures::stream::{self, BoxStream, StreamExt};
 
 use crate::budget::{Budget, memory_limit_bytes};
+use crate::columns::config_from;
 use crate::cursor::{Contents, Within};
 use crate::diff::Diff;
 use crate::history::History;
@@ -81,8 +82,8 @@ pub struct ChangeFeed {
 /// version to be committed, or if the columns or partitions do not fit the table.
 pub async fn open(lake: &Lake, options: FeedOptions) -> Result<ChangeFeed> {
     let state = lake.refresh().await?;
-    let config = state.config().clone();
     let cursor = start_cursor(&state, &options)?;
+    let config = config_from(lake, state.config(), cursor.next_version()).await?;
     let layout = PageLayout::new(config.schema(), options.columns.as_deref())?;
     let partition_filter = PartitionFilter::new(&config, &options.partitions)?;
 
@@ -155,7 +156,8 @@ impl ChangeFeed {
     /// The schema of [`Page::changes`].
     ///
     /// When columns are added to the table, the next call of [`next_page`](Self::next_page) adds
-    /// them to the images, unless [`FeedOptions::columns`] has fixed those.
+    /// them to the images, unless [`FeedOptions::columns`] has fixed those. Images follow any other
+    /// alteration too: they have the latest columns, each in the widest type that it has had since the cursor.
     pub fn schema(&self) -> &SchemaRef {
         &self.layout.schema
     }
@@ -192,10 +194,13 @@ impl ChangeFeed {
         let mut diff = self.diff.take();
 
         let state = self.history.lake.refresh().await?;
-        if state.config().schema() != self.config.schema() {
-            self.layout =
-                PageLayout::new(state.config().schema(), self.options.columns.as_deref())?;
-            self.config = state.config().clone();
+        let config =
+            config_from(&self.history.lake, state.config(), self.cursor.next_version()).await?;
+        if config.schema() != self.config.schema()
+            || config.internal.generation != self.config.internal.generation
+        {
+            self.layout = PageLayout::new(config.schema(), self.options.columns.as_deref())?;
+            self.config = config;
             // The open difference holds rows in the old schema.
             diff = None;
         }

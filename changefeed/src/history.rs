@@ -39,7 +39,7 @@ impl History {
         &mut self,
         first: Version,
         last: Version,
-        config: &TableConfig,
+        config: &Arc<TableConfig>,
         stats: &mut FeedStats,
     ) -> Result<TouchedFiles> {
         let only_commit = if first == last {
@@ -52,8 +52,11 @@ impl History {
         if let Some(Commit { actions, .. }) = &only_commit {
             stats.log_entries_read += 1;
             stats.file_entries_compared += (actions.adds.len() + actions.removes.len()) as u64;
+            // An entry does not say which names its files have for their columns.
+            let has_latest_names = first.get() > config.internal.generation.since;
             if !self.is_always_exact
                 && let Some(touched) = TouchedFiles::from_footprint(actions, config)
+                && (has_latest_names || touched.is_empty())
             {
                 return Ok(touched);
             }

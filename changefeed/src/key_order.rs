@@ -12,8 +12,8 @@ use std::sync::Arc;
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
 use freshlake_core::Result;
+use freshlake_core::internal::index::KeyRun;
 use freshlake_core::internal::index::sidecar::{BLOCK_KEYS, Block};
-use freshlake_core::internal::index::{KeyIndex, KeyRun};
 use freshlake_core::internal::tasks;
 use freshlake_store_api::internal::Key;
 use roaring::RoaringBitmap;
@@ -45,14 +45,13 @@ pub struct KeyOrder {
 impl KeyOrder {
     /// Starts at the first key that is not below `from`.
     pub async fn new(
-        index: &KeyIndex,
         candidates: &[Candidate],
         from: Option<Key<'_>>,
         rows_examined: &mut u64,
     ) -> Result<Self> {
         let mut jobs = Vec::with_capacity(candidates.len());
         for candidate in candidates {
-            jobs.push(CandidateWalk::start(index, candidate, from));
+            jobs.push(CandidateWalk::start(candidate, from));
         }
         let walks = tasks::try_all(jobs).await?;
 
@@ -125,8 +124,8 @@ struct CurrentBlock {
 }
 
 impl CandidateWalk {
-    async fn start(index: &KeyIndex, candidate: &Candidate, from: Option<Key<'_>>) -> Result<Self> {
-        let run = index.run(&candidate.file).await?;
+    async fn start(candidate: &Candidate, from: Option<Key<'_>>) -> Result<Self> {
+        let run = candidate.index.run(&candidate.file).await?;
         let is_wanted = position_mask(&candidate.rows, run.directory.rows);
         let next_block = from.map_or(0, |key| run.directory.first_block_for(key));
         let rows_left = candidate.rows.len();

@@ -24,6 +24,7 @@
 mod budget;
 mod cancel;
 mod candidates;
+mod columns;
 mod cursor;
 mod diff;
 mod feed;

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::error::unsupported;
+use freshlake_core::internal::generation::named_as_in;
 use freshlake_core::internal::log::action::{Actions, Add, Remove};
 use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::state::State;
 use freshlake_core::{Result, TableConfig};
 
 /// One file's entry in each of two versions, or `None` where the version lacks the file.
-#[derive(Default)]
 pub struct TouchedFile {
+    /// Reads the file as the feed's columns.
+    pub config: Arc<TableConfig>,
     pub before: Option<Arc<DataFile>>,
     pub after: Option<Arc<DataFile>>,
 }
@@ -30,29 +32,30 @@ impl TouchedFiles {
     ///
     /// Returns `None` unless the commit and all its files are provably Freshlake's own. Only then
     /// are the actions known to describe each file's earlier state in full.
-    pub fn from_footprint(actions: &Actions, config: &TableConfig) -> Option<Self> {
+    pub fn from_footprint(actions: &Actions, config: &Arc<TableConfig>) -> Option<Self> {
         match Operation::of(actions)? {
             Operation::Create
             | Operation::AddColumns
             | Operation::SetProperties
+            | Operation::Alter
             | Operation::Compact => {
                 // These operations change no rows, so an entry that says otherwise is not trusted.
                 return if changes_data(actions) { None } else { Some(Self::default()) };
             }
             Operation::Stream | Operation::Delete | Operation::Update => {}
             // It may change the definition, under which the entry's removes cannot be read.
-            Operation::Overwrite => return None,
+            Operation::Overwrite | Operation::Restore => return None,
         }
 
         let mut touched = Self::default();
         for remove in &actions.removes {
             let file = own_file(add_undone_by(remove)?, config)?;
-            let entry = touched.entry(&file);
+            let entry = touched.entry(&file, config);
             entry.before = Some(file);
         }
         for add in &actions.adds {
             let file = own_file(add.clone(), config)?;
-            let entry = touched.entry(&file);
+            let entry = touched.entry(&file, config);
             entry.after = Some(file);
         }
         Some(touched)
@@ -60,23 +63,29 @@ impl TouchedFiles {
 
     /// Compares the file lists of two versions. `before` is `None` if the difference starts with
     /// the table's creation.
-    pub fn between(before: Option<&State>, after: &State, config: &TableConfig) -> Result<Self> {
+    pub fn between(
+        before: Option<&State>,
+        after: &State,
+        config: &Arc<TableConfig>,
+    ) -> Result<Self> {
         let mut touched = Self::default();
 
         if let Some(before) = before {
             check_partitioning(before, config)?;
+            let config = &named_as_in(config, before.config())?;
             for file in before.files() {
                 if !holds_unchanged(after, file) {
-                    touched.entry(file).before = Some(file.clone());
+                    touched.entry(file, config).before = Some(file.clone());
                 }
             }
         }
 
         check_partitioning(after, config)?;
+        let config = &named_as_in(config, after.config())?;
         for file in after.files() {
             let is_unchanged = before.is_some_and(|before| holds_unchanged(before, file));
             if !is_unchanged {
-                touched.entry(file).after = Some(file.clone());
+                touched.entry(file, config).after = Some(file.clone());
             }
         }
         Ok(touched)
@@ -106,9 +115,10 @@ impl TouchedFiles {
         Some((partition, files.into_values().collect()))
     }
 
-    fn entry(&mut self, file: &DataFile) -> &mut TouchedFile {
+    fn entry(&mut self, file: &DataFile, config: &Arc<TableConfig>) -> &mut TouchedFile {
         let files = self.by_partition.entry(file.partition.clone()).or_default();
-        files.entry(file.path.clone()).or_default()
+        let untouched = || TouchedFile { config: config.clone(), before: None, after: None };
+        files.entry(file.path.clone()).or_insert_with(untouched)
     }
 }
 

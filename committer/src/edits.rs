@@ -102,7 +102,7 @@ impl Edits {
         let loads: Vec<_> = self.by_path.into_values().map(|edit| edit.load(lake)).collect();
         let loaded = tasks::try_all(loads).await?;
 
-        let data_change = entry.operation != Operation::Compact;
+        let data_change = !matches!(entry.operation, Operation::Compact | Operation::Alter);
         let mut builder = ActionsBuilder {
             actions: entry.actions,
             vectors: DvFile::new(lake.env().new_id()),
@@ -123,7 +123,8 @@ impl Edits {
             features::check_overwritable(base.config())?;
         } else if deletes_rows {
             features::check_deletable(base.config())?;
-        } else {
+        } else if entry.operation != Operation::Alter {
+            // An alteration is checked by what it leaves, so that it can mend a setting.
             features::check_writable(base.config())?;
         }
 

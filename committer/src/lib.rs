@@ -20,6 +20,7 @@
 //! | Committing a writer's rows | `writer`, `prepared`, `sequence`, `stream` | It searches for its keys again, and `folds` again those that have changed |
 //! | Deleting and updating | `row_edit`, `update` | It is rebased, or has a conflict |
 //! | Compacting | `compact`, `composition` | It is rebased, or has a conflict |
+//! | Altering and restoring | `alter` | It keeps its rewritten files, and rewrites the new ones |
 //! | Adding columns | `columns` | It checks the columns again |
 //!
 //! `rebase` and `winner` hold the steps of rebasing. `vacuum` removes files, and makes no version.
@@ -29,6 +30,7 @@
 
 #![allow(missing_docs, reason = "most is internal; `cargo xtask lint` checks the rest")]
 
+mod alter;
 mod columns;
 mod compact;
 mod composition;
@@ -54,6 +56,7 @@ mod vacuum;
 mod winner;
 mod writer;
 
+pub use alter::AlterReport;
 pub use compact::{CompactOptions, CompactionPlan, CompactionReport, PendingCompaction};
 pub use prepared::Prepared;
 pub use row_edit::{EditReport, PendingEdit};
@@ -66,6 +69,7 @@ pub use writer::{LastCommit, StageOptions, Staging, WriterFailure, WriterStatus}
 /// What only Freshlake's own crates need. None of it is stable.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::alter::{alter, restore};
     pub use crate::columns::add_columns;
     pub use crate::compact::{compact, plan as plan_compaction};
     pub use crate::composition::Composition;

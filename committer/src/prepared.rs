@@ -87,7 +87,7 @@ pub struct LayoutMark {
     /// How many columns the table had.
     columns: usize,
     /// Covers those columns, the partition columns, the key, the mode, the number of buckets, and any
-    /// sequence column or aggregates.
+    /// sequence column, aggregates or generation.
     checksum: u32,
 }
 
@@ -111,6 +111,10 @@ impl LayoutMark {
         if rules.has_sequence_or_aggregate() {
             layout.push(json!(rules.describe()));
         }
+        let generation = config.internal.generation.number;
+        if generation > 0 {
+            layout.push(json!(generation));
+        }
         let checksum = crc32fast::hash(json!(layout).to_string().as_bytes());
         Self { columns, checksum }
     }
@@ -121,15 +125,6 @@ impl LayoutMark {
         let mut added = config.schema().fields().iter().skip(self.columns);
         *self == Self::of_first(self.columns, config) && added.all(|field| field.is_nullable())
     }
-}
-
-/// Whether every row belongs to the same shard under both configurations.
-pub fn routes_alike(a: &TableConfig, b: &TableConfig) -> bool {
-    a.partition_by() == b.partition_by()
-        && a.key() == b.key()
-        && a.buckets() == b.buckets()
-        && a.mode() == b.mode()
-        && a.routing() == b.routing()
 }
 
 impl Prepared {

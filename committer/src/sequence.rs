@@ -157,6 +157,7 @@ impl<'a> Admitted<'a> {
 
     fn admit(&mut self, value: &'a LocalValue, role: Role, config: &TableConfig) -> Result<()> {
         let header = value.header();
+        check_fit(header.layout.fits(config))?;
         for (range, held) in value.ranges() {
             let shard = shard_of(range)?;
             if role.owns_shards() {
@@ -166,7 +167,7 @@ impl<'a> Admitted<'a> {
             }
             self.ranges.push(AdmittedRange { shard, range, held });
         }
-        check_fit(header.layout.fits(config))?;
+
         self.move_positions(header.positions)
     }
 
@@ -254,7 +255,7 @@ fn check_fit(fits_table: bool) -> Result<()> {
     if fits_table {
         return Ok(());
     }
-    let reason = "another writer changed its columns or settings after these rows were written";
+    let reason = "another writer changed its columns or settings after these rows were written; prepare or stage them again";
     Err(unsupported("commit to", "schema change", reason))
 }
 

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use freshlake_core::internal::definition::redefined;
 use freshlake_core::internal::error::{invalid_argument, unsupported};
 use freshlake_core::internal::features;
+use freshlake_core::internal::generation::routes_alike;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::Actions;
 use freshlake_core::internal::log::commit::Operation;
@@ -23,7 +24,7 @@ use crate::edits::Edits;
 use crate::folds::{Attempt, Folds};
 use crate::local_value::LocalValue;
 use crate::plan::plan;
-use crate::prepared::{Prepared, Range, routes_alike};
+use crate::prepared::{Prepared, Range};
 use crate::publish::{Entry, Races, Witness};
 
 use crate::sequence::{Admitted, Proposal};
@@ -119,7 +120,7 @@ async fn draft<'a>(
     let mut actions = Actions::default();
     let mut config = base.config().clone();
     if let Some(definition) = &proposal.options.definition {
-        config = Arc::new(redefined(&config, definition, lake.env())?);
+        config = Arc::new(redefined(base, definition, lake.env())?);
         check_watermarks_keep_meaning(base, &config)?;
         actions.protocol = Some(config.internal.protocol.clone());
         actions.metadata = Some(config.internal.metadata.clone());

@@ -33,7 +33,7 @@ pub mod error {
 }
 
 pub mod kernels {
-    pub use crate::base::kernels::batch_of;
+    pub use crate::base::kernels::{batch_of, keep};
 }
 
 pub mod limits {
@@ -72,11 +72,14 @@ pub mod expr {
 
 // table
 
+pub mod alteration {
+    pub use crate::table::alteration::{altered, is_wider, report_progress};
+}
 pub mod config {
-    pub use crate::table::config::{for_side_files, with_marker};
+    pub use crate::table::config::{check_changed, for_side_files, with_marker};
 }
 pub mod data_file {
-    pub use crate::table::data_file::{DataFile, decode_path};
+    pub use crate::table::data_file::{DataFile, KEYING_TAG, decode_path};
 }
 
 pub mod definition {
@@ -93,6 +96,12 @@ pub mod file_stats {
     pub use crate::table::file_stats::{rows, widened};
 }
 
+pub mod generation {
+    pub use crate::table::generation::{
+        FOLDER, Generation, Successor, column_ids, extends, key_ids, named_as_in, positions_in,
+        previous, routes_alike, store, with_columns,
+    };
+}
 pub mod history {
     pub use crate::table::history::{columns_at_creation, history};
 }
@@ -130,14 +139,21 @@ pub mod log {
 }
 
 pub mod marker {
-    pub use crate::table::marker::{LeftOut, MARKER_COLUMN, encode, field, has_partial_rows};
+    pub use crate::table::marker::{
+        LeftOut, MARKER_COLUMN, encode, field, has_partial_rows, of, remap,
+    };
 }
 pub mod partition {
     pub use crate::table::partition::{PartitionValues, folder_of_values, values_of_folder};
 }
 
+pub mod properties {
+    pub use crate::table::properties::NAMING_COLUMNS;
+}
 pub mod routing {
-    pub use crate::table::routing::{bucket_of_key, by_bucket, by_partition, by_shard_partition};
+    pub use crate::table::routing::{
+        bucket_of_key, bucket_of_offset, by_bucket, by_partition, by_shard_partition, children,
+    };
 }
 pub mod row_check {
     pub use crate::table::row_check::refused_rows;

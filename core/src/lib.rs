@@ -43,6 +43,7 @@ pub use read::verify::VerifyReport;
 pub use read::view::ReadView;
 pub use schema::ddl::parse_schema;
 pub use schema::variant_field;
+pub use table::alteration::{AlterProgress, Alteration};
 pub use table::config::TableConfig;
 pub use table::definition::{Mode, Routing, TableDefinition};
 pub use table::history::CommitInfo;

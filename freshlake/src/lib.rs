@@ -8,6 +8,7 @@
 #![doc = include_str!("../examples/quickstart.rs")]
 //! ```
 
+mod alter;
 mod maintenance;
 #[cfg(feature = "serde")]
 pub mod rows;
@@ -20,15 +21,15 @@ pub use freshlake_changefeed::{
     ChangeFeed, ChangeKind, Cursor, FeedOptions, FeedPath, FeedStats, Page,
 };
 pub use freshlake_committer::{
-    CommitOptions, CommitOutcome, CompactOptions, CompactionPlan, CompactionReport, ConflictRules,
-    EditReport, LastCommit, PendingCompaction, PendingEdit, Prepared, StageOptions, Staged,
-    Staging, VacuumOptions, VacuumReport, WriterFailure, WriterStatus,
+    AlterReport, CommitOptions, CommitOutcome, CompactOptions, CompactionPlan, CompactionReport,
+    ConflictRules, EditReport, LastCommit, PendingCompaction, PendingEdit, Prepared, StageOptions,
+    Staged, Staging, VacuumOptions, VacuumReport, WriterFailure, WriterStatus,
 };
 pub use freshlake_core::{
-    Aggregate, CommitInfo, Error, ErrorKind, Expr, FileInfo, Location, MemoryBudget, Mode,
-    ParquetBatches, ReadView, Result, Routing, RowProblem, RowStream, Scan, ScanStats, Snapshot,
-    Split, TableConfig, TableDefinition, VerifyReport, Version, WriteBatch, WriteReceipt, col,
-    limits, lit, parse_schema, read_parquet, types, variant_field,
+    Aggregate, AlterProgress, Alteration, CommitInfo, Error, ErrorKind, Expr, FileInfo, Location,
+    MemoryBudget, Mode, ParquetBatches, ReadView, Result, Routing, RowProblem, RowStream, Scan,
+    ScanStats, Snapshot, Split, TableConfig, TableDefinition, VerifyReport, Version, WriteBatch,
+    WriteReceipt, col, limits, lit, parse_schema, read_parquet, types, variant_field,
 };
 pub use freshlake_store_api::{Bucket, OFFSET_COLUMN, Offset, RowKind, ShardId, TableId};
 pub use table::Table;

@@ -6,17 +6,18 @@ use std::path::Path;
 use freshlake_core::Result;
 use freshlake_core::internal::log::listing::LOG_FOLDER;
 use freshlake_core::internal::storage::{Listed, Storage};
-use freshlake_core::internal::{index, tasks, tombstones};
+use freshlake_core::internal::{generation, index, tasks, tombstones};
 use futures::TryStreamExt;
 
 use crate::{composition, side_files};
 
-const SIDECAR_FOLDERS: [&str; 5] = [
+const SIDECAR_FOLDERS: [&str; 6] = [
     index::FOLDER,
     side_files::DELETES_FOLDER,
     side_files::WRITES_FOLDER,
     composition::FOLDER,
     tombstones::FOLDER,
+    generation::FOLDER,
 ];
 
 /// Which of a report's counts a file goes into.

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use freshlake_core::internal::data_file::decode_path;
-use freshlake_core::internal::index;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::checkpoint;
 use freshlake_core::internal::log::listing::Listing;
@@ -16,7 +15,8 @@ use freshlake_core::internal::log::replay::{read_commits, replay};
 use freshlake_core::internal::state::{Mark, State};
 use freshlake_core::internal::storage::Storage;
 use freshlake_core::internal::tombstones::{self, Manifest};
-use freshlake_core::{Result, Version};
+use freshlake_core::internal::{generation, index};
+use freshlake_core::{Result, TableConfig, Version};
 use futures::TryStreamExt;
 
 /// The data files, deletion vectors, tombstones and key sidecars of the retained versions.
@@ -24,6 +24,8 @@ pub struct RetainedFiles {
     names: HashSet<String>,
     /// The log does not tell which files of tombstones are needed.
     keeps_all_tombstones: bool,
+    /// The chain of ended generations cannot be read to its end.
+    keeps_all_generations: bool,
 }
 
 impl RetainedFiles {
@@ -63,18 +65,34 @@ impl RetainedFiles {
         let keeps_all_tombstones = tombstone_files.is_none();
         paths.extend(tombstone_files.into_iter().flatten());
 
+        let generation_files = generation_files(lake, full.state.config()).await;
+        let keeps_all_generations = generation_files.is_err();
+        paths.extend(generation_files.into_iter().flatten());
+
         let mut names = HashSet::new();
         for path in &paths {
             names.insert(name_of(path));
             names.insert(name_of(&index::sidecar_path(path)));
         }
-        Ok(Self { names, keeps_all_tombstones })
+        Ok(Self { names, keeps_all_tombstones, keeps_all_generations })
     }
 
     pub fn contains(&self, path: &str) -> bool {
         self.names.contains(&name_of(path))
             || (self.keeps_all_tombstones && path.starts_with(tombstones::FOLDER))
+            || (self.keeps_all_generations && path.starts_with(generation::FOLDER))
     }
+}
+
+/// A store may bring back rows of any ended generation, however long ago it was last opened.
+async fn generation_files(lake: &Lake, latest: &Arc<TableConfig>) -> Result<Vec<String>> {
+    let mut paths = Vec::new();
+    let mut next = Some(latest.clone());
+    while let Some(config) = next {
+        paths.extend(config.internal.generation.previous_path());
+        next = generation::previous(lake, &config).await?;
+    }
+    Ok(paths)
 }
 
 /// The old files of tombstones that retained versions have. `None` if that cannot be found out.

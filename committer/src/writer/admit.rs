@@ -130,7 +130,7 @@ impl Leader {
     async fn write_group(&self) {
         let _boundary = self.tail.boundary.lock().await;
         let writes = self.take_group();
-        let state = match self.tail.catch_up() {
+        let state = match self.tail.state_for_writes() {
             Ok(state) => state,
             Err(error) => {
                 return fail(&self.tail, error, writes.into_iter().map(|write| write.reply));

@@ -32,11 +32,17 @@
 //! anonymous and moves no watermark either, so any number of them can write the same shards. Rows
 //! that are [staged](stage) skip the tail, and go from step 1 to step 3.
 //!
+//! # When the table is altered
+//!
+//! The writer is then *outdated*: its shards are of the earlier definition, and each prepare
+//! [`convert`]s their rows. Its next call commits them, closes those shards, and *switches* to the new
+//! definition. Rows of two definitions are therefore never uncommitted at once.
+//!
 //! # The states of a writer
 //!
 //! It is *open* until it is *fenced*, because another writer has moved one of its watermarks or
 //! checked positions, or
-//! *stopped*, because a store failed partway, the table's layout changed, or it was closed. Both are
+//! *stopped*, because a store failed partway, the table changed in a way that its rows cannot follow, or it was closed. Both are
 //! final: every later write, view or commit gives the same error, and only abandoning or dropping it
 //! releases its store. A failed prepare or commit is neither. If it ran in the background, the next
 //! write or view reports it, once.
@@ -57,7 +63,7 @@
 //!
 //! | Lock | Guards | Held by |
 //! |---|---|---|
-//! | `Writer::calls` | That no write slips in | Writes share it; closing, or changing the replayable mark, takes it alone |
+//! | `Writer::calls` | That no write slips in | Writes share it; closing, switching, or changing the replayable mark, takes it alone |
 //! | `Pipeline::compacting` | That closing cuts off no compaction | A compaction; `close` |
 //! | `Pipeline::values` | The order of epochs | A whole prepare or commit |
 //! | `Tail::boundary` | The moment between two writes | A group of writes, a seal; closing shards |
@@ -71,6 +77,7 @@ mod attempts;
 mod background;
 mod cells;
 mod check;
+mod convert;
 mod files;
 mod health;
 mod lease;
@@ -97,7 +104,7 @@ use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::plugin::Factory;
 use freshlake_core::internal::tasks;
 use freshlake_core::internal::write_batch::{BatchParts, Expected};
-use freshlake_core::{ReadView, Result, Version, WriteBatch, WriteReceipt};
+use freshlake_core::{Alteration, ReadView, Result, Version, WriteBatch, WriteReceipt};
 use freshlake_store_api::{Durability, Offset, StoreFactory};
 use futures::{FutureExt, Stream};
 use parking_lot::Mutex;
@@ -109,13 +116,15 @@ pub use self::health::{LastCommit, WriterFailure, WriterStatus};
 use self::lease::Lease;
 use self::pipeline::Pipeline;
 pub use self::progress::Totals;
+use self::recover::{Stored, outdated_rows};
 pub use self::settings::Settings;
 pub use self::stage::{StageOptions, Staging, stage};
 use self::tail::Tail;
 pub use self::tail::TailUsage;
+use crate::alter::{AlterReport, alter};
 use crate::columns::add_marker;
 use crate::positions::Positions;
-use crate::sequence::ReplayableMark;
+use crate::sequence::{ReplayableMark, Role};
 use crate::stream::commit_staged;
 use crate::{CommitOptions, CommitOutcome, Prepared, Staged};
 
@@ -150,14 +159,15 @@ impl Writer {
 
         let factory = Factory::new(factory)?;
         let lease = Lease::take(&factory, lake)?;
-        let tail = recover::open(lake, factory, &settings).await?;
+        let tail = Arc::new(Tail::new(lake, factory, settings.role));
+        let stored = Stored::list(&tail).await?;
         let writer = Self {
             pipeline: Pipeline::new(tail, !settings.is_manual),
             settings,
             calls: Default::default(),
             held: Mutex::new(Held { background: None, lease }),
         };
-        if let Err(error) = writer.start().await {
+        if let Err(error) = writer.start(stored).await {
             // The first error says more than a failure to close would.
             let _ = writer.release().await;
             return Err(error);
@@ -165,7 +175,8 @@ impl Writer {
         Ok(writer)
     }
 
-    async fn start(&self) -> Result<()> {
+    async fn start(&self, stored: Stored) -> Result<()> {
+        stored.recover(&self.pipeline, self.settings.skips_replayed).boxed().await?;
         if self.may_recover_rows() {
             let may_change = mark::may_change(self.tail().lake(), self.tail().id()).await?;
             self.calls.write().await.is_mark_unsure = may_change;
@@ -193,10 +204,12 @@ impl Writer {
         batch.skips_replayed |= self.settings.skips_replayed;
         let bytes = batch.bytes();
 
-        let _call = self.enter_with_mark(self.mark_needed_by(&batch)).await?;
         self.check_health()?;
         self.prepare_table_for(&batch).await?;
         self.catch_up_with_caller(&batch).await?;
+        self.switch_if_outdated().await?;
+
+        let _call = self.enter_with_mark(self.mark_needed_by(&batch)).await?;
         let _reservation = self.wait_for_room(bytes as u64).await?;
 
         let receipt = admit::write(self.tail(), batch, bytes).await?;
@@ -289,7 +302,52 @@ impl Writer {
 
     pub async fn view(&self) -> Result<ReadView> {
         self.check_health()?;
-        self.tail().view().await
+        loop {
+            if let Some(view) = self.tail().view().await? {
+                return Ok(view);
+            }
+            self.switch_if_outdated().await?;
+        }
+    }
+
+    async fn switch_if_outdated(&self) -> Result<()> {
+        if self.tail().is_outdated()? {
+            let _calls = self.calls.write().await;
+            self.switch(!self.settings.is_manual).boxed().await?;
+        }
+        Ok(())
+    }
+
+    /// Goes on under the table's present definition. The caller has shut out writes.
+    async fn switch(&self, may_commit: bool) -> Result<()> {
+        if !self.tail().is_outdated()? {
+            return Ok(());
+        }
+        self.wait_for_queued_writes().await?;
+        if may_commit {
+            self.commit().await?;
+        } else {
+            self.refresh().await?;
+        }
+        if self.tail().has_uncommitted() {
+            return Err(outdated_rows(&self.tail().lake().current()));
+        }
+        self.pipeline.switch_layout().await
+    }
+
+    pub async fn alter(&self, alteration: &Alteration) -> Result<AlterReport> {
+        // Writes go on during a rewrite. Their rows are converted afterwards, as another writer's are.
+        self.commit().await?;
+        let report = {
+            // A compaction would only make the rewrite do its files again.
+            let _compacting = self.pipeline.compacting.lock().await;
+            alter(self.tail().lake(), alteration).await?
+        };
+
+        let _calls = self.calls.write().await;
+        self.tail().settle().await?;
+        self.switch(true).boxed().await?;
+        Ok(report)
     }
 
     pub async fn commit(&self) -> Result<CommitOutcome> {
@@ -424,8 +482,13 @@ impl Writer {
 pub async fn view_with_tail(lake: &Lake, factory: Arc<dyn StoreFactory>) -> Result<ReadView> {
     check::check_column_names(lake.current().config())?;
     // The tail's own writer goes on committing. A handle that followed it would fence this tail.
-    let tail =
-        recover::open(&lake.detached(), Factory::new(factory)?, &Settings::default()).await?;
-    let view = tail.view().await;
-    tail.close().await.and(view)
+    let tail = Arc::new(Tail::new(&lake.detached(), Factory::new(factory)?, Role::Owner));
+    let stored = Stored::list(&tail).await?;
+    let view = async {
+        stored.open_for_reading(&tail).await?;
+        tail.view().await?.ok_or_else(|| outdated_rows(&tail.lake().current()))
+    };
+    let view = view.await;
+    let closed = tail.close().await;
+    view.and_then(|view| closed.map(|()| view))
 }

@@ -120,10 +120,23 @@ impl Pipeline {
         }
     }
 
+    /// If the table is altered meanwhile, the values no longer fit it, and are prepared again.
     async fn prepare_and_commit(&self, pending: &mut Vec<LocalValue>) -> Result<CommitOutcome> {
+        loop {
+            let outcome = self.try_prepare_and_commit(pending).await;
+            let config = self.tail.lake().current().config().clone();
+            let is_outdated = pending.iter().any(|value| !value.header().layout.fits(&config));
+            if !is_outdated || !matches!(outcome, Err(Error::Unsupported { .. })) {
+                return outcome;
+            }
+        }
+    }
+
+    async fn try_prepare_and_commit(&self, pending: &mut Vec<LocalValue>) -> Result<CommitOutcome> {
         self.tail.settle().await?;
-        self.tail.catch_up()?;
+        let config = self.tail.catch_up()?.config().clone();
         self.forget_committed(pending);
+        pending.retain(|value| value.header().layout.fits(&config));
         for epoch in self.tail.issued() {
             if let Err(place) = pending.binary_search_by_key(&epoch.number, LocalValue::number) {
                 pending.insert(place, prepare_local(&self.tail, &epoch).await?);
@@ -134,6 +147,13 @@ impl Pipeline {
             self.tail.issue(&epoch);
         }
         self.propose(Proposal { values: pending, ..Proposal::default() }).await
+    }
+
+    /// Goes on under the table's present definition, if every row of the earlier one is committed.
+    pub async fn switch_layout(&self) -> Result<()> {
+        let _values = self.values.lock().await;
+        self.reclaim().await?;
+        self.tail.switch_layout().await
     }
 
     /// Commits staged values in place of every row in the tail.
@@ -147,7 +167,10 @@ impl Pipeline {
             self.tail.issue(&epoch);
         }
         let issued = self.tail.issued();
-        let dropped: Vec<_> = issued.iter().map(|epoch| without_rows(&self.tail, epoch)).collect();
+        let dropped = issued
+            .iter()
+            .map(|epoch| without_rows(&self.tail, epoch))
+            .collect::<Result<Vec<_>>>()?;
         let proposal = Proposal { values: &dropped, staged, options, ..Proposal::default() };
         let outcome = self.propose(proposal).await?;
         self.after_commit(&mut values).await;

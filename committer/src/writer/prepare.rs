@@ -2,15 +2,19 @@
 //!
 //! A prepare publishes and frees nothing, and if it fails it leaves no file.
 
-use freshlake_core::internal::stored;
-use freshlake_core::internal::tasks;
+use arrow::array::RecordBatch;
+use freshlake_core::internal::merge::{Masks, Strategy};
+use freshlake_core::internal::stored::{self, RawCount};
+use freshlake_core::internal::tasks::{self, Stream};
 use freshlake_core::internal::written::Written;
 use freshlake_core::{Result, TableConfig};
 
 use futures::FutureExt;
 
+use super::convert::{Child, Conversion};
 use super::files::{Audience, Job, ShardRows};
 use super::ledger::{Epoch, SealedRange};
+use super::recover::masks_of;
 use super::tail::Tail;
 use crate::local_value::{Held, LocalValue};
 use crate::prepared::{Contents, LayoutMark, Prepared, Range};
@@ -31,11 +35,30 @@ pub async fn prepare_local(tail: &Tail, epoch: &Epoch) -> Result<LocalValue> {
 }
 
 /// A value that moves the epoch's watermarks and positions, and drops its rows.
-pub fn without_rows(tail: &Tail, epoch: &Epoch) -> LocalValue {
-    let empty_range = |sealed: &SealedRange| Range::empty(&sealed.origin.shard, sealed.offsets);
-    let ranges: Vec<Range> = epoch.ranges().map(empty_range).collect();
-    let keys = ranges.iter().map(|_| Held::Nothing).collect();
-    LocalValue::new(contents(tail, epoch, tail.lake().current().config(), ranges), keys)
+pub fn without_rows(tail: &Tail, epoch: &Epoch) -> Result<LocalValue> {
+    let (config, conversion) = tail.target()?;
+    let empty_range = |(_, child): (_, Child)| Range::empty(&child.shard, child.offsets);
+    let ranges: Vec<Range> =
+        destinations(epoch, conversion.as_ref()).into_iter().map(empty_range).collect();
+    let held = ranges.iter().map(|_| Held::Nothing).collect();
+    Ok(LocalValue::new(contents(tail, epoch, &config, ranges), held))
+}
+
+/// Each segment, with each shard that it is committed to.
+fn destinations<'a>(
+    epoch: &'a Epoch,
+    conversion: Option<&Conversion>,
+) -> Vec<(&'a SealedRange, Child)> {
+    let mut destinations = Vec::new();
+    for sealed in epoch.ranges() {
+        let shard = &sealed.origin.shard;
+        let children = match conversion {
+            Some(conversion) => conversion.split(shard, sealed.offsets),
+            None => vec![Child { shard: shard.clone(), offsets: sealed.offsets }],
+        };
+        destinations.extend(children.into_iter().map(|child| (sealed, child)));
+    }
+    destinations
 }
 
 /// Returns the value's contents, and what is held in memory for each of its ranges.
@@ -43,13 +66,19 @@ pub fn without_rows(tail: &Tail, epoch: &Epoch) -> LocalValue {
 async fn prepare(tail: &Tail, epoch: &Epoch, audience: Audience) -> Result<(Contents, Vec<Held>)> {
     let lake = tail.lake();
     // The rows fit the state that the ledger has accepted, and perhaps no newer one.
-    let config = tail.catch_up()?.config().clone();
+    let (config, conversion) = tail.target()?;
     let sealed = tail.usage()?.stores.sealed;
     let is_small = sealed.memory_bytes.saturating_add(sealed.disk_bytes) <= MAX_HELD_BYTES;
     let written = Written::default();
     let job = Job { lake, config: &config, written: &written, audience, is_small };
 
-    let jobs = epoch.ranges().map(|sealed| write_segment(&job, sealed)).collect();
+    let mut jobs = Vec::new();
+    for (sealed, child) in destinations(epoch, conversion.as_ref()) {
+        jobs.push(match &conversion {
+            Some(conversion) => write_converted(&job, sealed, conversion, child).boxed(),
+            None => write_segment(&job, sealed).boxed(),
+        });
+    }
     let prepared = tasks::try_all(jobs).await;
     let (ranges, keys) = written.discard_on_error(lake, prepared).await?.into_iter().unzip();
     Ok((contents(tail, epoch, &config, ranges), keys))
@@ -65,7 +94,37 @@ async fn write_segment(job: &Job<'_>, sealed: &SealedRange) -> Result<(Range, He
         masks: sealed.masks.clone(),
         raw_count: Some(raw_count),
     };
-    job.write(rows).boxed().await
+    job.write(rows).await
+}
+
+async fn write_converted(
+    job: &Job<'_>,
+    sealed: &SealedRange,
+    conversion: &Conversion,
+    child: Child,
+) -> Result<(Range, Held)> {
+    // The segment's own masks have the keys of rows that this child leaves out.
+    let mut masks = Masks::default();
+    if Strategy::of(job.config) == Strategy::Mask {
+        let (readers, raw_count) = converted_readers(sealed, conversion, &child).await?;
+        masks = masks_of(stored::concat(readers), job.config).await?;
+        raw_count.check()?;
+    }
+
+    let (readers, raw_count) = converted_readers(sealed, conversion, &child).await?;
+    let Child { shard, offsets } = child;
+    job.write(ShardRows { shard, offsets, readers, masks, raw_count: Some(raw_count) }).await
+}
+
+async fn converted_readers(
+    sealed: &SealedRange,
+    conversion: &Conversion,
+    child: &Child,
+) -> Result<(Vec<Stream<RecordBatch>>, RawCount)> {
+    let (readers, raw_count) =
+        stored::commit_readers(&sealed.origin, &sealed.store, sealed.segment, &conversion.from)
+            .await?;
+    Ok((readers.into_iter().map(|reader| conversion.convert(reader, child)).collect(), raw_count))
 }
 
 fn contents(tail: &Tail, epoch: &Epoch, config: &TableConfig, ranges: Vec<Range>) -> Contents {

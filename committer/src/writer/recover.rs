@@ -13,67 +13,177 @@
 //!   opens with a commit that moves the watermarks past them and adds no file.
 //!
 //! [`mark`](super::mark) keeps that mark true of every row in the tail.
+//!
+//! Rows of an earlier generation come first. Their shards are opened under the definition that they
+//! were written for, and are committed or dropped like those of a writer whose table has just been
+//! altered. Only then are the present generation's shards opened.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use freshlake_core::internal::error::{invalid_definition, stale_tail, unsupported};
+use arrow::array::RecordBatch;
+use freshlake_core::internal::error::{conflict, invalid_definition, stale_tail, unsupported};
+use freshlake_core::internal::generation::{self, Generation};
 use freshlake_core::internal::history::columns_at_creation;
-use freshlake_core::internal::lake::Lake;
+use freshlake_core::internal::routing::children;
+use freshlake_core::internal::state::State;
+use freshlake_core::internal::tasks::{self, Stream};
+
 use freshlake_core::internal::merge::{Masks, Strategy, row_order};
+use freshlake_core::internal::partition;
 use freshlake_core::internal::plugin::{Factory, Store, View};
 use freshlake_core::internal::stored::{self, Origin};
-use freshlake_core::internal::{partition, tasks};
-use freshlake_core::{Result, TableConfig};
+use freshlake_core::{Error, Result, TableConfig};
 use freshlake_store_api::internal::batch_bytes;
 use freshlake_store_api::{
     Durability, Offset, OffsetRange, ReadRequest, ShardId, ShardSpec, StoredShard,
 };
 use futures::TryStreamExt;
 
-use super::Settings;
 use super::ledger::{Recovered, Shard};
+use super::pipeline::Pipeline;
 use super::tail::Tail;
+use crate::CommitOptions;
 
-pub async fn open(lake: &Lake, factory: Factory, settings: &Settings) -> Result<Arc<Tail>> {
-    let config = lake.current().config().clone();
-    let tail = Arc::new(Tail::new(lake, factory, settings.role));
-    let stored = tail.factory().list_shards(config.id()).await?;
-    if let Err(error) = reopen_shards(&tail, &stored, settings.skips_replayed).await {
-        // The first error says more than a failure to close would.
-        let _ = tail.close().await;
-        return Err(error);
-    }
-    Ok(tail)
+/// The shards in which a store has rows, by their generation.
+pub struct Stored {
+    by_generation: BTreeMap<u32, Vec<StoredShard>>,
 }
 
-async fn reopen_shards(tail: &Tail, stored: &[StoredShard], skips_replayed: bool) -> Result<()> {
-    let state = tail.lake().refresh().await?;
-    tail.catch_up()?;
-    let is_durable = !stored.is_empty() || tail.factory().durability == Durability::Durable;
-    if is_durable && !tail.role().owns_shards() {
-        let reason = "a shared writer keeps no watermark, and so could not tell which rows of a durable store are committed; use a memory store, or a writer that owns its shards";
-        return Err(invalid_definition("store", reason));
+impl Stored {
+    pub async fn list(tail: &Tail) -> Result<Self> {
+        let table = tail.lake().current().config().id().clone();
+        let mut by_generation = BTreeMap::<u32, Vec<StoredShard>>::new();
+        for StoredShard { shard, unreclaimed, .. } in tail.factory().list_shards(&table).await? {
+            let (generation, shard) = Generation::of_name_in_store(&shard);
+            by_generation.entry(generation).or_default().push(StoredShard::new(shard, unreclaimed));
+        }
+        Ok(Self { by_generation })
     }
+
+    /// Opens the shards for a writer, after committing the rows of earlier generations.
+    pub async fn recover(mut self, pipeline: &Pipeline, skips_replayed: bool) -> Result<()> {
+        let tail = &pipeline.tail;
+        let mut state = tail.lake().refresh().await?;
+        let is_durable =
+            !self.by_generation.is_empty() || tail.factory().durability == Durability::Durable;
+        if is_durable && !tail.role().owns_shards() {
+            let reason = "a shared writer keeps no watermark, and so could not tell which rows of a durable store are committed; use a memory store, or a writer that owns its shards";
+            return Err(invalid_definition("store", reason));
+        }
+
+        while let Some((generation, shards)) = self.by_generation.pop_first() {
+            if generation == state.config().internal.generation.number
+                && self.by_generation.is_empty()
+            {
+                return open_shards(tail, &state, state.config(), &shards, skips_replayed).await;
+            }
+            let Some(config) = earlier_definition(tail, &state, generation, &shards).await? else {
+                continue;
+            };
+            open_shards(tail, &state, &config, &shards, skips_replayed).await?;
+            if tail.has_uncommitted() && state.is_replayable(tail.id()) {
+                pipeline.drop_tail(&[], CommitOptions::new()).await?;
+            } else if tail.has_uncommitted() {
+                pipeline.commit().await?;
+            }
+            pipeline.switch_layout().await?;
+            state = tail.lake().current();
+        }
+        tail.catch_up()?;
+        Ok(())
+    }
+
+    /// Opens the shards for a view, which commits nothing.
+    pub async fn open_for_reading(mut self, tail: &Tail) -> Result<()> {
+        let state = tail.lake().refresh().await?;
+        let present = self.by_generation.remove(&state.config().internal.generation.number);
+        for (&generation, shards) in &self.by_generation {
+            let Some(config) = earlier_definition(tail, &state, generation, shards).await? else {
+                continue;
+            };
+            if shards.iter().any(|stored| {
+                stored.unreclaimed.end() > least_watermark(&state, &config, &stored.shard)
+            }) {
+                return Err(outdated_rows(&state));
+            }
+        }
+        open_shards(tail, &state, state.config(), &present.unwrap_or_default(), false).await
+    }
+}
+
+/// The error for a view of rows that must be converted first.
+pub fn outdated_rows(state: &State) -> Error {
+    let reason = "the table was altered after its store's uncommitted rows were written, so a writer must commit those first";
+    conflict(state.version(), reason)
+}
+
+/// The last definition of an earlier generation. `None` if its rows cannot follow, and need not.
+async fn earlier_definition(
+    tail: &Tail,
+    state: &State,
+    generation: u32,
+    shards: &[StoredShard],
+) -> Result<Option<Arc<TableConfig>>> {
+    let present = &state.config().internal.generation;
+    if (present.oldest_convertible..present.number).contains(&generation) {
+        let mut config = state.config().clone();
+        while let Some(previous) = generation::previous(tail.lake(), &config).await? {
+            if previous.internal.generation.number == generation {
+                return Ok(Some(previous));
+            }
+            config = previous;
+        }
+    }
+
+    let is_committed =
+        |stored: &StoredShard| stored.unreclaimed.end() <= state.watermark(&stored.shard);
+    if state.is_replayable(tail.id()) || shards.iter().all(is_committed) {
+        return Ok(None);
+    }
+    let reason =
+        "the store holds rows for a definition that was replaced; remove it, and replay its source";
+    Err(unsupported("write", "schema change", reason))
+}
+
+/// The least watermark of the shards that now have the rows of one of `config`.
+fn least_watermark(state: &State, config: &TableConfig, shard: &ShardId) -> Offset {
+    let children = children(shard, config, state.config());
+    children.iter().map(|child| state.watermark(child)).min().unwrap_or_default()
+}
+
+/// Opens shards that were written under `config`.
+async fn open_shards(
+    tail: &Tail,
+    state: &Arc<State>,
+    config: &Arc<TableConfig>,
+    stored: &[StoredShard],
+    skips_replayed: bool,
+) -> Result<()> {
+    // Opening a shard drops rows, so all are checked before any is opened.
+    for StoredShard { shard, unreclaimed, .. } in stored {
+        check_partition(shard, config)?;
+        for child in children(shard, config, state.config()) {
+            let watermark = state.watermark(&child);
+            let is_ours = state.last_tail(&child) == Some(tail.id());
+            let may_drop = is_ours || skips_replayed || state.is_replayable(tail.id());
+            if unreclaimed.begin() < watermark && !may_drop {
+                return Err(stale_tail(child, unreclaimed.begin(), watermark));
+            }
+        }
+    }
+    tail.expect_rows_of(config, state);
     if stored.is_empty() {
         return Ok(());
     }
 
-    // Opening a shard drops rows, so all are checked before any is opened.
-    for StoredShard { shard, unreclaimed, .. } in stored {
-        check_partition(shard, state.config())?;
-        let watermark = state.watermark(shard);
-        let is_ours = state.last_tail(shard) == Some(tail.id());
-        let may_drop = is_ours || skips_replayed || state.is_replayable(tail.id());
-        if unreclaimed.begin() < watermark && !may_drop {
-            return Err(stale_tail(shard.clone(), unreclaimed.begin(), watermark));
-        }
-    }
-
     // Recovered rows may be of any age, but none has fewer columns than the table began with.
-    let min_columns = columns_at_creation(tail.lake()).await.unwrap_or(0);
+    let is_first_generation = config.internal.generation.number == 0;
+    let min_columns =
+        if is_first_generation { columns_at_creation(tail.lake()).await.unwrap_or(0) } else { 0 };
     for StoredShard { shard, .. } in stored {
         let origin = Origin { shard: shard.clone(), min_columns };
-        tail.open_shard(origin, state.watermark(shard), state.config()).await?;
+        tail.open_shard(origin, least_watermark(state, config, shard), config).await?;
     }
     Ok(())
 }
@@ -96,7 +206,7 @@ pub async fn open_shard(
     watermark: Offset,
     config: &Arc<TableConfig>,
 ) -> Result<Shard> {
-    let id = origin.shard.clone();
+    let id = config.internal.generation.name_in_store(&origin.shard);
     let spec = ShardSpec::new(config.id().clone(), id, row_order(config), watermark);
     let store = factory.open_shard(spec).await?;
 
@@ -139,8 +249,14 @@ async fn rebuild_masks(
 ) -> Result<Masks> {
     let key_columns = config.internal.key_columns.clone();
     let request = ReadRequest::new(OffsetRange::starting_at(watermark)).with_columns(key_columns);
-    let mut batches = stored::concat(stored::read(origin, view, &request, config)?);
+    masks_of(stored::concat(stored::read(origin, view, &request, config)?), config).await
+}
 
+/// The masks of stored batches that come in the order of their writing.
+pub async fn masks_of(
+    mut batches: Stream<RecordBatch>,
+    config: &Arc<TableConfig>,
+) -> Result<Masks> {
     let mut masks = Masks::default();
     while let Some(batch) = batches.try_next().await? {
         let config = config.clone();

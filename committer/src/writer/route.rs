@@ -7,16 +7,15 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use freshlake_core::internal::error::{backward_offset, invalid_row};
 use freshlake_core::internal::merge::{Masks, Strategy};
-use freshlake_core::internal::routing::{bucket_of_key, by_bucket, by_shard_partition};
+use freshlake_core::internal::routing::{
+    bucket_of_key, bucket_of_offset, by_bucket, by_shard_partition,
+};
 use freshlake_core::internal::tasks;
 use freshlake_core::{Result, Routing, RowProblem, TableConfig};
 use freshlake_store_api::internal::{Keys, offsets, sort_by_key};
 use freshlake_store_api::{Offset, ShardId, StoredBatch};
 
 use super::check::Checked;
-
-/// An append table's rows go to its buckets in turn, this many offsets at a time.
-const OFFSETS_PER_TURN: i64 = 1024;
 
 /// A batch, and which of its rows each shard takes.
 pub struct Routed {
@@ -61,9 +60,7 @@ impl Routed {
                 _ if config.internal.is_keyed() => {
                     by_bucket(members, buckets, |row| bucket_of_key(keys.get(row), buckets))
                 }
-                _ => by_bucket(members, buckets, |row| {
-                    (offsets[row] / OFFSETS_PER_TURN % i64::from(buckets)) as u32
-                }),
+                _ => by_bucket(members, buckets, |row| bucket_of_offset(offsets[row], buckets)),
             };
             let folder: Arc<str> = folder.into();
             for (bucket, members) in groups {

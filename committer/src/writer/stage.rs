@@ -95,7 +95,7 @@ struct Waiting {
 pub async fn stage(lake: &Lake, options: StageOptions) -> Result<Staging> {
     let state = lake.refresh().await?;
     let config = match &options.definition {
-        Some(definition) => Arc::new(redefined(state.config(), definition, lake.env())?),
+        Some(definition) => Arc::new(redefined(&state, definition, lake.env())?),
         None => state.config().clone(),
     };
     check_table(&config)?;

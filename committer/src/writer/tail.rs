@@ -29,6 +29,7 @@ use freshlake_store_api::{Offset, OffsetRange, ShardId, TailId, Usage};
 use parking_lot::Mutex;
 
 use super::admit::Queue;
+use super::convert::Conversion;
 use super::health::Health;
 use super::ledger::{Ending, Epoch, Ledger, Shard};
 use super::recover::open_shard;
@@ -119,6 +120,47 @@ impl Tail {
         // The state is read under the lock, so that the ledger never sees versions go back.
         let mut ledger = self.ledger.lock();
         ledger.catch_up(self.lake.current())
+    }
+
+    /// Like [`catch_up`](Self::catch_up), but returns the state that a write is checked and routed by.
+    /// Once the table is altered, that is an older one until the writer has [switched](Self::switch_layout).
+    pub fn state_for_writes(&self) -> Result<Arc<State>> {
+        let mut ledger = self.ledger.lock();
+        let newest = ledger.catch_up(self.lake.current())?;
+        Ok(ledger.state_for_writes().cloned().unwrap_or(newest))
+    }
+
+    /// The definition that files are written for, and how the stored rows become its rows if it has
+    /// been altered since.
+    pub fn target(&self) -> Result<(Arc<TableConfig>, Option<Conversion>)> {
+        let mut ledger = self.ledger.lock();
+        let config = ledger.catch_up(self.lake.current())?.config().clone();
+        Ok((config, ledger.conversion().cloned()))
+    }
+
+    pub fn is_outdated(&self) -> Result<bool> {
+        Ok(self.target()?.1.is_some())
+    }
+
+    /// Says under which definition the shards about to be recovered were written.
+    pub fn expect_rows_of(&self, config: &Arc<TableConfig>, state: &Arc<State>) {
+        self.ledger.lock().expect_rows_of(config, state);
+    }
+
+    /// Closes the shards of an earlier definition, unless some write is still uncommitted.
+    pub async fn switch_layout(self: &Arc<Self>) -> Result<()> {
+        let tail = self.clone();
+        tasks::uncancellable(async move {
+            let _boundary = tail.boundary.lock().await;
+            if tail.has_uncommitted() {
+                return Ok(());
+            }
+            tail.wait_for_views().await;
+            let closed = tail.close_shards(|_| true).await;
+            tail.ledger.lock().forget_layout();
+            closed
+        })
+        .await
     }
 
     pub fn check_open(&self) -> Result<()> {
@@ -252,10 +294,10 @@ impl Tail {
         self.ledger.lock().issued().cloned().collect()
     }
 
-    /// It does no I/O of its own.
-    pub async fn view(&self) -> Result<ReadView> {
+    /// It does no I/O of its own. `None` if the rows are of an earlier definition than the table has.
+    pub async fn view(&self) -> Result<Option<ReadView>> {
         let _pinning = self.pinning.read().await;
-        let (state, shards) = self.uncommitted_shards()?;
+        let Some((state, shards)) = self.uncommitted_shards()? else { return Ok(None) };
 
         let mut tails = BTreeMap::new();
         for Unpinned { origin, store, offsets, masks } in shards {
@@ -263,11 +305,11 @@ impl Tail {
             let id = origin.shard.clone();
             tails.insert(id, Arc::new(ShardTail::new(origin, view, offsets, masks, state.clone())));
         }
-        Ok(view::with_tails(&self.lake, state, tails))
+        Ok(Some(view::with_tails(&self.lake, state, tails)))
     }
 
     /// A state, and the rows that it lacks, as of one moment.
-    fn uncommitted_shards(&self) -> Result<(Arc<State>, Vec<Unpinned>)> {
+    fn uncommitted_shards(&self) -> Result<Option<(Arc<State>, Vec<Unpinned>)>> {
         let mut ledger = self.ledger.lock();
         let state = ledger.catch_up(self.lake.current())?;
         let mut shards = Vec::new();
@@ -283,7 +325,8 @@ impl Tail {
                 masks,
             });
         }
-        Ok((state, shards))
+        let is_readable = shards.is_empty() || ledger.conversion().is_none();
+        Ok(is_readable.then_some((state, shards)))
     }
 
     /// Returns once every view that has read the ledger by now has pinned its stores.
@@ -303,7 +346,10 @@ impl Tail {
         }
         if self.ledger.lock().shards().len() > MAX_IDLE_SHARDS {
             let _boundary = self.boundary.lock().await;
-            self.close_shards(Shard::is_idle).await?;
+            // An outdated shard could not be opened again, since its watermark has passed to its children.
+            if self.ledger.lock().conversion().is_none() {
+                self.close_shards(Shard::is_idle).await?;
+            }
         }
         caught_up?;
         Ok(())

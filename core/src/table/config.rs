@@ -14,7 +14,7 @@ use super::properties::{self as property, Properties};
 use super::rules::Aggregate;
 use super::{Mode, Routing, features};
 use crate::base::error::{invalid_argument, invalid_definition, unsupported};
-use crate::base::limits::{self, MAX_BUCKETS};
+use crate::base::limits::{self, MAX_BUCKETS, MAX_COLUMNS};
 use crate::base::{Error, Result};
 use crate::schema::{delta, type_name};
 
@@ -73,6 +73,11 @@ impl TableConfig {
     /// How many buckets each partition has, which is at least 1.
     pub fn buckets(&self) -> u32 {
         self.buckets
+    }
+
+    /// The numbers of buckets that the table has been raised from, oldest first.
+    pub fn former_buckets(&self) -> &[u32] {
+        &self.internal.generation.former_buckets
     }
 
     /// Who chooses a row's bucket.
@@ -147,6 +152,13 @@ impl TableConfig {
 
     /// Checks the rules for tables that we create, which are stricter than for tables that we open.
     pub(crate) fn check_new(&self) -> Result<()> {
+        self.check_settings()?;
+        self.check_partition_columns()
+    }
+
+    /// The part of those rules that also holds when a table is changed.
+    fn check_settings(&self) -> Result<()> {
+        limits::check("the number of columns", self.schema.fields().len(), MAX_COLUMNS)?;
         if let Some(bad) = &self.internal.bad_setting {
             return Err(invalid_definition(bad.name, &bad.reason));
         }
@@ -157,7 +169,7 @@ impl TableConfig {
             let reason = "only a table with a sequence column has tombstones";
             return Err(invalid_definition(property::TOMBSTONE_RETENTION, reason));
         }
-        self.check_partition_columns()?;
+        self.check_has_stored_column()?;
         self.check_bloom_filter_columns()?;
         self.check_delete_settings()
     }
@@ -173,18 +185,21 @@ impl TableConfig {
             return Ok(());
         }
         let reason = format!(
-            "a table with merge rules, or with a partition column outside its key, needs version {needed}"
+            "a table with merge rules, a generation, or a partition column outside its key, needs version {needed}"
         );
         Err(invalid_definition(property::FORMAT_VERSION, reason))
     }
 
-    fn check_partition_columns(&self) -> Result<()> {
-        let partition_fields = &self.internal.partition_fields;
-        if self.schema.fields().len() <= partition_fields.len() {
+    fn check_has_stored_column(&self) -> Result<()> {
+        if self.schema.fields().len() <= self.internal.partition_fields.len() {
             let reason = "a table needs at least one column that is not a partition column";
             return Err(invalid_definition("schema", reason));
         }
-        for field in partition_fields {
+        Ok(())
+    }
+
+    fn check_partition_columns(&self) -> Result<()> {
+        for field in &self.internal.partition_fields {
             if !is_key_type(field.data_type()) || *field.data_type() == DataType::Binary {
                 let reason = format!("a {} cannot name a partition", type_name(field));
                 return Err(invalid_definition(field.name(), reason));
@@ -225,6 +240,12 @@ impl TableConfig {
         }
         Ok(())
     }
+}
+
+/// Fails unless a table may be changed to this.
+pub fn check_changed(config: &TableConfig) -> Result<()> {
+    config.check_settings()?;
+    features::check_writable(config)
 }
 
 /// The same table, with a place for the marker of partial writes after the columns that it has now.

@@ -8,10 +8,12 @@ use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
 use freshlake_store_api::{KIND_COLUMN, OFFSET_COLUMN};
 
 use super::config::with_needed_format;
+use super::generation::{Successor, column_ids};
 use super::log::action::{Metadata, Protocol};
 use super::marker::MARKER_COLUMN;
 use super::properties::{self as property, Properties};
 use super::rules::Aggregate;
+use super::state::State;
 use super::{TableConfig, features};
 use crate::base::env::Env;
 use crate::base::error::invalid_definition;
@@ -111,7 +113,7 @@ impl TableDefinition {
         self
     }
 
-    /// Sets how many buckets each partition has, for the life of the table. Buckets are encoded in
+    /// Sets how many buckets each partition has, which can later only be multiplied. Buckets are encoded in
     /// parallel. The default is 4 for a keyed table without partitions, and otherwise 1.
     #[must_use]
     pub fn buckets(self, buckets: u32) -> Self {
@@ -200,32 +202,20 @@ pub fn creation_actions(
     Ok((config.internal.protocol, config.internal.metadata))
 }
 
-/// The configuration of a table whose definition is replaced by this one. It stays the same table.
-pub fn redefined(
-    current: &TableConfig,
-    definition: &TableDefinition,
-    env: &dyn Env,
-) -> Result<TableConfig> {
+/// The configuration of the version after `base`, if this definition replaces its own. It stays the
+/// same table.
+pub fn redefined(base: &State, definition: &TableDefinition, env: &dyn Env) -> Result<TableConfig> {
+    let current = base.config();
     let (needed, defined) = creation_actions(definition, env)?;
-    let mut metadata = Metadata {
+    let metadata = Metadata {
         schema_string: defined.schema_string,
         partition_columns: defined.partition_columns,
         configuration: defined.configuration,
         ..current.internal.metadata.clone()
     };
     let protocol = features::union(&current.internal.protocol, &needed)?;
-    let least_format = current.format_version();
-
-    // Stores may hold batches that have the marker, so it keeps its place if it can.
-    if let Some(place) = current.internal.rules.marker_place {
-        metadata.configuration.insert(property::PARTIAL_MARKER.into(), place.to_string());
-        let marked = with_needed_format(protocol.clone(), metadata.clone(), least_format)?;
-        if marked.internal.bad_setting.is_none() {
-            return Ok(marked);
-        }
-        metadata.configuration.remove(property::PARTIAL_MARKER);
-    }
-    with_needed_format(protocol, metadata, least_format)
+    let successor = Successor { protocol, metadata, column_ids: column_ids(current) };
+    successor.follow(current, base.version().next(), None)
 }
 
 /// Fails unless a table has the columns, key, mode, partition columns and rules of a definition.
@@ -282,11 +272,13 @@ fn properties_with_defaults(definition: &TableDefinition, key: &[String]) -> Pro
     ];
 
     let mut properties = definition.properties.clone();
+    // It is the history of another table, whose properties the caller has copied.
+    properties.remove(property::GENERATION);
     for (name, value) in defaults {
         properties.entry(name.into()).or_insert(value);
     }
     if properties.contains_key(property::SHREDDING) {
-        properties.insert("delta.enableVariantShredding".into(), "true".into());
+        properties.insert(property::VARIANT_SHREDDING.into(), "true".into());
     }
     properties
 }

@@ -84,6 +84,18 @@ pub fn encode(columns: &[LeftOut], partial_rows: BooleanBuffer) -> Result<ArrayR
     Ok(Arc::new(BinaryArray::try_new(offsets, bits.into(), Some(NullBuffer::new(partial_rows)))?))
 }
 
+/// The same markers for other columns. `sources` has the position that each had before, if any.
+pub fn remap(markers: &BinaryArray, sources: &[Option<usize>]) -> Result<ArrayRef> {
+    let left_out = |source: &Option<usize>| match *source {
+        None => LeftOut::All,
+        Some(column) => {
+            LeftOut::Some(markers.iter().map(|marker| !gives(marker, column)).collect())
+        }
+    };
+    let columns: Vec<LeftOut> = sources.iter().map(left_out).collect();
+    encode(&columns, markers.iter().map(|marker| marker.is_some()).collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

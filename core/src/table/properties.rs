@@ -18,18 +18,24 @@ pub const SEQUENCE_COLUMN: &str = "freshlake.sequenceColumn";
 pub const AGGREGATE: &str = "freshlake.aggregate";
 pub const TOMBSTONE_RETENTION: &str = "freshlake.tombstoneRetention";
 pub const PARTIAL_MARKER: &str = "freshlake.partialMarker";
+pub const GENERATION: &str = "freshlake.generation";
 pub const TARGET_FILE_BYTES: &str = "freshlake.targetFileBytes";
 pub const ROW_GROUP_ROWS: &str = "freshlake.rowGroupRows";
 pub const PAGE_ROWS: &str = "freshlake.pageRows";
 pub const BLOOM_FILTER_COLUMNS: &str = "freshlake.bloomFilterColumns";
 pub const SHREDDING: &str = "freshlake.shredding";
 pub const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
+pub const VARIANT_SHREDDING: &str = "delta.enableVariantShredding";
 pub const APPEND_ONLY: &str = "delta.appendOnly";
 pub const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 pub const LOG_RETENTION: &str = "delta.logRetentionDuration";
 pub const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 pub const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
 pub const TRANSACTION_RETENTION: &str = "delta.setTransactionRetentionDuration";
+
+/// The properties whose values name columns.
+pub const NAMING_COLUMNS: [&str; 5] =
+    [KEY, SEQUENCE_COLUMN, AGGREGATE, BLOOM_FILTER_COLUMNS, SHREDDING];
 
 /// The settings that a new table may have. An error message lists them in this order.
 const KNOWN: &[&str] = &[
@@ -42,6 +48,7 @@ const KNOWN: &[&str] = &[
     AGGREGATE,
     TOMBSTONE_RETENTION,
     PARTIAL_MARKER,
+    GENERATION,
     TARGET_FILE_BYTES,
     ROW_GROUP_ROWS,
     PAGE_ROWS,

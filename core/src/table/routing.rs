@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::FieldRef;
 use arrow::row::{RowConverter, SortField};
-use freshlake_store_api::Bucket;
 use freshlake_store_api::internal::Key;
+use freshlake_store_api::{Bucket, ShardId};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{TableConfig, partition};
@@ -19,6 +19,29 @@ pub fn bucket_of_key(key: Key<'_>, buckets: u32) -> u32 {
     let hash = if key.rest.is_empty() { head } else { xxh3_64_with_seed(key.rest, head) };
     // This scales the hash's upper half to `0..buckets` without a division.
     (((hash >> 32) * u64::from(buckets)) >> 32) as u32
+}
+
+/// The bucket of an append table's row under hash routing. Rows go to the buckets in turn.
+#[inline]
+pub fn bucket_of_offset(offset: i64, buckets: u32) -> u32 {
+    const OFFSETS_PER_TURN: i64 = 1024;
+    (offset / OFFSETS_PER_TURN % i64::from(buckets)) as u32
+}
+
+/// The shards that have a shard's rows once its table's buckets are raised to a multiple.
+pub fn children(shard: &ShardId, from: &TableConfig, to: &TableConfig) -> Vec<ShardId> {
+    let factor = (to.buckets() / from.buckets()).max(1);
+    let parent = shard.bucket().get();
+    // A key's bucket is its hash scaled down, and an offset's is a remainder.
+    let child = |number: u32| {
+        let bucket = if to.internal.is_keyed() {
+            parent.saturating_mul(factor).saturating_add(number)
+        } else {
+            parent.saturating_add(number * from.buckets())
+        };
+        ShardId::new(shard.partition(), Bucket::new(bucket))
+    };
+    (0..factor).map(child).collect()
 }
 
 /// The folder and the rows of each partition that a batch has, in order of first appearance.

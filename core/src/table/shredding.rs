@@ -53,6 +53,10 @@ impl Shredding {
         Ok(Self { types: types.collect() })
     }
 
+    pub fn has(&self, column: &str) -> bool {
+        self.types.contains_key(column)
+    }
+
     /// Shreds the batch's variant columns, which gives it the types that a data file holds.
     pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         if self.types.is_empty() {

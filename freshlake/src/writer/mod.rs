@@ -12,8 +12,8 @@ pub use self::metrics::WriterMetrics;
 pub use self::options::WriterOptions;
 use crate::store::MemoryStoreFactory;
 use crate::{
-    CommitOptions, CommitOutcome, EditReport, Expr, Offset, Prepared, ReadView, Result, Staged,
-    Table, Version, WriteBatch, WriteReceipt, WriterStatus,
+    AlterReport, Alteration, CommitOptions, CommitOutcome, EditReport, Expr, Offset, Prepared,
+    ReadView, Result, Staged, Table, Version, WriteBatch, WriteReceipt, WriterStatus,
 };
 
 /// Takes rows for a table, makes them queryable at once, and commits each exactly once.
@@ -66,6 +66,8 @@ impl Writer {
     ///   [`max_wait`](WriterOptions::max_wait).
     /// - [`Background`](crate::Error::Background) if a background commit has failed. That is tried
     ///   again by itself.
+    /// - [`Conflict`](crate::Error::Conflict) with manual commits, if the table has been
+    ///   [altered](Table::alter) and the earlier rows are not committed yet. A view fails likewise.
     ///
     /// If a store fails partway, the writer is [stopped](crate::Error::WriterStopped).
     pub async fn write(&self, batch: impl Into<WriteBatch>) -> Result<WriteReceipt> {
@@ -186,6 +188,16 @@ impl Writer {
     ) -> Result<EditReport> {
         self.commit().await?;
         self.table.update(set, filter).await
+    }
+
+    /// Commits every write acknowledged so far, changes the table as [`Table::alter`] does, and goes on
+    /// under the new definition. Writes that come meanwhile must fit the old one, and are committed too.
+    ///
+    /// # Errors
+    /// Those of [`commit`](Self::commit) and of [`Table::alter`]. The commit stands even if the change
+    /// fails.
+    pub async fn alter(&self, alteration: Alteration) -> Result<AlterReport> {
+        self.engine.alter(&alteration).await
     }
 
     /// Reads the table's latest version from storage, and returns its number. Later views include

@@ -30,6 +30,7 @@
 //! which is gone has nothing left to do.
 
 mod epoch;
+mod layout;
 mod shard;
 #[cfg(test)]
 mod tests;
@@ -46,12 +47,14 @@ use tokio::time::Instant;
 
 pub use self::epoch::{Epoch, SealedRange};
 use self::epoch::{Seal, Writes};
+use self::layout::Layout;
 pub use self::shard::{Recovered, Shard};
 use super::attempts::Attempts;
+use super::convert::Conversion;
 use super::health::Health;
 use super::route::Part;
 use crate::positions::Positions;
-use crate::prepared::{LayoutMark, routes_alike};
+
 use crate::sequence::Role;
 
 /// A store that may free its rows below a watermark.
@@ -118,8 +121,8 @@ pub struct Ledger<S = Store> {
     pub attempts: Attempts,
     /// The version that `catch_up` last took in.
     seen_version: Option<Version>,
-    /// The table's layout, by which all rows here were routed.
-    routed_for: Option<Arc<TableConfig>>,
+
+    layout: Layout,
     ending: Option<Ending>,
 }
 
@@ -138,7 +141,7 @@ impl<S: Clone> Ledger<S> {
             last_issued_number: 0,
             attempts: Attempts::default(),
             seen_version: None,
-            routed_for: None,
+            layout: Layout::default(),
             ending: None,
         }
     }
@@ -274,7 +277,9 @@ impl<S: Clone> Ledger<S> {
         if self.seen_version != Some(state.version()) {
             self.seen_version = Some(state.version());
             self.retire_epochs(self.committed_number(&state), state.version());
-            self.check_layout(state.config());
+            if let Err(cause) = self.layout.take_in(&state) {
+                self.stop(cause.into());
+            }
             if self.role.owns_shards() {
                 self.check_watermarks(|shard| state.watermark(shard));
             }
@@ -304,26 +309,44 @@ impl<S: Clone> Ledger<S> {
         }
     }
 
-    fn check_layout(&mut self, now: &Arc<TableConfig>) {
-        let Some(then) = self.routed_for.replace(now.clone()) else { return };
-        if !routes_alike(&then, now) {
-            self.stop("another writer has changed the table's partitions, key or buckets".into());
-        }
-        if !Arc::ptr_eq(&then, now) && !LayoutMark::of(&then).fits(now) {
-            self.stop("another writer has changed the table's columns or merge rules".into());
-        }
-        let marker_place = then.internal.rules.marker_place;
-        if marker_place.is_some() && marker_place != now.internal.rules.marker_place {
-            self.stop("another writer has changed how the table marks partial writes".into());
-        }
+    /// The newest state under whose definition a write can join the rows that are here.
+    pub fn state_for_writes(&self) -> Option<&Arc<State>> {
+        self.layout.fitting_state()
+    }
+
+    /// How the rows here are to be committed, if the table has been altered since they were routed.
+    pub fn conversion(&self) -> Option<&Conversion> {
+        self.layout.conversion()
+    }
+
+    /// Says under which definition the shards about to be added were written. There must be none yet.
+    pub fn expect_rows_of(&mut self, config: &Arc<TableConfig>, state: &Arc<State>) {
+        self.layout = Layout::of_recovered_rows(config, state);
+        self.seen_version = None;
+    }
+
+    /// Goes on under the table's present definition. There must be no shards.
+    pub fn forget_layout(&mut self) {
+        self.layout = Layout::default();
+        self.seen_version = None;
     }
 
     fn check_watermarks(&mut self, watermark_in_table: impl Fn(&ShardId) -> Offset) {
-        let moved =
-            self.shards.iter().find(|(id, shard)| watermark_in_table(id) != shard.watermark());
-        if let Some((id, shard)) = moved {
-            let found = watermark_in_table(id);
-            self.end(Ending::Fenced { shard: id.clone(), expected: shard.watermark(), found });
+        let fence = |shard: &ShardId, expected: Offset| {
+            let found = watermark_in_table(shard);
+            (found != expected).then(|| Ending::Fenced { shard: shard.clone(), expected, found })
+        };
+        let fenced = self.shards.iter().find_map(|(id, shard)| match self.conversion() {
+            None => fence(id, shard.watermark()),
+            Some(conversion) => {
+                let children = conversion.children(id);
+                children.iter().find_map(|child| {
+                    fence(child, conversion.watermark_of(child, shard.watermark()))
+                })
+            }
+        });
+        if let Some(ending) = fenced {
+            self.end(ending);
         }
     }
 

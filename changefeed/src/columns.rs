@@ -1,0 +1,43 @@
+//! The columns that a feed shows, in a table that has been altered since its cursor.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Field;
+use freshlake_core::internal::alteration::is_wider;
+use freshlake_core::internal::generation::{positions_in, previous, with_columns};
+use freshlake_core::internal::lake::Lake;
+use freshlake_core::{Result, TableConfig, Version};
+
+/// The latest columns, each able to hold its values in every version from the one before `next` on. A
+/// restore can make a column narrower than it was, and an older version may lack it.
+pub async fn config_from(
+    lake: &Lake,
+    latest: &Arc<TableConfig>,
+    next: Version,
+) -> Result<Arc<TableConfig>> {
+    let mut generation = latest.clone();
+    if generation.internal.generation.number == 0
+        || generation.internal.generation.since < next.get()
+    {
+        return Ok(latest.clone());
+    }
+
+    let fields = latest.schema().fields().iter();
+    let mut columns: Vec<Field> =
+        fields.map(|field| field.as_ref().clone().with_nullable(true)).collect();
+    while generation.internal.generation.since >= next.get()
+        && let Some(earlier) = previous(lake, &generation).await?
+    {
+        for (column, position) in columns.iter_mut().zip(positions_in(latest, &earlier)) {
+            let Some(then) = position.map(|position| earlier.schema().field(position).data_type())
+            else {
+                continue;
+            };
+            if is_wider(then, column.data_type()) {
+                column.set_data_type(then.clone());
+            }
+        }
+        generation = earlier;
+    }
+    with_columns(latest, columns.into_iter().map(Arc::new).collect())
+}
