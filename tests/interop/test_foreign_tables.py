@@ -1,7 +1,6 @@
 """Delta tables made elsewhere: read, followed, written to, or refused by name."""
 
 import json
-import shutil
 from collections import Counter
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -12,6 +11,14 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from support import readers
+from support.foreign import (
+    apply,
+    assert_filters_agree,
+    assert_refused,
+    bag,
+    footprint,
+    writable_copy,
+)
 from support.readers import Where, assert_all_read, rows
 
 READABLE = [
@@ -23,29 +30,17 @@ READABLE = [
     "data-reader-nested-struct",
     "data-reader-primitives",
     "dv-partitioned-with-checkpoint",
+    "dv-with-columnmapping",
     "kernel-timestamp-int96",
     "log-replay-dv-key-cases",
     "multi-part-checkpoint",
+    "v2-checkpoint-parquet",
 ]
 REFUSED = {
-    "tables/dv-with-columnmapping": "columnMapping",
-    "tables/v2-checkpoint-parquet": "v2Checkpoint",
     "refuse/deltalog-invalid-protocol-version": "reader version 99",
-    # Its first entry has no schema, besides the gap after it.
+    # Its first entry has a data file but no schema, besides the gap after it.
     "refuse/versions-not-contiguous": "is damaged",
 }
-
-
-def footprint(folder):
-    """Changes if anything in the folder is made, removed or written, even for a moment."""
-    return {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]}
-
-
-def writable_copy(source, table):
-    shutil.copytree(source, table)
-    for path in footprint(table):
-        path.chmod(0o755)
-    return table
 
 
 @pytest.fixture
@@ -62,21 +57,6 @@ def untouched(shared, tmp_path):
     assert footprint(table) == before
 
 
-def bag(found):
-    return Counter(map(repr, found))
-
-
-def apply(state, changes):
-    """Replays changes onto a multiset of rows."""
-    for change in changes:
-        if change["before"] is not None:
-            assert state[repr(change["before"])] > 0, change
-            state[repr(change["before"])] -= 1
-        if change["after"] is not None:
-            state[repr(change["after"])] += 1
-    return +state
-
-
 def test_every_public_table_is_listed(shared):
     present = {f"{path.parent.name}/{path.name}" for path in shared.glob("delta/[tr]*/*")}
     assert present == {f"tables/{name}" for name in READABLE} | set(REFUSED)
@@ -87,6 +67,14 @@ def test_golden_table_gives_its_rows(binary, shared, untouched, name):
     found = readers.ours(binary)(untouched(f"tables/{name}/delta"))
     expected = pq.read_table(shared / "delta/tables" / name / "expected")
     assert bag(found.to_pylist()) == bag(expected.cast(found.schema).to_pylist())
+
+
+@pytest.mark.parametrize("name", READABLE)
+def test_golden_table_gives_the_rows_that_pass_a_filter(binary, shared, untouched, name):
+    table = untouched(f"tables/{name}/delta")
+    schema = readers.ours(binary)(table).schema
+    expected = pq.read_table(shared / "delta/tables" / name / "expected").cast(schema)
+    assert_filters_agree(binary, table, expected)
 
 
 @pytest.mark.parametrize("name", READABLE)
@@ -138,12 +126,6 @@ def test_another_writers_loose_maximum_hides_no_row(binary, tmp_path, values, op
 def made_by_deltalake(tmp_path, configuration=None):
     write_deltalake(tmp_path / "t", pa.table({"id": [1, 2]}), configuration=configuration)
     return tmp_path / "t"
-
-
-def assert_refused(freshlake, table, cause, *command):
-    before = footprint(table)
-    assert cause in freshlake(command[0], table, *command[1:], code=1).stderr
-    assert footprint(table) == before
 
 
 def declare(table, *, metadata=None, writer_feature=None):
