@@ -2,6 +2,7 @@
 
 mod support;
 
+mod alter;
 mod budget;
 mod conflicts;
 mod exactly_once;

@@ -2,8 +2,8 @@
 
 use freshlake::{Aggregate, Error, RowKind, RowProblem};
 
-use super::rig::*;
 use crate::assert_error;
+use crate::support::rig::*;
 
 /// The table `(id, n)`, which sums `n`.
 async fn summing(type_name: &str) -> Rig {

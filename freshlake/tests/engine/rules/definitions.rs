@@ -2,9 +2,9 @@
 
 use freshlake::{Aggregate, Error, Mode, Table, TableDefinition, parse_schema};
 
-use super::rig::keyed;
 use crate::assert_error;
 use crate::support::fixture::{in_memory, table_with};
+use crate::support::rig::keyed;
 
 const SEQUENCE: &str = "freshlake.sequenceColumn";
 const AGGREGATE: &str = "freshlake.aggregate";

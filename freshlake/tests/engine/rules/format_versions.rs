@@ -5,10 +5,10 @@ use std::path::Path;
 use freshlake::store::log::LogReader;
 use freshlake::{Aggregate, CommitOptions, Error, Mode, StageOptions, Writer, parse_schema};
 
-use super::rig::*;
-use super::stores::AnyStore;
 use crate::assert_error;
+use crate::support::any_store::AnyStore;
 use crate::support::fixture::manual;
+use crate::support::rig::*;
 use crate::support::staging::stage_with;
 use crate::support::stores::StoreKind;
 

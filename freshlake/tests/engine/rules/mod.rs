@@ -1,6 +1,4 @@
 //! Merge rules: sequence columns, partial writes, aggregates, and keys that cross partitions.
-//!
-//! `rig.rs` and `stores.rs` hold what the other files share.
 
 mod aggregates;
 mod definitions;
@@ -8,8 +6,6 @@ mod format_versions;
 mod partial;
 mod partitions;
 mod plugins;
-mod rig;
 mod sequence;
 mod simulation;
-mod stores;
 mod tombstones;

@@ -2,8 +2,8 @@
 
 use freshlake::{Error, Mode, ReadView, RowProblem, TableDefinition, WriteBatch, parse_schema};
 
-use super::rig::*;
 use crate::assert_error;
+use crate::support::rig::*;
 
 const COLUMNS: &str = "id a b";
 

@@ -3,9 +3,9 @@
 use freshlake::arrow::array::{Array, AsArray, RecordBatch};
 use freshlake::{Error, FeedOptions, Mode, TableDefinition, col, lit, parse_schema};
 
-use super::rig::*;
 use crate::assert_error;
 use crate::support::fixture::KEYED;
+use crate::support::rig::*;
 
 const COLUMNS: &str = "id day v";
 

@@ -2,8 +2,8 @@
 
 use freshlake::{Aggregate, TableDefinition};
 
-use super::rig::{Batching, Rig, keyed};
-use super::stores::AnyStore;
+use crate::support::any_store::AnyStore;
+use crate::support::rig::{Batching, Rig, keyed};
 
 const COLUMNS: &str = "id day ts n";
 

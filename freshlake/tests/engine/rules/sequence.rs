@@ -2,8 +2,8 @@
 
 use freshlake::{CommitOptions, Error, RowKind, RowProblem, StageOptions};
 
-use super::rig::*;
 use crate::assert_error;
+use crate::support::rig::*;
 use crate::support::staging::stage_with;
 
 const COLUMNS: &str = "id ts v";

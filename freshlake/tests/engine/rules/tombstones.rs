@@ -6,10 +6,10 @@ use fastrand::Rng;
 use freshlake::WriteBatch;
 use freshlake::arrow::array::{ArrayRef, Int64Array};
 
-use super::rig::*;
 use crate::support::arrays::columns;
 use crate::support::clock::HOUR;
 use crate::support::fixture::files;
+use crate::support::rig::*;
 
 const COLUMNS: &str = "id ts v";
 

@@ -26,7 +26,7 @@ pub async fn replace_in_entry(store: &FaultyStore, version: u64, from: &str, to:
 
 /// Whether a storage call is the put of a log entry, which is what commits a version.
 pub fn is_entry_put(verb: &str, path: &str) -> bool {
-    verb == "put" && path.ends_with(".json")
+    verb == "put" && path.contains("_delta_log/") && path.ends_with(".json")
 }
 
 /// Gives every put of a log entry this fault, until the store is healed.

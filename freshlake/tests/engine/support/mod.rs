@@ -1,5 +1,6 @@
 //! What several test files share. A test file imports from here, and never from another.
 
+pub mod any_store;
 pub mod arrays;
 pub mod broken_store;
 pub mod changes;
@@ -12,6 +13,7 @@ pub mod gated_store;
 pub mod held_commit;
 pub mod model;
 pub mod random;
+pub mod rig;
 pub mod seeds;
 pub mod staging;
 pub mod stores;

@@ -12,10 +12,10 @@ use super::commits::Committer;
 use super::fold::{Fold, set_cell};
 use super::setup::{ADDED, COMBINATIONS, Setup};
 use super::writes::{Batch, Filter, columns_of, literal, random_value};
-use crate::rules::rig::Rig;
-use crate::rules::stores::AnyStore;
+use crate::support::any_store::AnyStore;
 use crate::support::fixture::manual;
 use crate::support::random::pick;
+use crate::support::rig::Rig;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {

@@ -1,4 +1,4 @@
-//! Every store that must serve tables with rules, among them one that knows only the first release.
+//! Every store that must serve every kind of table, among them one that knows only the first release.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -40,10 +40,15 @@ impl AnyStore {
 
     /// Opens the store, and gives the options of a writer that uses it and commits only when told.
     pub async fn manual_options(self, folder: &Path) -> WriterOptions {
+        self.add_to(manual(), folder).await
+    }
+
+    /// Opens the store, and has a writer with these options use it.
+    pub async fn add_to(self, options: WriterOptions, folder: &Path) -> WriterOptions {
         match self {
-            Self::Usual(kind) => kind.manual_options(folder).await,
-            Self::ExampleFiles => manual().store(FileStoreFactory::open(folder).await.unwrap()),
-            Self::FirstRelease => manual().store(MinimalFactory { tail_id: TailId::random() }),
+            Self::Usual(kind) => options.shared_store(kind.open(folder).await),
+            Self::ExampleFiles => options.store(FileStoreFactory::open(folder).await.unwrap()),
+            Self::FirstRelease => options.store(MinimalFactory { tail_id: TailId::random() }),
         }
     }
 }

@@ -1,0 +1,75 @@
+//! Alters and restores a table beside its writers and readers, and holds all of them to a model.
+//!
+//! The model knows a column by an identity that no rename changes and no later column takes, so a
+//! value that shows under another column of the same name is a difference. Names come from a small
+//! pool, so that they are often used again.
+//!
+//! An owner and a shared writer each have a handle of their own, and learn of a change only when
+//! they look. The owner gives its own offsets and replays old ones. It either commits by itself or
+//! leaves that to a coordinator, and may stay dead through several changes.
+//!
+//! `FRESHLAKE_SEEDS=a..b` chooses the seeds; `cargo xtask simulate` sets it.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `columns.rs` | Columns with identities, and their rows as Arrow data |
+//! | `setup.rs` | The kinds of table, and how each starts |
+//! | `model.rs` | What a version holds, and what writes do to it |
+//! | `plans.rs` | Random alterations, for the model and for the engine |
+//! | `cases.rs` | What the seeds must meet |
+//! | `world.rs` | The state of a run, and the choice of its steps |
+//! | `writers.rs` | The steps that write, commit, kill and reopen |
+//! | `changes.rs` | The steps that alter, restore and maintain |
+//! | `faults.rs` | The steps that lose a race or a reply |
+//! | `readers.rs` | Comparing views and the change feed with the model |
+
+mod cases;
+mod changes;
+mod columns;
+mod faults;
+mod model;
+mod plans;
+mod readers;
+mod setup;
+mod world;
+mod writers;
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+use self::cases::Case;
+use self::world::World;
+use crate::support::seeds::{paused_runtime, run_seeds, seeds_from_environment};
+
+const DEFAULT_SEEDS: u64 = 45;
+const STEPS: usize = 30;
+
+/// Panics if the engine and the model ever differ. Returns the cases that the run has met.
+async fn run_seed(seed: u64) -> BTreeSet<Case> {
+    let mut world = Box::pin(World::new(seed)).await;
+    for _ in 0..STEPS {
+        Box::pin(world.step()).await;
+    }
+    Box::pin(world.finish()).await;
+    world.cases
+}
+
+#[test]
+fn with_faults_kills_alterations_and_restores() {
+    let seeds = seeds_from_environment().unwrap_or(0..DEFAULT_SEEDS);
+    let seed_count = seeds.end.saturating_sub(seeds.start);
+
+    let met = Mutex::new(BTreeSet::<Case>::new());
+    run_seeds(seeds, |seed| {
+        let cases = paused_runtime().block_on(run_seed(seed));
+        met.lock().unwrap().extend(cases);
+    });
+
+    // A few seeds, as in a replay, need not meet every case.
+    if seed_count >= DEFAULT_SEEDS {
+        let met = met.into_inner().unwrap();
+        let mut missed = Case::all();
+        missed.retain(|case| !met.contains(case));
+        assert!(missed.is_empty(), "no seed has met {missed:?}");
+    }
+}
