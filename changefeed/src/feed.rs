@@ -63,7 +63,7 @@ pub struct Page {
 pub struct ChangeFeed {
     history: History,
     options: FeedOptions,
-    /// The table's definition when its schema last changed, which `layout` is derived from.
+    /// The table's definition when it last changed, which `layout` is derived from.
     config: Arc<TableConfig>,
     layout: PageLayout,
     partition_filter: PartitionFilter,
@@ -196,9 +196,7 @@ impl ChangeFeed {
         let state = self.history.lake.refresh().await?;
         let config =
             config_from(&self.history.lake, state.config(), self.cursor.next_version()).await?;
-        if config.schema() != self.config.schema()
-            || config.internal.generation != self.config.internal.generation
-        {
+        if config.internal.metadata != self.config.internal.metadata {
             self.layout = PageLayout::new(config.schema(), self.options.columns.as_deref())?;
             self.config = config;
             // The open difference holds rows in the old schema.

@@ -50,6 +50,7 @@ pub struct EditReport {
 /// A delete or an update that has found its rows, and is not yet committed.
 ///
 /// It holds no lock. If it is dropped, the files that an update has written are left for vacuum.
+/// [`discard`](Self::discard) removes them at once.
 #[must_use = "it changes nothing until it is committed"]
 pub struct PendingEdit {
     lake: Lake,
@@ -128,6 +129,12 @@ impl PendingEdit {
     /// How many rows it has found.
     pub fn rows(&self) -> u64 {
         self.targets.values().map(RoaringBitmap::len).sum()
+    }
+
+    /// Gives the edit up, and removes the files that an update has written. The table is unchanged.
+    /// A file that storage fails to remove is left for vacuum.
+    pub async fn discard(self) {
+        self.written.discard(&self.lake).await;
     }
 
     /// Commits the edit as one version, or as none if it found no rows. Rows that were inserted
