@@ -103,7 +103,7 @@ pub mod generation {
     };
 }
 pub mod history {
-    pub use crate::table::history::{columns_at_creation, history};
+    pub use crate::table::history::{columns_at_creation, history, version_at};
 }
 
 pub mod lake {

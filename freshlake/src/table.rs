@@ -1,12 +1,13 @@
 //! A handle on a table.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::datatypes::Fields;
 use freshlake_changefeed::internal as changefeed;
 use freshlake_committer::internal as committer;
 use freshlake_core::internal::definition::check_matches;
-use freshlake_core::internal::history::history;
+use freshlake_core::internal::history::{history, version_at};
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::read::view;
 use freshlake_store_log::internal::ReadOnlyTail;
@@ -163,6 +164,20 @@ impl Table {
         Ok(view::committed(&self.lake, state))
     }
 
+    /// Finds the latest version that was committed at or before a time, for
+    /// [`view_at`](Self::view_at).
+    ///
+    /// As in other Delta engines, a commit's time is the modification time of its log entry, or a
+    /// millisecond after that of the commit before if that is later. A copy of a table therefore has
+    /// new times, unless it has in-commit timestamps, which are used instead.
+    /// [`CommitInfo::as_of_ms`] gives each commit's time by this rule.
+    ///
+    /// # Errors
+    /// [`Error::VersionUnavailable`] if the time is before the first commit that the log still has.
+    pub async fn version_at(&self, time: SystemTime) -> Result<Version> {
+        version_at(&self.lake, time).await
+    }
+
     /// Describes the newest `limit` commits, newest first. Those whose log entries are cleaned up
     /// are left out.
     pub async fn history(&self, limit: usize) -> Result<Vec<CommitInfo>> {
@@ -198,7 +213,7 @@ impl Table {
     ///
     /// Earlier rows, committed or not, read as null in the new columns, and open writers go on. A
     /// column that the table already has with the same type is skipped, so the call can be
-    /// repeated.
+    /// repeated. [`alter`](Self::alter) makes the other changes to columns.
     ///
     /// # Errors
     /// - [`Error::InvalidDefinition`] if a new column is not nullable, or if the call would change
