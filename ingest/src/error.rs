@@ -60,7 +60,7 @@ pub enum Error {
     /// The run has committed all its rows, but meanwhile a `sum` overflowed and was held at the
     /// bound of its type. The table does not record whose write that was. Correct those sums.
     #[error(
-        "a sum overflowed in {} and was held at the bound of its type, so some values in `{}` are wrong. The rows are committed. To find the keys, scan for the rows whose sum is the largest or smallest value of its type, or near it if more was added since. Correct those, and use a wider type for such sums",
+        "a sum overflowed in {} and was held at the bound of its type, so some values in `{}` are wrong. The rows are committed. To find the keys, scan for the rows whose sum is the largest or smallest value of its type, or near it if more was added since. Alter the column to a wider type, and correct those",
         counted(*.additions, "addition"),
         .columns.join("` or `")
     )]
@@ -166,10 +166,15 @@ pub enum OptionsError {
     OffsetColumnRequired { column: String },
     /// The table is fed by one offset column, and this ingest names another.
     #[error(
-        "the table is fed by the offset column `{column}`, so rows with offsets from `{given}` could be skipped as repeats. Set `offset_column` to `{column}`, or use another table. If the source has renamed the column, give it its old name in the input"
+        "the table is fed by the offset column `{column}`, so rows with offsets from `{given}` could be skipped as repeats. Set `offset_column` to `{column}`, or use another table. If the source has renamed the column, rename it in the table too, with `Table::alter`"
     )]
     #[non_exhaustive]
     OtherOffsetColumn { column: String, given: String },
+    /// Files were to be read again, but their rows are known by an offset column.
+    #[error(
+        "`again` cannot go with `offset_column`, since the table skips the offsets that it has passed; to add such rows once more, ingest them with no offset column and no store"
+    )]
+    AgainWithOffsetColumn,
 }
 
 /// A record of an input that cannot be stored. It displays as its place and its message.

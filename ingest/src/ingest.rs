@@ -6,10 +6,8 @@ use std::sync::Arc;
 
 use freshlake::arrow::datatypes::Schema;
 use freshlake::store::StoreFactory;
-use freshlake::types::type_name;
 use freshlake::{Aggregate, Mode, Table};
 
-use crate::decode::names::find_column;
 use crate::error::{BadRow, OptionsError, Result};
 use crate::event::{Event, Observer, Report};
 use crate::input::{Input, Settings};
@@ -42,6 +40,9 @@ impl Ingest {
         }
         if !is_debezium && options.input.source_table.is_some() {
             return Err(OptionsError::SourceTableWithoutDebezium.into());
+        }
+        if options.reads_again && options.offset_column.is_some() {
+            return Err(OptionsError::AgainWithOffsetColumn.into());
         }
         if options.commit_rows == Some(0) {
             let reason = "it must be at least 1".into();
@@ -154,16 +155,7 @@ impl Ingest {
     ///
     /// [`Error::Options`](crate::Error::Options) if the offset column is missing or no integer.
     pub fn check_schema(&self, schema: &Schema) -> Result<()> {
-        let Some(column) = self.setup.options.offset_column.clone() else { return Ok(()) };
-        let Some(index) = find_column(schema.fields(), &column) else {
-            return Err(OptionsError::UnknownOffsetColumn { column }.into());
-        };
-        let field = schema.field(index);
-        if !field.data_type().is_integer() {
-            let type_name = type_name(field);
-            return Err(OptionsError::OffsetColumnType { column, type_name }.into());
-        }
-        Ok(())
+        self.setup.check_offset_column(schema)
     }
 
     /// Checks that the options fit a table with this mode and these aggregates. [`run`](Self::run)

@@ -41,6 +41,11 @@ impl Message {
         Self { text: format!("{prefix}{}", self.text), ..self }
     }
 
+    /// Takes this remedy off, for a caller that knows it to be of no use.
+    pub(crate) fn without_remedy(self, useless: Remedy) -> Self {
+        Self { remedy: self.remedy.filter(|&remedy| remedy != useless), ..self }
+    }
+
     fn caused_by(cause: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self { text: cause.to_string(), remedy: None, cause: Some(Arc::new(cause)) }
     }
@@ -156,6 +161,10 @@ pub enum Remedy {
     UseNewTable,
     /// Ingest only the new rows of a known file with other contents, since the table has a sum.
     TakeOnlyNewRows,
+    /// Alter the table to give a column a type that holds the value.
+    WidenColumn,
+    /// Alter the table to give a struct the field that it lacks.
+    AddField,
 }
 
 impl Display for Remedy {
@@ -216,6 +225,8 @@ impl Display for Remedy {
             Self::TakeOnlyNewRows => {
                 "the table has a sum, so set `take_replaced` only if all of the file's rows are new, since any others would be counted twice"
             }
+            Self::WidenColumn => "if the value is right, widen the column with `Table::alter`",
+            Self::AddField => "add the field with `Table::alter`",
         })
     }
 }

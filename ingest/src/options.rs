@@ -14,6 +14,7 @@ pub struct IngestOptions {
     pub(crate) is_partial: bool,
     pub(crate) evolves: bool,
     pub(crate) takes_replaced: bool,
+    pub(crate) reads_again: bool,
     pub(crate) abandons_interrupted: bool,
     pub(crate) commit_rows: Option<u64>,
     pub(crate) commit_interval: Option<Duration>,
@@ -61,6 +62,15 @@ impl IngestOptions {
     /// By default it ends the run.
     pub fn take_replaced(self, takes_replaced: bool) -> Self {
         Self { takes_replaced, ..self }
+    }
+
+    /// Whether files are read from their start, even if the table has had their rows, as is needed
+    /// after a restore. An append table or a sum then counts any rows that it still has twice.
+    ///
+    /// If such a run is cut short, the next one goes on where it was, with or without this option.
+    /// It cannot go with an [offset column](Self::offset_column).
+    pub fn again(self, reads_again: bool) -> Self {
+        Self { reads_again, ..self }
     }
 
     /// Whether to give up on a file that release 0.1.0 was killed in, if it cannot be finished with

@@ -42,7 +42,7 @@ pub fn parse_column<'a>(
     let cells: Vec<_> = texts.into_iter().map(|text| Cell::Text(text.into())).collect();
     let mut first_problem = None;
     let mut report = |_: usize, message: Message| {
-        first_problem.get_or_insert(message);
+        first_problem.get_or_insert(message.without_remedy(Remedy::WidenColumn));
     };
     let array = Converter::new(&Conventions::default()).column(field, &cells, &mut report);
     first_problem.map_or(array, Err)
@@ -148,11 +148,8 @@ impl<'a> Converter<'a> {
             is_valid[row] = true;
             for (name, value) in members {
                 let Some(index) = find_column(fields, &name) else {
-                    let text = format!(
-                        "the struct has no field {}, and a struct's fields cannot change",
-                        quoted(&name)
-                    );
-                    report(row, Message::new(text));
+                    let text = format!("the struct has no field {}", quoted(&name));
+                    report(row, Message::with_remedy(text, Remedy::AddField));
                     continue;
                 };
                 let cell = &mut child_cells[index][row];
@@ -376,7 +373,13 @@ impl ScalarColumn<'_> {
             Unreadable::Invalid => Message::new(invalid(text, self.field)),
             Unreadable::Ambiguous(message) => message,
             Unreadable::Lossy(why) => {
-                Message::new(format!("{} {why} ({})", quoted(text), type_name(self.field)))
+                let finding = format!("{} {why} ({})", quoted(text), type_name(self.field));
+                let data_type = self.field.data_type();
+                if data_type.is_numeric() && *data_type != DataType::Float64 {
+                    Message::with_remedy(finding, Remedy::WidenColumn)
+                } else {
+                    Message::new(finding)
+                }
             }
         }
     }

@@ -40,6 +40,11 @@ impl LeftOut {
         }
     }
 
+    /// Keeps the flags of these columns only.
+    pub fn retain_columns(&mut self, names: &[String]) {
+        self.columns.retain(|flags| names.contains(&flags.column));
+    }
+
     /// Keeps the flags of the rows that the mask selects.
     pub fn retain(&mut self, mask: &BooleanArray) -> Result<(), ArrowError> {
         for flags in &mut self.columns {

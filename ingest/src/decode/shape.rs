@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use freshlake::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringArray,
+    new_null_array,
 };
 use freshlake::arrow::compute::kernels::zip::zip;
 use freshlake::arrow::compute::{
     CastOptions, cast, cast_with_options, filter_record_batch, is_null,
 };
-use freshlake::arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use freshlake::arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use freshlake::arrow::error::ArrowError;
 use freshlake::types::{conform, conform_batch};
 use freshlake::{Mode, RowKind, RowProblem, TableConfig, WriteBatch};
@@ -32,6 +33,10 @@ use crate::options::IngestOptions;
 pub struct Shaped {
     /// All of the table's columns, in its order.
     pub batch: RecordBatch,
+    /// The table's columns, as they were when the batch was made.
+    table_schema: SchemaRef,
+    /// The columns that the input has. The batch has nulls in the others.
+    given: Arc<[String]>,
     /// One for each row of the batch, in the order of their records.
     pub rows: Vec<Row>,
     /// Private, so that it is always filtered and sliced with the rows.
@@ -122,8 +127,19 @@ impl<'a> Shaper<'a> {
         }
 
         let left_out = self.left_out(&columns, &rows, &mut problems);
+        let given = columns.iter().map(|column| column.name.clone()).collect();
+        let table_schema = self.config.schema().clone();
         let batch = self.assemble(columns, rows.len())?;
-        let mut shaped = Shaped { batch, rows, left_out, problems, passed_over, column_sets };
+        let mut shaped = Shaped {
+            batch,
+            table_schema,
+            given,
+            rows,
+            left_out,
+            problems,
+            passed_over,
+            column_sets,
+        };
         self.check_rows(&mut shaped);
         self.check_sequence_values(chunk, &mut shaped)?;
         self.advise_on_truncates(&mut shaped.problems);
@@ -184,6 +200,14 @@ impl<'a> Shaper<'a> {
         find_column(schema.fields(), name).map(|index| schema.field(index).clone())
     }
 
+    /// `alter` widens neither a nested value nor a column that chooses a row's place.
+    fn can_widen(&self, field: &Field) -> bool {
+        let name = field.name();
+        let is_fixed =
+            self.config.key().contains(name) || self.config.partition_by().contains(name);
+        !is_fixed && !field.data_type().is_nested()
+    }
+
     /// Converts each column of cells, and adds a problem for each cell that does not convert.
     fn convert_cells(&self, cells: &mut Cells<'_>) -> Result<Vec<Converted>, ShapeError> {
         let Cells { columns, rows, problems, schema_changes, .. } = cells;
@@ -194,7 +218,11 @@ impl<'a> Shaper<'a> {
                 let record = first_value.map_or(0, |row| rows[row].record);
                 return Err(ShapeError::UnknownColumn { name: name.clone(), record });
             };
-            let mut report = |row: usize, message| {
+            let can_widen = self.can_widen(&field);
+            let mut report = |row: usize, mut message: Message| {
+                if !can_widen {
+                    message = message.without_remedy(Remedy::WidenColumn);
+                }
                 problems.push(Problem::new(rows[row].record, Some(field.name()), message));
             };
             let array = input_column(
@@ -249,11 +277,7 @@ impl<'a> Shaper<'a> {
             &RecordBatchOptions::new().with_row_count(Some(rows)),
         )?;
 
-        // Nulls are checked later and row by row, since a delete may have them where others may not.
-        let table_fields = self.config.schema().fields().iter();
-        let nullable: Vec<_> =
-            table_fields.map(|field| field.as_ref().clone().with_nullable(true)).collect();
-        Ok(conform_batch(&given, &Arc::new(Schema::new(nullable)))?)
+        Ok(conform_batch(&given, &all_nullable(self.config.schema()))?)
     }
 
     /// Finds the rows that the writer would refuse. It names only one in each write, so finding them
@@ -294,6 +318,12 @@ impl<'a> Shaper<'a> {
         }
         Ok(())
     }
+}
+
+/// Nulls are checked later and row by row, since a delete may have them where others may not.
+fn all_nullable(schema: &Schema) -> SchemaRef {
+    let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 /// Gives each row the kind that its word in the operation column names.
@@ -353,6 +383,42 @@ impl Shaped {
         self.left_out.mark(WriteBatch::new(self.batch.clone()).kinds(kinds))
     }
 
+    /// Whether the rows were shaped for a table of these columns.
+    pub fn is_for(&self, schema: &SchemaRef) -> bool {
+        Arc::ptr_eq(&self.table_schema, schema) || self.table_schema == *schema
+    }
+
+    /// The same rows for a table that has been altered to these columns. The input's columns are
+    /// matched by name, as those of any later chunk are.
+    pub fn refit(mut self, schema: &SchemaRef, is_partial: bool) -> Result<Self, Message> {
+        if self.is_for(schema) {
+            return Ok(self);
+        }
+        if let Some(gone) = self.given.iter().find(|name| schema.fields().find(name).is_none()) {
+            return Err(Message::new(format!(
+                "the table has been altered, and {} is no longer one of its columns; give the input the table's columns, and ingest the rest",
+                quoted(gone)
+            )));
+        }
+
+        self.left_out.retain_columns(&self.given);
+        let mut columns = Vec::with_capacity(schema.fields().len());
+        for field in schema.fields() {
+            match self.batch.column_by_name(field.name()) {
+                Some(column) if self.given.contains(field.name()) => {
+                    columns.push(cast_losslessly(column, field)?);
+                }
+                _ => {
+                    columns.push(new_null_array(field.data_type(), self.rows.len()));
+                    self.left_out.add(field.name(), &[], &self.rows, is_partial);
+                }
+            }
+        }
+        self.batch = RecordBatch::try_new(all_nullable(schema), columns)?;
+        self.table_schema = schema.clone();
+        Ok(self)
+    }
+
     /// Leaves each bad record one problem and no row.
     fn without_bad_rows(mut self) -> freshlake::Result<Self> {
         // The sort is stable, so each record keeps its first fatal problem, or else its first.
@@ -402,6 +468,8 @@ impl Shaped {
             self.passed_over.iter().copied().filter(|record| records.contains(record));
         Self {
             batch: self.batch.slice(start, end - start),
+            table_schema: self.table_schema.clone(),
+            given: self.given.clone(),
             rows: self.rows[start..end].to_vec(),
             left_out: self.left_out.slice(start..end),
             problems: Vec::new(),
@@ -420,9 +488,43 @@ impl Shaped {
 
 #[cfg(test)]
 mod tests {
-    use freshlake::arrow::array::{Float64Array, Int64Array};
+    use freshlake::arrow::array::{Float64Array, Int32Array, Int64Array};
 
     use super::*;
+
+    fn schema(text: &str) -> SchemaRef {
+        Arc::new(freshlake::parse_schema(text).unwrap())
+    }
+
+    /// One row that gives only `id`, as 7, for a table of these columns.
+    fn row_with_id(table_schema: SchemaRef) -> Shaped {
+        let id = Arc::new(Int32Array::from(vec![7])) as ArrayRef;
+        let input = RecordBatch::try_from_iter([("id", id)]).unwrap();
+        Shaped {
+            batch: conform_batch(&input, &table_schema).unwrap(),
+            table_schema,
+            given: vec!["id".to_owned()].into(),
+            rows: vec![Row::new(0, RowKind::Insert)],
+            left_out: LeftOut::default(),
+            problems: Vec::new(),
+            passed_over: Vec::new(),
+            column_sets: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn rows_are_refitted_unless_one_of_their_own_columns_is_gone() {
+        let before = schema("id int, c string");
+        for after in ["id long, c string", "id decimal(12,2)", "c int, id int", "id int, d string"]
+        {
+            let refitted = row_with_id(before.clone()).refit(&schema(after), false).unwrap();
+            assert_eq!(refitted.batch.schema(), schema(after));
+            assert_eq!(refitted.offsets("id").unwrap(), Some(vec![7]), "{after}");
+        }
+
+        let refused = row_with_id(before).refit(&schema("key int, c string"), false);
+        assert!(refused.is_err_and(|message| message.text().contains("`id` is no longer")));
+    }
 
     #[test]
     fn a_column_is_narrowed_only_if_every_value_survives() {

@@ -8,7 +8,7 @@
 //! A watermark means something only for the column and the buckets that it was reached with, so the
 //! mark records both of those as well.
 
-use freshlake::{Snapshot, WriteBatch};
+use freshlake::{Snapshot, TableConfig, WriteBatch};
 
 use super::position::NEXT_OFFSET;
 use super::stored;
@@ -17,40 +17,66 @@ use crate::error::{Error, OptionsError, Result};
 use crate::message::Message;
 
 const OFFSET_COLUMN: &str = "offset-column";
+/// A position cannot be removed, so a mark that no longer holds has this for its buckets.
+const WITHDRAWN: i64 = 0;
 
-/// Marks the table as fed by this offset column, while it has this many buckets.
-pub fn mark_offset_column(batch: WriteBatch, column: &str, buckets: u32) -> WriteBatch {
-    batch.source_position(stored::name(OFFSET_COLUMN, column), i64::from(buckets))
+/// The offset columns that the table is marked with, each with its number of buckets.
+fn offset_marks(snapshot: &Snapshot) -> Vec<(&str, i64)> {
+    let mut marks = stored::subjects(snapshot, OFFSET_COLUMN);
+    marks.retain(|&(_, buckets)| buckets != WITHDRAWN);
+    marks
 }
 
-/// Whether the table is marked as fed by this offset column.
+/// Marks the table as fed by this offset column, with the buckets that it has now. The column's
+/// former names lose their marks, since other columns may take those names.
+pub fn mark_offset_column(mut batch: WriteBatch, snapshot: &Snapshot, column: &str) -> WriteBatch {
+    for (marked, _) in offset_marks(snapshot) {
+        if marked != column {
+            batch = batch.source_position(stored::name(OFFSET_COLUMN, marked), WITHDRAWN);
+        }
+    }
+    let buckets = i64::from(snapshot.config().buckets());
+    batch.source_position(stored::name(OFFSET_COLUMN, column), buckets)
+}
+
+/// Whether the table is marked as fed by this offset column, with the buckets that it has now.
 pub fn is_marked(snapshot: &Snapshot, column: &str) -> bool {
-    stored::subjects(snapshot, OFFSET_COLUMN).iter().any(|&(marked, _)| are_alike(marked, column))
+    let buckets = i64::from(snapshot.config().buckets());
+    let marks = offset_marks(snapshot);
+    marks.iter().any(|&(name, count)| are_alike(name, column) && count == buckets)
 }
 
 /// For a run that moves watermarks: refuses it if its offsets cannot be compared with the table's watermarks.
 pub fn check(snapshot: &Snapshot, offset_column: Option<&str>) -> Result<()> {
     let config = snapshot.config();
-    let buckets = i64::from(config.buckets());
-    for (marked, marked_buckets) in stored::subjects(snapshot, OFFSET_COLUMN) {
+    let marks = offset_marks(snapshot);
+    for &(marked, marked_buckets) in &marks {
         let Some(given) = offset_column else {
             return Err(OptionsError::OffsetColumnRequired { column: marked.into() }.into());
         };
 
-        // If the marked column is gone, another engine has renamed it, and the new name is taken.
+        // If the marked column is gone, it has been renamed, and the new name is taken.
         let has_marked_column = find_column(config.schema().fields(), marked).is_some();
-        if has_marked_column && !is_marked(snapshot, given) {
+        if has_marked_column && !marks.iter().any(|&(name, _)| are_alike(name, given)) {
             let error =
                 OptionsError::OtherOffsetColumn { column: marked.into(), given: given.into() };
             return Err(error.into());
         }
-        if marked_buckets != buckets {
-            return Err(Error::CannotResume(Message::new(format!(
-                "`freshlake.buckets` has changed from {marked_buckets} to {buckets} since the table was fed by the offset column `{marked}`, so old rows could replace newer ones; set it back to {marked_buckets}, or use a new table"
-            ))));
-        }
+        check_buckets(config, marked, marked_buckets)?;
     }
     Ok(())
+}
+
+/// `alter` hands the watermarks on to the new buckets. A change by another engine does not.
+fn check_buckets(config: &TableConfig, marked: &str, marked_buckets: i64) -> Result<()> {
+    let buckets = config.buckets();
+    let is_marked_count = |count: &u32| i64::from(*count) == marked_buckets;
+    if is_marked_count(&buckets) || config.former_buckets().iter().any(is_marked_count) {
+        return Ok(());
+    }
+    Err(Error::CannotResume(Message::new(format!(
+        "`freshlake.buckets` has changed from {marked_buckets} to {buckets} since the table was fed by the offset column `{marked}`, so old rows could replace newer ones; set it back to {marked_buckets}, and raise it only with Freshlake's `alter`"
+    ))))
 }
 
 /// Records how far offsets have been assigned. Release 0.1.0 did the same in a file's position.

@@ -17,7 +17,7 @@
 //! 3. It writes the remaining records.
 //!
 //! A kill loses the uncommitted rows together with their positions, so the next run reads those
-//! records again.
+//! records again. To read a whole file [`again`], a run first sets its position back.
 //!
 //! # Two runs at once
 //!
@@ -43,6 +43,7 @@
 //! Positions and marks are all stored as the table's source positions, named
 //! `ingest/1/<part>/<subject>`. Existing tables rely on those names and on the hashes.
 
+pub mod again;
 pub mod journal;
 pub mod marks;
 mod position;

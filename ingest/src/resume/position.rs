@@ -12,7 +12,8 @@ use crate::decode::record::Chunk;
 use crate::input::Input;
 
 const PART_COUNT: usize = 6;
-const RECORDS: &str = "records";
+pub(super) const RECORDS: &str = "records";
+pub(super) const RECORDS_HASH: &str = "records-hash";
 pub(super) const NEXT_OFFSET: &str = "next-offset";
 pub(super) const OPEN_ON: &str = "open-on";
 
@@ -37,7 +38,7 @@ impl Position {
     fn parts(&mut self) -> [(&'static str, &mut i64); PART_COUNT] {
         [
             (RECORDS, &mut self.records),
-            ("records-hash", &mut self.records_hash),
+            (RECORDS_HASH, &mut self.records_hash),
             (NEXT_OFFSET, &mut self.next_offset),
             ("bytes", &mut self.bytes),
             ("bytes-hash", &mut self.bytes_hash),

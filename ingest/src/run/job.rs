@@ -67,6 +67,8 @@ enum Written {
         row: usize,
         problem: RowProblem,
     },
+    /// The writer took nothing, because the table's columns have just changed.
+    Outdated,
 }
 
 /// A source that is reading its first chunk on another thread.
@@ -237,6 +239,7 @@ impl<'a> Job<'a> {
         let mut start = 0;
         let mut end = record_count;
         while start < record_count {
+            shaped = self.refit(shaped, &progress.name)?;
             let blocking = self.first_blocking(&shaped.problems).cloned();
             if let Some(problem) = &blocking {
                 end = end.min(problem.record);
@@ -249,6 +252,7 @@ impl<'a> Job<'a> {
             let missed_deletes = self.count_missed_deletes(&part.shaped, progress).await?;
 
             match self.write(&part, progress).await? {
+                Written::Outdated => {}
                 Written::Refused { row, problem } => {
                     end = part.shaped.rows[row].record;
                     shaped = shaped.retain(|record| record != end)?;
@@ -273,6 +277,15 @@ impl<'a> Job<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Gives rows the table's present columns, if it has been altered since they were shaped.
+    fn refit(&self, shaped: Shaped, input: &str) -> Result<Shaped> {
+        let config = self.writer.table().config();
+        // Without their offset column, the rows would silently be assigned offsets.
+        self.setup.check_offset_column(config.schema())?;
+        let refitted = shaped.refit(config.schema(), self.setup.options.is_partial);
+        refitted.map_err(|cause| Error::columns(input, cause))
     }
 
     /// The first problem that the run cannot go past.
@@ -318,6 +331,11 @@ impl<'a> Job<'a> {
             {
                 Ok(Written::Refused { row, problem })
             }
+            Err(
+                freshlake::Error::SchemaMismatch { .. } | freshlake::Error::InvalidArgument { .. },
+            ) if !part.shaped.is_for(self.writer.table().config().schema()) => {
+                Ok(Written::Outdated)
+            }
             Err(error) => Err(error.into()),
         }
     }
@@ -332,8 +350,8 @@ impl<'a> Job<'a> {
                 batch = batch.offsets(offsets);
             }
             if self.must_mark_offset_column && !rows.is_empty() {
-                let buckets = self.writer.table().config().buckets();
-                batch = marks::mark_offset_column(batch, column, buckets);
+                let snapshot = self.writer.table().last_snapshot();
+                batch = marks::mark_offset_column(batch, &snapshot, column);
             }
         } else if progress.is_replay {
             let offsets = rows.iter().map(|row| offset_of(row, part.chunk_offset, progress.stride));

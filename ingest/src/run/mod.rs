@@ -24,6 +24,11 @@
 //!   the records before it, so a refusal never leaves part of a batch behind.
 //! - What the feed has read ahead is in no position. Dropping it loses nothing of a file.
 //!
+//! # When the table is altered
+//!
+//! The feed shapes each chunk to the columns that the table was last seen with. The job refits one
+//! that was shaped before a change, and ends the run if the input has a column that is gone.
+//!
 //! # How a run ends
 //!
 //! At the end of its input, on an error, or on a request to [`stop`], a run commits what it has
@@ -47,7 +52,9 @@ mod update_images;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use freshlake::arrow::datatypes::Schema;
 use freshlake::store::{Durability, StoreFactory, TailId};
+use freshlake::types::type_name;
 use freshlake::{Table, Writer};
 
 use self::job::Job;
@@ -57,10 +64,12 @@ use self::overflows::Overflows;
 pub use self::overflows::summed_columns;
 pub use self::rejects::Rejects;
 pub use self::stop::StopHandle;
-use crate::error::{Error, Result};
+use crate::decode::names::find_column;
+use crate::error::{Error, OptionsError, Result};
 use crate::event::{Event, NoticeKind, Observer, Report};
 use crate::message::{Message, Remedy};
 use crate::options::IngestOptions;
+use crate::resume::again;
 use crate::resume::journal::{Journal, Run};
 use crate::source::Source;
 
@@ -75,6 +84,20 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// Fails unless a table of these columns has the offset column, as an integer.
+    pub fn check_offset_column(&self, schema: &Schema) -> Result<()> {
+        let Some(column) = self.options.offset_column.clone() else { return Ok(()) };
+        let Some(index) = find_column(schema.fields(), &column) else {
+            return Err(OptionsError::UnknownOffsetColumn { column }.into());
+        };
+        let field = schema.field(index);
+        if !field.data_type().is_integer() {
+            let type_name = type_name(field);
+            return Err(OptionsError::OffsetColumnType { column, type_name }.into());
+        }
+        Ok(())
+    }
+
     /// The id of the store's tail, unless its rows are known to end with the process.
     fn durable_tail(&self) -> Option<TailId> {
         let store = self.store.as_ref()?;
@@ -116,6 +139,11 @@ pub async fn run(
     // Opening a writer may commit a store's rows, whose overflows count too.
     let overflows = Overflows::watch(table).await?;
     let mut writer = open_writer(table, &setup).await?;
+    if setup.options.reads_again {
+        // This waits until the writer is open, so that a run that is refused sets no file back.
+        again::begin(table, &files).await?;
+        writer.refresh().await?;
+    }
     observer.tell(Event::Started);
 
     let mut sources = VecDeque::from(sources);
@@ -161,6 +189,10 @@ pub async fn run(
     let report = Report { version, ..totals.report };
     observer.tell(Event::Finished(report));
     outcome?;
+    // A run with an offset column has moved no file's position, so it has finished none.
+    if setup.options.offset_column.is_none() {
+        again::finish(table, &files).await?;
+    }
     overflows.check(writer.table())?;
     Ok(report)
 }
