@@ -124,7 +124,7 @@ pub async fn run(args: ChangesArgs) -> Result<Stats> {
         let page = feed.next_page().await?;
         if *feed.schema() != first_schema && args.output.format() == Format::Arrow {
             bail!(
-                "the table has gained columns, which an Arrow stream cannot; run this again from its cursor"
+                "the table's columns have changed, and those of an Arrow stream cannot; run this again from its cursor"
             );
         }
 

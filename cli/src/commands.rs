@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::alter::{self, AlterArgs, RestoreArgs};
 use crate::args::TableArg;
 use crate::changes::{self, ChangesArgs};
 use crate::create::{self, CreateArgs};
@@ -72,6 +73,16 @@ pub enum Command {
         after_help = "Example:\n  freshlake update orders --set 'amount = amount * 2' --where 'id = 1001'"
     )]
     Update(UpdateArgs),
+    /// Change a table's columns, properties, buckets or key, in one commit
+    #[command(after_help = "Examples:
+  freshlake alter orders --widen 'quantity long' --rename customer=buyer
+  freshlake alter orders --drop note --add 'note int'
+
+Drops apply first, then renames, widenings and additions. Names must match exactly.")]
+    Alter(Box<AlterArgs>),
+    /// Put back the rows and columns of an older version, as a new commit
+    #[command(after_help = "Example:\n  freshlake restore orders --version 12")]
+    Restore(RestoreArgs),
     /// Print each commit's row changes, with before and after images
     #[command(
         after_help = "Examples:\n  freshlake changes orders --from 2\n  freshlake changes orders --cursor orders.cursor --follow"
@@ -111,6 +122,8 @@ impl Command {
             Self::Get(args) => query::get(args).await,
             Self::Delete(args) => maintain::delete(args).await,
             Self::Update(args) => maintain::update(args).await,
+            Self::Alter(args) => alter::alter(*args).await,
+            Self::Restore(args) => alter::restore(args).await,
             Self::Changes(args) => changes::run(args).await,
             Self::Compact(args) => maintain::compact(args).await,
             Self::Vacuum(args) => maintain::vacuum(args).await,

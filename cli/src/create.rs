@@ -95,26 +95,29 @@ impl TableFlags {
     /// Refuses flags that describe another table than the one that exists.
     pub fn check(&self, config: &TableConfig) -> Result<()> {
         let schema = config.schema();
+        if !self.key.is_empty() && config.key().is_empty() {
+            return Err(alterable("--key", "none"));
+        }
         check_columns("--key", &self.key, config.key(), schema)?;
         check_columns("--partition-by", &self.partition_by, config.partition_by(), schema)?;
         if self.mode.is_some_and(|mode| mode != config.mode()) {
             return Err(mismatch("--mode", config.mode()));
         }
         if self.buckets.is_some_and(|buckets| buckets != config.buckets()) {
-            return Err(mismatch("--buckets", config.buckets()));
+            return Err(alterable("--buckets", config.buckets()));
         }
         self.check_rules(config)?;
         // The table may have more columns than are given, since it may have evolved.
         if let Some(given) = &self.schema
             && !given.fields().iter().all(|field| has_column(schema, field))
         {
-            return Err(mismatch("--schema", format_args!("'{}'", schema_text(schema))));
+            return Err(alterable("--schema", format_args!("'{}'", schema_text(schema))));
         }
         for (name, value) in &self.properties {
             let stored = config.properties().get(name);
             if stored != Some(value) {
                 let stored = stored.map_or("(unset)", String::as_str);
-                return Err(mismatch("--property", format_args!("{name}={stored}")));
+                return Err(alterable("--property", format_args!("{name}={stored}")));
             }
         }
         Ok(())
@@ -164,6 +167,13 @@ fn has_column(schema: &Schema, field: &Field) -> bool {
 fn mismatch(flag: &str, stored: impl Display) -> Error {
     anyhow!(
         "{flag} does not match the table, which has {stored}; that cannot change, so leave the flag out or use a new table"
+    )
+}
+
+/// A mismatch in something that can be changed.
+fn alterable(flag: &str, stored: impl Display) -> Error {
+    anyhow!(
+        "{flag} does not match the table, which has {stored}; leave the flag out, or change the table with `freshlake alter`"
     )
 }
 

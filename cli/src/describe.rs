@@ -161,16 +161,25 @@ pub async fn history(args: HistoryArgs) -> Result<Stats> {
     let texts = |of: fn(&CommitInfo) -> Option<&str>| {
         Arc::new(commits.iter().map(of).collect::<StringArray>()) as ArrayRef
     };
-    let times = commits.iter().map(|commit| commit.timestamp_ms);
-    let times = TimestampMillisecondArray::from_iter_values(times).with_timezone("UTC");
+    let counts = |of: fn(&CommitInfo) -> Option<u64>| {
+        Arc::new(commits.iter().map(of).collect::<UInt64Array>()) as ArrayRef
+    };
+    let times = |of: fn(&CommitInfo) -> i64| {
+        let times = TimestampMillisecondArray::from_iter_values(commits.iter().map(of));
+        Arc::new(times.with_timezone("UTC")) as ArrayRef
+    };
+    // New columns go last, since scripts may read CSV by position.
     let batch = RecordBatch::try_from_iter([
         ("version", numbers(|commit| commit.version.get())),
-        ("timestamp", Arc::new(times)),
+        ("timestamp", times(|commit| commit.timestamp_ms)),
         ("operation", texts(|commit| commit.operation.as_deref())),
         ("files_added", numbers(|commit| commit.files_added)),
         ("files_removed", numbers(|commit| commit.files_removed)),
         ("files_changed", numbers(|commit| commit.files_changed)),
         ("engine", texts(|commit| commit.engine.as_deref())),
+        ("rows_added", counts(|commit| commit.rows_added)),
+        ("rows_removed", counts(|commit| commit.rows_removed)),
+        ("as_of", times(|commit| commit.as_of_ms)),
     ])?;
 
     args.output.print(&batch)?;

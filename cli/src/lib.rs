@@ -4,6 +4,7 @@
 
 // `commands` imports the subcommands. They import `args`, `output`, `signals` and `stores`, none of
 // which imports a subcommand.
+mod alter;
 mod args;
 mod changes;
 mod commands;

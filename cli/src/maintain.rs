@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use freshlake::{CompactOptions, EditReport, Expr, VacuumOptions};
+use freshlake::{CompactOptions, EditReport, Expr, PendingEdit, Table, VacuumOptions};
 use indicatif::HumanBytes;
 use serde_json::json;
 
@@ -19,6 +19,9 @@ pub struct DeleteArgs {
     /// A SQL expression that is true of the rows; `true` means all
     #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
     filter: String,
+    /// Only count the rows, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[derive(Args)]
@@ -34,6 +37,10 @@ pub async fn delete(args: DeleteArgs) -> Result<Stats> {
     let table = args.table.open().await?;
     let filter = Expr::parse(&args.filter)?;
 
+    if args.dry_run {
+        let pending = table.plan_delete(filter).await?;
+        return Ok(report_dry_run(&table, pending, "deleted").await);
+    }
     let report = table.delete(filter).await?;
     Ok(report_edit(report, "deleted"))
 }
@@ -43,8 +50,23 @@ pub async fn update(args: UpdateArgs) -> Result<Stats> {
     let assignments = Expr::parse_assignments(&args.set.join(", "))?;
     let filter = Expr::parse(&args.rows.filter)?;
 
+    if args.rows.dry_run {
+        // Planning computes the new rows too, so a value that does not fit fails the dry run.
+        let pending = table.plan_update(assignments, filter).await?;
+        return Ok(report_dry_run(&table, pending, "updated").await);
+    }
     let report = table.update(assignments, filter).await?;
     Ok(report_edit(report, "updated"))
+}
+
+/// Gives up a planned edit, prints what it would have done, and returns its counters.
+async fn report_dry_run(table: &Table, pending: PendingEdit, verb: &str) -> Stats {
+    let rows = pending.rows();
+    pending.discard().await;
+
+    let version = table.last_snapshot().version();
+    output::note(format_args!("{} would be {verb}; version {version}", counted(rows, "row")));
+    json!({"rows": rows, "version": version.get(), "replans": 0})
 }
 
 /// Prints what a delete or an update did, and returns its counters.

@@ -1,8 +1,12 @@
 //! `freshlake scan` and `freshlake get`.
 
+use std::time::SystemTime;
+
 use anyhow::{Result, anyhow};
 use clap::Args;
 use freshlake::arrow::array::RecordBatch;
+use freshlake::arrow::array::timezone::Tz;
+use freshlake::arrow::compute::kernels::cast_utils::string_to_datetime;
 use freshlake::arrow::datatypes::SchemaRef;
 use freshlake::store::log::LogReader;
 use freshlake::{Expr, ReadView};
@@ -23,15 +27,38 @@ struct ViewArgs {
     /// Read the table as it was at this version
     #[arg(long, value_name = "N")]
     version: Option<u64>,
+    /// Read the table as it was at this time, such as 2026-03-01T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = zoned_time, conflicts_with_all = ["version", "store"])]
+    as_of: Option<SystemTime>,
     /// Also read the uncommitted rows in a log store, while its writer runs
     #[arg(long, value_name = "log:DIR", conflicts_with = "version")]
     store: Option<Store>,
+}
+
+/// Parses a time that says its zone.
+fn zoned_time(text: &str) -> Result<SystemTime, &'static str> {
+    let read_in = |default_zone: &str| {
+        let zone: Tz = default_zone.parse().ok()?;
+        string_to_datetime(&zone, text).ok().map(SystemTime::from)
+    };
+    // Only a time with a zone of its own means the same whichever zone is assumed.
+    match (read_in("+00:00"), read_in("+01:00")) {
+        (Some(time), Some(other)) if time == other => Ok(time),
+        (Some(_), _) => Err(
+            "it has no time zone; write it as 2026-03-01T09:00:00Z for UTC, or end it with an offset such as +01:00",
+        ),
+        (None, _) => Err("expected a date, a time and a zone, as in 2026-03-01T09:00:00Z"),
+    }
 }
 
 impl ViewArgs {
     async fn open(&self) -> Result<ReadView> {
         let table = self.table.open().await?;
         if let Some(version) = self.version {
+            return Ok(table.view_at(version).await?);
+        }
+        if let Some(time) = self.as_of {
+            let version = table.version_at(time).await?;
             return Ok(table.view_at(version).await?);
         }
         match &self.store {
@@ -134,4 +161,27 @@ fn parse_keys(key_schema: &SchemaRef, values: &[String]) -> Result<RecordBatch> 
         columns.push(column);
     }
     Ok(RecordBatch::try_new(key_schema.clone(), columns)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use super::*;
+
+    #[test]
+    fn a_time_is_taken_only_with_its_zone() {
+        let cases = [
+            ("1970-01-02T00:00:00Z", Some(86_400_000)),
+            ("1970-01-02 00:00:00.250Z", Some(86_400_250)),
+            ("1970-01-02T01:00:00+01:00", Some(86_400_000)),
+            ("1970-01-02T00:00:00", None),
+            ("1970-01-02", None),
+            ("yesterday", None),
+        ];
+        for (text, milliseconds) in cases {
+            let expected = milliseconds.map(|count| UNIX_EPOCH + Duration::from_millis(count));
+            assert_eq!(zoned_time(text).ok(), expected, "{text}");
+        }
+    }
 }

@@ -3,6 +3,9 @@
 //! The rows are read in *runs* of consecutive writes that share a schema. Usually each run is
 //! decoded and printed with a `_SHARD` column. Arrow output of a single shard is *raw* instead: the
 //! log stores Arrow IPC messages, so they are copied to stdout as they are.
+//!
+//! Once a table has been altered, its shards' names start with their *generation*, as in
+//! `_generation-1/bucket-0`. A plain name selects the shard in every generation, oldest first.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -53,12 +56,29 @@ fn parse_shard(text: &str) -> Result<ShardId, &'static str> {
     ShardId::parse(text).ok_or("expected a shard, such as bucket-0 or region=eu/bucket-0")
 }
 
+/// A store's shard, taken apart so that older generations sort first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct InGeneration {
+    generation: u64,
+    plain: ShardId,
+}
+
+impl InGeneration {
+    fn of(shard: &ShardId) -> Self {
+        let (first, rest) = shard.partition().split_once('/').unwrap_or((shard.partition(), ""));
+        match first.strip_prefix("_generation-").and_then(|digits| digits.parse::<u64>().ok()) {
+            Some(generation) => Self { generation, plain: ShardId::new(rest, shard.bucket()) },
+            None => Self { generation: 0, plain: shard.clone() },
+        }
+    }
+}
+
 impl TailArgs {
     /// The shards to print, of those that the log has now.
     fn selected_shards(&self, reader: &LogReader) -> Result<Vec<ShardId>> {
         let mut shards = reader.shards()?;
         if let Some(only) = &self.shard {
-            shards.retain(|shard| shard == only);
+            shards.retain(|shard| shard == only || InGeneration::of(shard).plain == *only);
         }
         Ok(shards)
     }
@@ -66,15 +86,10 @@ impl TailArgs {
     /// With `--follow` a missing shard is no mistake, since it may yet be created.
     fn check_shard_exists(&self, reader: &LogReader) -> Result<()> {
         let Some(shard) = &self.shard else { return Ok(()) };
-        if self.follow {
+        if self.follow || !self.selected_shards(reader)?.is_empty() {
             return Ok(());
         }
-
-        let shards = reader.shards()?;
-        if shards.contains(shard) {
-            return Ok(());
-        }
-        let names: Vec<String> = shards.iter().map(ToString::to_string).collect();
+        let names: Vec<String> = reader.shards()?.iter().map(ToString::to_string).collect();
         Err(misuse(format!("the log has no shard {shard}; it has {}", names.join(", "))))
     }
 
@@ -103,19 +118,19 @@ pub fn run(args: TailArgs) -> Result<Stats> {
         row_printer: None,
         bytes_read: 0,
     };
-    let mut cursors = BTreeMap::<ShardId, ShardCursor>::new();
+    let mut cursors = BTreeMap::<InGeneration, ShardCursor>::new();
     loop {
         for shard in args.selected_shards(&reader)? {
-            if let Entry::Vacant(entry) = cursors.entry(shard) {
-                let log = reader.shard(entry.key())?;
-                entry.insert(ShardCursor { log, next: from });
+            if let Entry::Vacant(entry) = cursors.entry(InGeneration::of(&shard)) {
+                let log = reader.shard(&shard)?;
+                entry.insert(ShardCursor { shard, log, next: from });
             }
         }
 
-        for (shard, cursor) in &mut cursors {
+        for cursor in cursors.values_mut() {
             cursor.log.refresh()?;
             while let Some(run) = cursor.next_run()? {
-                printer.write(shard, &run)?;
+                printer.write(&cursor.shard, &run)?;
             }
         }
 
@@ -132,6 +147,7 @@ pub fn run(args: TailArgs) -> Result<Stats> {
 
 /// A shard's log, and how far it has been read.
 struct ShardCursor {
+    shard: ShardId,
     log: ShardLog,
     /// `None` stands for the oldest offset that the log holds.
     next: Option<Offset>,
@@ -165,7 +181,7 @@ impl RunPrinter<'_> {
     fn write(&mut self, shard: &ShardId, run: &RawRun) -> Result<()> {
         self.bytes_read += run.size_bytes();
         if self.schema.as_ref() != Some(run.schema()) {
-            self.start_schema(run)?;
+            self.start_schema(shard, run)?;
         }
 
         if self.is_raw {
@@ -188,7 +204,7 @@ impl RunPrinter<'_> {
     }
 
     /// Ends the output of the previous schema, if there is one, and begins that of the run's.
-    fn start_schema(&mut self, run: &RawRun) -> Result<()> {
+    fn start_schema(&mut self, shard: &ShardId, run: &RawRun) -> Result<()> {
         self.finish()?;
 
         let has_one_header = match self.output.format() {
@@ -198,7 +214,7 @@ impl RunPrinter<'_> {
         if has_one_header && self.schema.is_some() {
             let offset = run.envelope().begin();
             bail!(
-                "the columns change at offset {offset}, and this output has only one header; go on with --shard and --from {offset}, or use jsonl"
+                "the columns change at offset {offset}, and this output has only one header; go on with --shard {shard} and --from {offset}, or use jsonl"
             );
         }
 

@@ -48,6 +48,8 @@ fn flags() {
         "get -h",
         "delete -h",
         "update -h",
+        "alter -h",
+        "restore -h",
         "changes -h",
         "compact -h",
         "vacuum -h",
@@ -71,6 +73,7 @@ fn output() {
         "get t 1002",
         "tail l --from 7",
         "update t --set status~=~'paid' --where id~=~1004 --stats",
+        "delete t --where id~=~1001 --dry-run --stats",
         "delete t --where id~=~1001 --stats",
         "changes t --from 3 --stats",
         "changes t --net -o csv",
@@ -80,6 +83,8 @@ fn output() {
         "info t",
         "info t -o table",
         "history t --limit 2",
+        "alter t --rename customer=buyer --stats",
+        "restore t --version 5 --stats",
         "scan absent",
         "vacuum t --retain 1s",
     ];
@@ -89,7 +94,7 @@ fn output() {
         (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "ID"),
         (r"[\d.]+ s, [\d,]+ rows?/s", "SPEED"),
         (r"[\d.]+ (Ki)?B\b", "SIZE"),
-        (r#""(rows_per_second|bytes\w*|timestamp|engine)":(\d+|"[^"]*")"#, r#""$1":_"#),
+        (r#""(rows_per_second|bytes\w*|timestamp|as_of|engine)":(\d+|"[^"]*")"#, r#""$1":_"#),
     ];
     insta::with_settings!({filters => filters}, {
         insta::assert_snapshot!(transcript(tempfile::tempdir().unwrap().path(), &commands));

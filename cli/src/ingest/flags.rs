@@ -25,6 +25,9 @@ pub struct IngestArgs {
     /// Where a known file now has other contents, add it as a new one
     #[arg(long)]
     replaced: bool,
+    /// Read the files from their start, even if the table has had their rows
+    #[arg(long)]
+    again: bool,
     /// Give up on a file that release 0.1.0 was killed in, and keep the rows that it left
     #[arg(long)]
     abandon_interrupted: bool,
@@ -158,6 +161,7 @@ impl IngestArgs {
             .partial(self.columns.partial)
             .evolve(self.columns.evolve)
             .take_replaced(self.replaced)
+            .again(self.again)
             .abandon_interrupted(self.abandon_interrupted)
             .commit_interval(self.commit_interval)
             .compact(!self.no_compact);

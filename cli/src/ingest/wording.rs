@@ -57,6 +57,9 @@ fn options_error(error: &OptionsError) -> anyhow::Error {
         OptionsError::SourceTableWithoutDebezium => {
             misuse("--source-table chooses among Debezium events, so it needs --format debezium")
         }
+        OptionsError::AgainWithOffsetColumn => misuse(
+            "--again cannot go with --offset-column, since the table skips the offsets that it has passed; to add such rows once more, ingest them without --offset-column and --store",
+        ),
         OptionsError::LooksLikeDebezium => misuse(
             "the rows look like Debezium events; give --format debezium to apply them, or --format jsonl to store them as they are",
         ),
@@ -80,7 +83,7 @@ fn options_error(error: &OptionsError) -> anyhow::Error {
             "the table is fed with --offset-column {column}; with a durable store, rows without offsets would use up that source's next ones, and its rows would be skipped. Leave out --store, or give --offset-column here too"
         ),
         OptionsError::OtherOffsetColumn { column, given, .. } => anyhow!(
-            "the table is fed with --offset-column {column}, so rows with offsets from `{given}` could be skipped as repeats. Give --offset-column {column}, or use another table. If the source has renamed the column, give it its old name in the input"
+            "the table is fed with --offset-column {column}, so rows with offsets from `{given}` could be skipped as repeats. Give --offset-column {column}, or use another table. If the source has renamed the column, rename it in the table too, with `freshlake alter --rename {column}=NEW`"
         ),
         other => misuse(other.to_string()),
     }
@@ -148,6 +151,10 @@ fn as_flags(remedy: Remedy) -> String {
         Remedy::TakeOnlyNewRows => {
             "the table has a sum, so give --replaced only if all of the file's rows are new, since any others would be counted twice"
         }
+        Remedy::WidenColumn => {
+            "if the value is right, widen the column with `freshlake alter --widen`"
+        }
+        Remedy::AddField => "add the field with `freshlake alter --add 'column.field type'`",
         other => return other.to_string(),
     };
     words.into()
