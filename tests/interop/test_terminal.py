@@ -62,6 +62,14 @@ def test_a_progress_bar_is_drawn_only_on_a_terminal(freshlake):
     assert not re.search("[%\r\x1b]", freshlake("ingest", "b", "in.csv").stderr)
 
 
+def test_a_rewrite_shows_its_progress_only_on_a_terminal(freshlake):
+    freshlake("ingest", "t", freshlake.write("in.csv", numbers(100)))
+    code, shown = on_terminal(freshlake, "alter", "t", "--rename", "n=m", stream="stderr")
+    assert code == 0 and re.search(r"rewriting .*/1 files", shown)
+    (summary,) = freshlake("alter", "t", "--rename", "m=n").stderr.splitlines()
+    assert summary.startswith("altered, with 1 file rewritten (100 rows")
+
+
 def test_the_closing_summary_and_the_counters(freshlake):
     freshlake("ingest", "t", freshlake.write("in.csv", numbers(2)))
     freshlake.write("in.csv", numbers(5) + "x\n")
