@@ -5,7 +5,7 @@
 //! log stores Arrow IPC messages, so they are copied to stdout as they are.
 //!
 //! Once a table has been altered, its shards' names start with their *generation*, as in
-//! `_generation-1/bucket-0`. A plain name selects the shard in every generation, oldest first.
+//! `@generation=1/bucket-0`. A plain name selects the shard in every generation, oldest first.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -56,29 +56,12 @@ fn parse_shard(text: &str) -> Result<ShardId, &'static str> {
     ShardId::parse(text).ok_or("expected a shard, such as bucket-0 or region=eu/bucket-0")
 }
 
-/// A store's shard, taken apart so that older generations sort first.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct InGeneration {
-    generation: u64,
-    plain: ShardId,
-}
-
-impl InGeneration {
-    fn of(shard: &ShardId) -> Self {
-        let (first, rest) = shard.partition().split_once('/').unwrap_or((shard.partition(), ""));
-        match first.strip_prefix("_generation-").and_then(|digits| digits.parse::<u64>().ok()) {
-            Some(generation) => Self { generation, plain: ShardId::new(rest, shard.bucket()) },
-            None => Self { generation: 0, plain: shard.clone() },
-        }
-    }
-}
-
 impl TailArgs {
     /// The shards to print, of those that the log has now.
     fn selected_shards(&self, reader: &LogReader) -> Result<Vec<ShardId>> {
         let mut shards = reader.shards()?;
         if let Some(only) = &self.shard {
-            shards.retain(|shard| shard == only || InGeneration::of(shard).plain == *only);
+            shards.retain(|shard| shard == only || shard.in_generation(0) == *only);
         }
         Ok(shards)
     }
@@ -118,10 +101,10 @@ pub fn run(args: TailArgs) -> Result<Stats> {
         row_printer: None,
         bytes_read: 0,
     };
-    let mut cursors = BTreeMap::<InGeneration, ShardCursor>::new();
+    let mut cursors = BTreeMap::<(u32, ShardId), ShardCursor>::new();
     loop {
         for shard in args.selected_shards(&reader)? {
-            if let Entry::Vacant(entry) = cursors.entry(InGeneration::of(&shard)) {
+            if let Entry::Vacant(entry) = cursors.entry(ShardId::split_generation(&shard)) {
                 let log = reader.shard(&shard)?;
                 entry.insert(ShardCursor { shard, log, next: from });
             }

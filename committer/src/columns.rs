@@ -82,10 +82,13 @@ fn missing_columns(config: &TableConfig, columns: &Fields) -> Result<Fields> {
 /// Fails unless the table's column can stand for the one that is asked for.
 fn check_unchanged(existing: &FieldRef, column: &FieldRef) -> Result<()> {
     let reason = if existing.name() != column.name() {
-        format!("the table has it as `{}`, and a column cannot be renamed", existing.name())
+        format!(
+            "the table has it as `{}`, and adding columns renames none; alter the table to rename it",
+            existing.name()
+        )
     } else if existing.data_type() != column.data_type() {
         format!(
-            "it is a {} in the table, and a column's type cannot change to {}",
+            "it is a {} in the table, and adding columns cannot change that to {}; alter the table to widen it",
             type_name(existing),
             type_name(column)
         )

@@ -76,6 +76,9 @@ impl fmt::Display for Bucket {
     }
 }
 
+/// No column's name is escaped to this, so no partition can be taken for a generation.
+const GENERATION_PREFIX: &str = "@generation=";
+
 /// A partition and a bucket: the unit that has one store, one writer and one watermark.
 ///
 /// It displays as a relative path, such as `region=eu/bucket-3`, that is safe as a folder name.
@@ -106,6 +109,30 @@ impl ShardId {
     /// has no partition columns.
     pub fn partition(&self) -> &str {
         &self.partition
+    }
+
+    /// The same shard under the name that stores know it by in one generation of its table, such as
+    /// `@generation=2/bucket-3`. In generation 0 that is its plain name.
+    ///
+    /// A table starts a new generation when it is altered in a way that a store could not follow. A
+    /// store need not know this: to it, the generation is one more partition folder.
+    #[must_use]
+    pub fn in_generation(&self, number: u32) -> Self {
+        let (_, plain) = self.split_generation();
+        match plain.partition() {
+            _ if number == 0 => plain,
+            "" => Self::new(format!("{GENERATION_PREFIX}{number}"), self.bucket),
+            partition => Self::new(format!("{GENERATION_PREFIX}{number}/{partition}"), self.bucket),
+        }
+    }
+
+    /// The generation in a store's name for a shard, and the plain name that its watermark has.
+    pub fn split_generation(&self) -> (u32, Self) {
+        let split = self.partition.strip_prefix(GENERATION_PREFIX).and_then(|rest| {
+            let (number, partition) = rest.split_once('/').unwrap_or((rest, ""));
+            Some((number.parse().ok()?, Self::new(partition, self.bucket)))
+        });
+        split.unwrap_or_else(|| (0, self.clone()))
     }
 
     /// The bucket within the partition.
@@ -152,6 +179,20 @@ mod tests {
             let shard = ShardId::new(partition, Bucket::new(bucket));
             assert_eq!(shard.to_string(), text);
             assert_eq!(ShardId::parse(text), Some(shard));
+        }
+    }
+
+    #[test]
+    fn a_shard_survives_its_name_in_a_generation() {
+        let cases = [
+            (0, "day=1/bucket-2", "day=1/bucket-2"),
+            (1, "bucket-0", "@generation=1/bucket-0"),
+            (12, "generation=3/bucket-2", "@generation=12/generation=3/bucket-2"),
+        ];
+        for (number, shard, name) in cases {
+            let shard = ShardId::parse(shard).unwrap();
+            assert_eq!(shard.in_generation(number).to_string(), name);
+            assert_eq!(shard.in_generation(number).split_generation(), (number, shard));
         }
     }
 

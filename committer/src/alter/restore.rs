@@ -30,7 +30,7 @@ use crate::sequence::lasting_txn;
 pub async fn restore(lake: &Lake, version: Version) -> Result<Version> {
     lake.refresh().await?;
     let old = lake.state_at(version).await?;
-features::check_writable(old.config())?;
+    features::check_writable(old.config())?;
     check_files(lake, &old).boxed().await.map_err(|error| match error {
         Error::MissingFile { path, .. } => {
             version_unavailable(version, format!("vacuum has removed {path}"))

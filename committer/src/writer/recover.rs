@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use freshlake_core::internal::error::{conflict, invalid_definition, stale_tail, unsupported};
-use freshlake_core::internal::generation::{self, Generation};
+use freshlake_core::internal::generation;
 use freshlake_core::internal::history::columns_at_creation;
 use freshlake_core::internal::routing::children;
 use freshlake_core::internal::state::State;
@@ -55,7 +55,7 @@ impl Stored {
         let table = tail.lake().current().config().id().clone();
         let mut by_generation = BTreeMap::<u32, Vec<StoredShard>>::new();
         for StoredShard { shard, unreclaimed, .. } in tail.factory().list_shards(&table).await? {
-            let (generation, shard) = Generation::of_name_in_store(&shard);
+            let (generation, shard) = shard.split_generation();
             by_generation.entry(generation).or_default().push(StoredShard::new(shard, unreclaimed));
         }
         Ok(Self { by_generation })
@@ -206,7 +206,7 @@ pub async fn open_shard(
     watermark: Offset,
     config: &Arc<TableConfig>,
 ) -> Result<Shard> {
-    let id = config.internal.generation.name_in_store(&origin.shard);
+    let id = origin.shard.in_generation(config.internal.generation.number);
     let spec = ShardSpec::new(config.id().clone(), id, row_order(config), watermark);
     let store = factory.open_shard(spec).await?;
 

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Fields, Schema};
-use freshlake_store_api::ShardId;
+
 use serde::{Deserialize, Serialize};
 
 use super::config::with_needed_format;
@@ -31,9 +31,6 @@ use crate::schema::delta;
 pub const FOLDER: &str = "_freshlake/generations";
 
 const FORMAT: Format = Format { name: "an ended generation", magic: *b"FLGN", version: 1 };
-
-/// It looks like a partition to a store, but no column's name is escaped to this.
-const SHARD_PREFIX: &str = "@generation=";
 
 /// Its JSON is the stored format, so no field can be renamed. The default is generation 0.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,27 +60,6 @@ impl Generation {
     /// The path of the file that has the generation before.
     pub fn previous_path(&self) -> Option<String> {
         self.previous.as_ref().map(|id| format!("{FOLDER}/{id}.bin"))
-    }
-
-    /// The name by which a store knows one of this generation's shards.
-    pub fn name_in_store(&self, shard: &ShardId) -> ShardId {
-        let number = self.number;
-        match shard.partition() {
-            _ if number == 0 => shard.clone(),
-            "" => ShardId::new(format!("{SHARD_PREFIX}{number}"), shard.bucket()),
-            partition => {
-                ShardId::new(format!("{SHARD_PREFIX}{number}/{partition}"), shard.bucket())
-            }
-        }
-    }
-
-    /// The generation's number and the shard, from [`name_in_store`](Self::name_in_store).
-    pub fn of_name_in_store(name: &ShardId) -> (u32, ShardId) {
-        let split = name.partition().strip_prefix(SHARD_PREFIX).and_then(|rest| {
-            let (number, partition) = rest.split_once('/').unwrap_or((rest, ""));
-            Some((number.parse().ok()?, ShardId::new(partition, name.bucket())))
-        });
-        split.unwrap_or_else(|| (0, name.clone()))
     }
 
     /// The id of each column, in order. A column that has none takes the next.
@@ -310,21 +286,6 @@ pub async fn previous(lake: &Lake, config: &TableConfig) -> Result<Option<Arc<Ta
 mod tests {
     use super::*;
     use crate::schema::ddl::parse_schema;
-
-    #[test]
-    fn a_shard_survives_its_name_in_a_store() {
-        let cases = [
-            (0, "day=1/bucket-2", "day=1/bucket-2"),
-            (1, "bucket-0", "@generation=1/bucket-0"),
-            (12, "generation=3/bucket-2", "@generation=12/generation=3/bucket-2"),
-        ];
-        for (number, shard, name) in cases {
-            let shard = ShardId::parse(shard).unwrap();
-            let in_store = Generation { number, ..Generation::default() }.name_in_store(&shard);
-            assert_eq!(in_store.to_string(), name);
-            assert_eq!(Generation::of_name_in_store(&in_store), (number, shard));
-        }
-    }
 
     #[test]
     fn columns_without_a_recorded_id_take_the_next_ones() {

@@ -61,21 +61,13 @@ async fn check_no_offsets_are_dropped(snapshot: &Snapshot, setup: &Setup) -> Res
         return Ok(());
     }
     let stored = store.list_shards(snapshot.config().id()).await.map_err(freshlake::Error::from)?;
-    let watermark = |shard: &ShardId| snapshot.watermark(&without_generation(shard));
+    let watermark = |shard: &ShardId| snapshot.watermark(&shard.in_generation(0));
     if stored.iter().all(|rows| rows.unreclaimed.end() <= watermark(&rows.shard)) {
         return Ok(());
     }
     Err(Error::CannotResume(Message::new(
         "this store holds rows of a killed ingest of a file, whose offsets would hide those of the offset column; use a new folder for the store, which loses no row",
     )))
-}
-
-/// The table's name for a store's shard, whose own starts with `_generation-N` once the table has
-/// been altered.
-fn without_generation(shard: &ShardId) -> ShardId {
-    let (first, rest) = shard.partition().split_once('/').unwrap_or((shard.partition(), ""));
-    let number = first.strip_prefix("_generation-").and_then(|digits| digits.parse::<u64>().ok());
-    if number.is_some() { ShardId::new(rest, shard.bucket()) } else { shard.clone() }
 }
 
 /// A writer that drops a killed run's rows moves the watermarks past the offsets that those were

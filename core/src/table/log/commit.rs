@@ -25,8 +25,8 @@ pub enum Operation {
     Update,
     Compact,
     Overwrite,
- Alter,
- Restore,
+    Alter,
+    Restore,
 }
 
 impl Operation {
@@ -38,7 +38,9 @@ impl Operation {
         Self::Delete,
         Self::Update,
         Self::Compact,
-        Self::Overwrite, Self::Alter, Self::Restore,
+        Self::Overwrite,
+        Self::Alter,
+        Self::Restore,
     ];
 
     /// The name that Delta tools know it by.
@@ -52,8 +54,8 @@ impl Operation {
             Self::Update => "UPDATE",
             Self::Compact => "OPTIMIZE",
             Self::Overwrite => "WRITE",
-Self::Alter => "ALTER TABLE",
-Self::Restore => "RESTORE",
+            Self::Alter => "ALTER TABLE",
+            Self::Restore => "RESTORE",
         }
     }
 
