@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
-use freshlake_core::internal::alteration::is_wider;
+use freshlake_core::internal::alteration::common_type;
+use freshlake_core::internal::error::unsupported;
 use freshlake_core::internal::generation::{positions_in, previous, with_columns};
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::{Result, TableConfig, Version};
@@ -15,29 +16,34 @@ pub async fn config_from(
     latest: &Arc<TableConfig>,
     next: Version,
 ) -> Result<Arc<TableConfig>> {
-    let mut generation = latest.clone();
-    if generation.internal.generation.number == 0
-        || generation.internal.generation.since < next.get()
-    {
+    let generation = &latest.internal.generation;
+    if generation.number == 0 || generation.since < next.get() {
         return Ok(latest.clone());
     }
 
     let fields = latest.schema().fields().iter();
     let mut columns: Vec<Field> =
         fields.map(|field| field.as_ref().clone().with_nullable(true)).collect();
-    while generation.internal.generation.since >= next.get()
-        && let Some(earlier) = previous(lake, &generation).await?
+    let mut config = latest.clone();
+    while config.internal.generation.since >= next.get()
+        && let Some(earlier) = previous(lake, &config).await?
     {
         for (column, position) in columns.iter_mut().zip(positions_in(latest, &earlier)) {
             let Some(then) = position.map(|position| earlier.schema().field(position).data_type())
             else {
                 continue;
             };
-            if is_wider(then, column.data_type()) {
-                column.set_data_type(then.clone());
+            if then.is_numeric() && column.data_type().is_numeric() {
+                let reason =
+                    "no type holds all the values that it has had; start again from a baseline";
+                let common = common_type(then, column.data_type());
+                column
+                    .set_data_type(common.ok_or_else(|| {
+                        unsupported("list the changes of", column.name(), reason)
+                    })?);
             }
         }
-        generation = earlier;
+        config = earlier;
     }
     with_columns(latest, columns.into_iter().map(Arc::new).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Fields;
+use arrow::datatypes::{FieldRef, Fields};
 use freshlake_core::internal::envelope::Format;
 use freshlake_core::internal::error::corrupt;
 use freshlake_core::internal::log::action::Add;
@@ -81,25 +81,33 @@ impl Range {
     }
 }
 
-/// Identifies the layout that files were written for, allowing for columns added since.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+/// Identifies the layout that files were written for, allowing for columns added and nulls allowed since.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct LayoutMark {
     /// How many columns the table had.
     columns: usize,
     /// Covers those columns, the partition columns, the key, the mode, the number of buckets, and any
     /// sequence column, aggregates or generation.
     checksum: u32,
+    /// The positions of the columns outside the key that were not null.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    not_null: Vec<usize>,
 }
 
 impl LayoutMark {
     pub fn of(config: &TableConfig) -> Self {
-        Self::of_first(config.schema().fields().len(), config)
+        let fields = config.schema().fields();
+        let is_not_null = |column: &usize| {
+            !fields[*column].is_nullable() && !config.internal.key_columns.contains(column)
+        };
+        let not_null = (0..fields.len()).filter(is_not_null).collect();
+        Self { columns: fields.len(), checksum: Self::checksum(fields, config), not_null }
     }
 
-    /// The mark that the table would have with only its first `columns` columns.
-    fn of_first(columns: usize, config: &TableConfig) -> Self {
-        let first_fields: Fields = config.schema().fields().iter().take(columns).cloned().collect();
-        let fields = delta::to_json(&first_fields);
+    /// The checksum that the table would have with these columns.
+    fn checksum(columns: &Fields, config: &TableConfig) -> u32 {
+        let fields = delta::to_json(columns);
         let mut layout = vec![
             json!(fields),
             json!(config.partition_by()),
@@ -115,15 +123,22 @@ impl LayoutMark {
         if generation > 0 {
             layout.push(json!(generation));
         }
-        let checksum = crc32fast::hash(json!(layout).to_string().as_bytes());
-        Self { columns, checksum }
+        crc32fast::hash(json!(layout).to_string().as_bytes())
     }
 
     /// Whether files written for this layout can join the table. They can if it has at most gained
-    /// nullable columns since.
+    /// nullable columns since, or allows nulls in more.
     pub fn fits(&self, config: &TableConfig) -> bool {
-        let mut added = config.schema().fields().iter().skip(self.columns);
-        *self == Self::of_first(self.columns, config) && added.all(|field| field.is_nullable())
+        let Some((first, added)) = config.schema().fields().split_at_checked(self.columns) else {
+            return false;
+        };
+        let as_written = |(column, field): (usize, &FieldRef)| {
+            let was_nullable = field.is_nullable() && !self.not_null.contains(&column);
+            field.as_ref().clone().with_nullable(was_nullable)
+        };
+        let first: Fields = first.iter().enumerate().map(as_written).collect();
+        self.checksum == Self::checksum(&first, config)
+            && added.iter().all(|field| field.is_nullable())
     }
 }
 

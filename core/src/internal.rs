@@ -73,7 +73,7 @@ pub mod expr {
 // table
 
 pub mod alteration {
-    pub use crate::table::alteration::{altered, is_wider, report_progress};
+    pub use crate::table::alteration::{altered, common_type, report_progress};
 }
 pub mod config {
     pub use crate::table::config::{check_changed, for_side_files, with_marker};
@@ -98,8 +98,8 @@ pub mod file_stats {
 
 pub mod generation {
     pub use crate::table::generation::{
-        FOLDER, Generation, Successor, column_ids, extends, key_ids, named_as_in, positions_in,
-        previous, routes_alike, store, with_columns,
+        FOLDER, Generation, Successor, column_ids, key_ids, named_as_in, positions_in, previous,
+        routes_alike, store, with_columns,
     };
 }
 pub mod history {

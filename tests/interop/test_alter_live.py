@@ -206,8 +206,8 @@ def test_tail_finds_a_shard_by_its_plain_name_in_a_later_generation(freshlake):
 
     printed = freshlake("tail", "store", "--shard", "bucket-0").rows
     assert [row["id"] for row in printed] == [0, 1, 2]
-    assert {row["_SHARD"] for row in printed} == {"_generation-1/bucket-0"}
-    assert freshlake("tail", "store", "--shard", "_generation-1/bucket-0").rows == printed
+    assert {row["_SHARD"] for row in printed} == {"@generation=1/bucket-0"}
+    assert freshlake("tail", "store", "--shard", "@generation=1/bucket-0").rows == printed
     assert freshlake.scan("t", "--store", "log:store", by="id") == rows_of(range(3))
 
 

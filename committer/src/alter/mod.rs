@@ -67,10 +67,13 @@ pub async fn alter(lake: &Lake, alteration: &Alteration) -> Result<AlterReport> 
         let base = lake.refresh().await?;
         let (edits, actions) = match job.draft(&base).boxed().await {
             Ok(Some(draft)) => draft,
-            nothing_or_error => {
+            Ok(None) => {
                 job.discard().await;
-                return nothing_or_error
-                    .map(|_| AlterReport { version: base.version(), ..AlterReport::default() });
+                return Ok(AlterReport { version: base.version(), ..AlterReport::default() });
+            }
+            Err(error) => {
+                job.discard().await;
+                return Err(error);
             }
         };
 

@@ -89,8 +89,7 @@ fn check_same_routing(old: &TableConfig, now: &TableConfig) -> Result<()> {
     ];
     match aspects.into_iter().find(|&(_, is_same)| !is_same) {
         Some((aspect, _)) => {
-            let reason =
-                "that version differs in this; read it, and overwrite the table with its rows";
+            let reason = "that has changed since that version; choose a later one, or read its rows and overwrite the table with them";
             Err(unsupported("restore", aspect, reason))
         }
         None => Ok(()),

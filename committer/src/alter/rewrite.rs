@@ -43,6 +43,8 @@ use crate::prepared::LayoutMark;
 /// The key index sorts a file's keys in memory, so a keyed table should have no file with more rows.
 const MAX_INDEXED_ROWS: u64 = 4 << 20;
 
+const RECHECK_MS: i64 = 60_000;
+
 pub struct Rewrite<'a> {
     /// It caches nothing, so that memory does not grow with the table.
     lake: Lake,
@@ -53,6 +55,8 @@ pub struct Rewrite<'a> {
     done: BTreeMap<Arc<str>, Rewritten>,
     progress: Mutex<AlterProgress>,
     bytes_written: u64,
+    /// When all its files were last seen to be there.
+    checked_at_ms: Option<i64>,
 }
 
 #[derive(Default)]
@@ -122,6 +126,7 @@ impl<'a> Rewrite<'a> {
             done: BTreeMap::new(),
             progress: Mutex::default(),
             bytes_written: 0,
+            checked_at_ms: None,
         }
     }
 
@@ -144,8 +149,7 @@ impl<'a> Rewrite<'a> {
     /// Rewrites what is still to do of `base`, and returns the edits that give it this definition.
     pub async fn catch_up(&mut self, base: &State, config: &Arc<TableConfig>) -> Result<Edits> {
         let earlier_layout = self.layout.replace(LayoutMark::of(base.config()));
-        let is_first = !earlier_layout.is_some_and(|layout| layout.fits(base.config()));
-        if is_first {
+        if !earlier_layout.is_some_and(|layout| layout.fits(base.config())) {
             self.discard().await;
         }
 
@@ -159,8 +163,11 @@ impl<'a> Rewrite<'a> {
         for source in &sources {
             self.add_edits(source, config, &mut edits).await?;
         }
-        // Only the first attempt can take so long that a vacuum removes its files.
-        if is_first {
+        // The check widens the window for a lost race, so it is made only when enough time has gone by
+        // for a vacuum to have taken a file.
+        let now_ms = self.lake.env().now_ms();
+        if self.checked_at_ms.is_none_or(|then| now_ms - then >= RECHECK_MS) {
+            self.checked_at_ms = Some(now_ms);
             edits.check_added(&self.lake).await?;
         }
         Ok(edits)

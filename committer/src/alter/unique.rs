@@ -124,7 +124,7 @@ impl<'a> Rows<'a> {
             if let Some(column) = batch.columns().iter().position(|column| column.null_count() > 0)
             {
                 let reason =
-                    "some row has null in this key column; delete or mend those rows first";
+                    "some row has null in this key column; delete or update those rows first";
                 return Err(invalid_definition(&self.key[column], reason));
             }
             for key in Keys::encode(batch.columns())?.iter().filter(|&key| is_wanted(key)) {

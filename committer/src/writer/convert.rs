@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Field;
 use freshlake_core::internal::error::schema_mismatch;
-use freshlake_core::internal::generation::{extends, positions_in};
+use freshlake_core::internal::generation::positions_in;
 use freshlake_core::internal::kernels::{batch_of, keep};
 use freshlake_core::internal::marker;
 use freshlake_core::internal::merge::is_upsert;
@@ -40,22 +40,8 @@ pub struct Child {
 
 /// Whether rows that were stored under `from` can be committed under `to`.
 pub fn is_convertible(from: &TableConfig, to: &TableConfig) -> bool {
-    let then = from.internal.generation.number;
     let now = &to.internal.generation;
-    if then != now.number {
-        return (now.oldest_convertible..now.number).contains(&then);
-    }
-
-    // The one change within a generation that files must be written again for is to allow nulls.
-    let is_as_nullable = |(column, field): (usize, &Arc<Field>)| {
-        field.is_nullable()
-            || from.schema().fields().get(column).is_some_and(|old| !old.is_nullable())
-    };
-    let marker_place = from.internal.rules.marker_place;
-    extends(from, to)
-        && to.schema().fields().iter().enumerate().all(is_as_nullable)
-        && from.internal.rules.describe() == to.internal.rules.describe()
-        && (marker_place.is_none() || marker_place == to.internal.rules.marker_place)
+    (now.oldest_convertible..now.number).contains(&from.internal.generation.number)
 }
 
 impl Conversion {
@@ -64,8 +50,10 @@ impl Conversion {
     }
 
     /// The watermark that a child has while its parent's is this.
-    pub fn watermark_of(&self, child: &ShardId, parents: Offset) -> Offset {
-        self.recovered_at.as_ref().map_or(parents, |state| state.watermark(child).max(parents))
+    pub fn watermark_of(&self, child: &ShardId, parent_watermark: Offset) -> Offset {
+        self.recovered_at
+            .as_ref()
+            .map_or(parent_watermark, |state| state.watermark(child).max(parent_watermark))
     }
 
     /// Every child moves its watermark over a segment, even one that gets none of its rows.
@@ -152,8 +140,10 @@ fn convert_exactly(column: &ArrayRef, from: &Field, to: &Field) -> Result<ArrayR
         conform(converted, from, Provenance::Stored).is_ok_and(|back| back == column.clone())
     };
     conform(column, to, Provenance::Stored).ok().filter(is_exact).ok_or_else(|| {
-        let reason =
-            format!("has uncommitted values that a {} cannot hold; widen it again", type_name(to));
+        let reason = format!(
+            "has uncommitted values that the type {} cannot hold; widen it again",
+            type_name(to)
+        );
         schema_mismatch(to.name(), reason)
     })
 }

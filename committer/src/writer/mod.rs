@@ -40,12 +40,11 @@
 //!
 //! # The states of a writer
 //!
-//! It is *open* until it is *fenced*, because another writer has moved one of its watermarks or
-//! checked positions, or
-//! *stopped*, because a store failed partway, the table changed in a way that its rows cannot follow, or it was closed. Both are
-//! final: every later write, view or commit gives the same error, and only abandoning or dropping it
-//! releases its store. A failed prepare or commit is neither. If it ran in the background, the next
-//! write or view reports it, once.
+//! It is *open* until it is *fenced*, because another writer has moved one of its watermarks or checked
+//! positions, or *stopped*, because a store failed partway, the table changed in a way that its rows
+//! cannot follow, or it was closed. Both are final: every later write, view or commit gives the same
+//! error, and only abandoning or dropping it releases its store. A failed prepare or commit is neither.
+//! If it ran in the background, the next write or view reports it, once.
 //!
 //! # Invariants
 //!
@@ -324,10 +323,12 @@ impl Writer {
             return Ok(());
         }
         self.wait_for_queued_writes().await?;
-        if may_commit {
-            self.commit().await?;
-        } else {
-            self.refresh().await?;
+        if self.tail().has_uncommitted() {
+            if may_commit {
+                self.commit().await?;
+            } else {
+                self.refresh().await?;
+            }
         }
         if self.tail().has_uncommitted() {
             return Err(outdated_rows(&self.tail().lake().current()));
@@ -345,8 +346,10 @@ impl Writer {
         };
 
         let _calls = self.calls.write().await;
-        self.tail().settle().await?;
-        self.switch(true).boxed().await?;
+        // The change has landed, so no error may pass for its failure. The next call switches instead.
+        if let Err(error) = self.switch(true).boxed().await {
+            tracing::warn!(%error, "rows that were written during an alteration are not committed yet");
+        }
         Ok(report)
     }
 

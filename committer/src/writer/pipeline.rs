@@ -133,6 +133,10 @@ impl Pipeline {
     }
 
     async fn try_prepare_and_commit(&self, pending: &mut Vec<LocalValue>) -> Result<CommitOutcome> {
+        if self.tail.is_outdated()? {
+            // A conversion that has failed may succeed for a later definition.
+            self.tail.lake().refresh().await?;
+        }
         self.tail.settle().await?;
         let config = self.tail.catch_up()?.config().clone();
         self.forget_committed(pending);

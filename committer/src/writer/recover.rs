@@ -136,13 +136,14 @@ async fn earlier_definition(
         }
     }
 
-    let is_committed =
-        |stored: &StoredShard| stored.unreclaimed.end() <= state.watermark(&stored.shard);
+    let is_committed = |stored: &StoredShard| {
+        state.last_tail(&stored.shard) == Some(tail.id())
+            && stored.unreclaimed.end() <= state.watermark(&stored.shard)
+    };
     if state.is_replayable(tail.id()) || shards.iter().all(is_committed) {
         return Ok(None);
     }
-    let reason =
-        "the store holds rows for a definition that was replaced; remove it, and replay its source";
+    let reason = "the store holds rows from before the table was redefined or given a key; remove it, and replay its source";
     Err(unsupported("write", "schema change", reason))
 }
 

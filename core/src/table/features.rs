@@ -370,7 +370,7 @@ pub fn check_deletable(config: &TableConfig) -> Result<()> {
     let writer_features = listed(&config.internal.protocol.writer_features);
     let is_listed = writer_features.iter().any(|feature| feature == DELETION_VECTORS);
     if !is_listed || !property::flag(properties, property::DELETION_VECTORS)? {
-        let reason = "Freshlake deletes by deletion vectors, which the table has not enabled";
+        let reason = "Freshlake deletes by deletion vectors, which the table has not enabled; alter the table to set it to true";
         return Err(unsupported(ACTION, property::DELETION_VECTORS, reason));
     }
 

@@ -11,10 +11,10 @@
 //! Data files need none of this, since a change rewrites all that it would alter. It serves the rows
 //! that were still in a store, and the change feed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, Fields, Schema};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 
 use serde::{Deserialize, Serialize};
 
@@ -44,8 +44,36 @@ pub struct Generation {
     /// The stored rows of earlier generations have another key or routing, or were overwritten.
     pub oldest_convertible: u32,
     pub former_buckets: Vec<u32>,
+    /// A struct's fields have no ids, so the name of one that was taken away is not given again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) removed_fields: BTreeSet<StructField>,
     /// The id of the file that has the generation before.
     previous: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct StructField {
+    /// The column's id.
+    pub column: u32,
+    /// The names that lead from the column to the field, in lower case.
+    pub path: Vec<String>,
+}
+
+fn struct_fields(schema: &Schema, ids: &[u32]) -> BTreeSet<StructField> {
+    let columns = schema.fields().iter().zip(ids);
+    let mut unvisited: Vec<_> =
+        columns.map(|(field, &column)| (field, StructField { column, path: Vec::new() })).collect();
+    let mut found = BTreeSet::new();
+    while let Some((field, place)) = unvisited.pop() {
+        let DataType::Struct(children) = field.data_type() else { continue };
+        for child in children {
+            let mut place = place.clone();
+            place.path.push(child.name().to_lowercase());
+            found.insert(place.clone());
+            unvisited.push((child, place));
+        }
+    }
+    found
 }
 
 /// By the column's name.
@@ -202,6 +230,10 @@ impl Generation {
         self.column_ids = names.zip(ids.iter().copied()).collect();
         self.next_column_id = id_after(ids, self.next_column_id);
 
+        let fields = struct_fields(config.schema(), ids);
+        self.removed_fields.extend(struct_fields(before.schema(), &ids_in_order(before)));
+        self.removed_fields.retain(|field| !fields.contains(field));
+
         if self.previous.is_none() || config.mode() != before.mode() {
             self.oldest_convertible = self.number;
             self.former_buckets.clear();
@@ -217,17 +249,19 @@ fn id_after(ids: &[u32], least: u32) -> u32 {
 
 /// Whether stores can go on under `next`, whose columns have these ids.
 fn only_gains_columns(current: &TableConfig, next: &TableConfig, ids: &[u32]) -> bool {
-    ids.starts_with(&ids_in_order(current)) && extends(current, next)
-}
-
-/// Whether `next` routes as `current` does, and starts with columns of the same names and types.
-pub fn extends(current: &TableConfig, next: &TableConfig) -> bool {
     let old = current.schema().fields();
-    let new = next.schema().fields();
-    let is_same = |(old, new): (&FieldRef, &FieldRef)| {
-        old.name() == new.name() && old.data_type() == new.data_type()
+    let Some((kept, added)) = next.schema().fields().split_at_checked(old.len()) else {
+        return false;
     };
-    routes_alike(current, next) && old.len() <= new.len() && old.iter().zip(new).all(is_same)
+    let takes_its_values = |(old, new): (&FieldRef, &FieldRef)| {
+        old.name() == new.name()
+            && old.data_type() == new.data_type()
+            && (new.is_nullable() || !old.is_nullable())
+    };
+    ids == current.internal.generation.ids_of(next.schema())
+        && routes_alike(current, next)
+        && old.iter().zip(kept).all(takes_its_values)
+        && added.iter().all(|field| field.is_nullable())
 }
 
 /// Whether every row belongs to the same shard under both configurations.

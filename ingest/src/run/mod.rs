@@ -39,6 +39,7 @@
 mod feed;
 mod history;
 mod job;
+mod listed_store;
 mod missed_deletes;
 mod offsets;
 mod old_rows;

@@ -5,6 +5,7 @@ use freshlake::store::TailId;
 use freshlake::{ShardId, Snapshot, Table, Writer, WriterOptions};
 
 use super::Setup;
+use super::listed_store::ListedStore;
 use crate::error::{Error, Result};
 use crate::message::{Message, Remedy};
 use crate::resume::marks;
@@ -35,7 +36,16 @@ pub async fn open_writer(table: &Table, setup: &Setup) -> Result<Writer> {
     if setup.moves_watermarks() {
         // Even opening a store can move watermarks, so a run that would be refused must not.
         marks::check(&before, setup.options.offset_column.as_deref())?;
-        check_no_offsets_are_dropped(&before, setup).await?;
+        if let Some(store) = &setup.store
+            && setup.options.offset_column.is_some()
+            && before.is_replayable(store.tail_id())
+        {
+            let listed = ListedStore::list(store, before.config().id())
+                .await
+                .map_err(freshlake::Error::from)?;
+            check_no_offsets_are_dropped(&before, &listed)?;
+            options = options.store(listed);
+        }
     }
     let opened = table.writer(options).await.map_err(|error| match error {
         // The writer's own message names an option that ingest does not have.
@@ -48,21 +58,18 @@ pub async fn open_writer(table: &Table, setup: &Setup) -> Result<Writer> {
         other => other.into(),
     });
     let writer = opened?;
-    if let Some(tail) = setup.durable_tail() {
+    if let Some(tail) = setup.durable_tail()
+        && before.is_replayable(tail)
+    {
         mark_dropped_offsets(&writer, tail, &before).await?;
     }
     Ok(writer)
 }
 
 /// Dropping a killed run's rows moves the watermarks past offsets that an offset column may need.
-async fn check_no_offsets_are_dropped(snapshot: &Snapshot, setup: &Setup) -> Result<()> {
-    let Some(store) = &setup.store else { return Ok(()) };
-    if setup.options.offset_column.is_none() || !snapshot.is_replayable(store.tail_id()) {
-        return Ok(());
-    }
-    let stored = store.list_shards(snapshot.config().id()).await.map_err(freshlake::Error::from)?;
+fn check_no_offsets_are_dropped(snapshot: &Snapshot, store: &ListedStore) -> Result<()> {
     let watermark = |shard: &ShardId| snapshot.watermark(&shard.in_generation(0));
-    if stored.iter().all(|rows| rows.unreclaimed.end() <= watermark(&rows.shard)) {
+    if store.shards.iter().all(|rows| rows.unreclaimed.end() <= watermark(&rows.shard)) {
         return Ok(());
     }
     Err(Error::CannotResume(Message::new(

@@ -11,6 +11,7 @@ use crate::schema::delta::{self, field_to_json};
 use crate::schema::{canonical_fields, canonical_scalar, data_type_name, is_same_name, type_name};
 use crate::table::alteration::is_wider;
 use crate::table::definition::new_columns;
+use crate::table::generation::StructField;
 use crate::table::properties as property;
 
 impl Draft<'_> {
@@ -19,6 +20,7 @@ impl Draft<'_> {
         let name = field.name();
         let added = field_to_json(&field);
 
+        let was_removed = self.was_removed(parent, name);
         let siblings = fields_at(&mut self.schema, parent)?;
         if let Some(existing) = siblings.iter().find(|sibling| is_same_name(name_of(sibling), name))
         {
@@ -27,7 +29,7 @@ impl Draft<'_> {
                 return Ok(());
             }
             let reason = format!(
-                "the table has `{}` already, as a {}; widen, rename or drop that",
+                "the table has `{}` already, with the type {}; widen, rename or drop that",
                 existing.name(),
                 type_name(&existing)
             );
@@ -38,6 +40,10 @@ impl Draft<'_> {
                 "an added column must be nullable, since earlier rows have no value for it";
             return Err(invalid_definition(name, reason));
         }
+        if was_removed {
+            let reason = "a restore took a field of this name away, and its old values would show in the new one; restore a version that has it, or choose another name";
+            return Err(invalid_definition(name, reason));
+        }
         siblings.push(added);
 
         // The column as a whole must still be within the limit on nesting.
@@ -45,6 +51,14 @@ impl Draft<'_> {
             canonical_fields(&Fields::from([parse_field(self.column(column)?)?]))?;
         }
         Ok(())
+    }
+
+    fn was_removed(&self, parent: &[String], name: &str) -> bool {
+        let Some((column, structs)) = parent.split_first() else { return false };
+        let Some(&column) = self.column_ids.get(column) else { return false };
+        let path =
+            structs.iter().map(String::as_str).chain([name]).map(str::to_lowercase).collect();
+        self.current.internal.generation.removed_fields.contains(&StructField { column, path })
     }
 
     pub(super) fn allow_nulls(&mut self, column: &str) -> Result<()> {
@@ -63,7 +77,7 @@ impl Draft<'_> {
         self.refuse_in_partitioning(column, "be widened")?;
         if !is_wider(&to, from.data_type()) {
             let reason = format!(
-                "a {} cannot be widened to a {}; only an integer to a wider one or a decimal, a decimal to one with room for all its digits, and a float to a double",
+                "the type {} cannot be widened to {}; only an integer to a wider one or a decimal, a decimal to one with room for all its digits, and a float to a double",
                 type_name(&from),
                 data_type_name(&to)
             );
@@ -105,6 +119,17 @@ impl Draft<'_> {
         fields_at(&mut self.schema, &[])?.retain(|field| name_of(field) != column);
         self.column_ids.remove(column);
         self.rename_in_properties(column, None)
+    }
+
+    /// It is checked after all steps, since the last such column may be dropped and added again.
+    pub(super) fn check_has_stored_column(&mut self, dropped: &str) -> Result<()> {
+        if fields_at(&mut self.schema, &[])?.len() > self.current.partition_by().len() {
+            return Ok(());
+        }
+        Err(invalid_definition(
+            dropped,
+            "a table needs at least one column that is not a partition column",
+        ))
     }
 
     /// The JSON of one of the table's columns.

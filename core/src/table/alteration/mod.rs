@@ -6,7 +6,7 @@ mod settings;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, FieldRef};
 use serde_json::Value;
 
 use super::generation::{self, ColumnIds, Successor};
@@ -196,6 +196,11 @@ pub fn altered(current: &TableConfig, alteration: &Alteration) -> Result<Success
             }
         }
     }
+    if let Some(Step::Drop(column)) =
+        alteration.steps.iter().rfind(|step| matches!(step, Step::Drop(_)))
+    {
+        draft.check_has_stored_column(column)?;
+    }
     draft.finish()
 }
 
@@ -252,32 +257,68 @@ fn schema_json(config: &TableConfig) -> Result<Value> {
 
 /// Whether a column may be widened from one type to the other.
 pub fn is_wider(to: &DataType, from: &DataType) -> bool {
-    let integer_digits = match from {
-        DataType::Int8 => 3,
-        DataType::Int16 => 5,
-        DataType::Int32 => 10,
-        DataType::Int64 => 19,
-        DataType::Float32 => return *to == DataType::Float64,
-        &DataType::Decimal128(precision, scale) => {
-            return from != to && holds_digits(to, precision, scale);
-        }
-        _ => return false,
-    };
-    (to.is_signed_integer() && to.primitive_width() > from.primitive_width())
-        || holds_digits(to, integer_digits, 0)
+    if from.is_floating() {
+        return *from == DataType::Float32 && *to == DataType::Float64;
+    }
+    let (Some(old), Some(new)) = (Digits::of(from), Digits::of(to)) else { return false };
+    let holds_all = new.whole >= old.whole && new.fraction >= old.fraction;
+    from != to && holds_all && (from.is_integer() || !to.is_integer())
 }
 
-/// Whether a type is a decimal with at least as many digits on each side of the point.
-fn holds_digits(to: &DataType, precision: u8, scale: i8) -> bool {
-    let &DataType::Decimal128(to_precision, to_scale) = to else { return false };
-    let whole_digits = |precision: u8, scale: i8| i16::from(precision) - i16::from(scale);
-    to_scale >= scale && whole_digits(to_precision, to_scale) >= whole_digits(precision, scale)
+/// The narrowest type that both can be widened to, if there is one.
+pub fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+    if a == b || is_wider(a, b) {
+        return Some(a.clone());
+    }
+    if is_wider(b, a) {
+        return Some(b.clone());
+    }
+    let a = Digits::of(a)?;
+    let b = Digits::of(b)?;
+    let fraction = a.fraction.max(b.fraction);
+    let precision = u8::try_from(a.whole.max(b.whole) + i16::from(fraction)).ok()?;
+    (precision <= DECIMAL128_MAX_PRECISION).then_some(DataType::Decimal128(precision, fraction))
+}
+
+/// How many digits an exact number may have on each side of the point.
+struct Digits {
+    whole: i16,
+    fraction: i8,
+}
+
+impl Digits {
+    fn of(data_type: &DataType) -> Option<Self> {
+        let (precision, fraction) = match *data_type {
+            DataType::Int8 => (3, 0),
+            DataType::Int16 => (5, 0),
+            DataType::Int32 => (10, 0),
+            DataType::Int64 => (19, 0),
+            DataType::Decimal128(precision, scale) => (precision, scale),
+            _ => return None,
+        };
+        Some(Self { whole: i16::from(precision) - i16::from(fraction), fraction })
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::schema::ddl::parse_type;
+
+    #[test]
+    fn a_common_type_holds_the_values_of_both() {
+        let cases = [
+            ("int", "long", Some("long")),
+            ("long", "decimal(12,2)", Some("decimal(21,2)")),
+            ("decimal(9,0)", "decimal(9,3)", Some("decimal(12,3)")),
+            ("decimal(38,0)", "decimal(9,3)", None),
+            ("int", "string", None),
+        ];
+        let parse = |name| parse_type(name).unwrap().data_type().clone();
+        for (a, b, expected) in cases {
+            assert_eq!(common_type(&parse(a), &parse(b)), expected.map(parse), "{a} and {b}");
+        }
+    }
 
     #[test]
     fn a_wider_type_holds_every_value() {

@@ -61,20 +61,22 @@ impl Draft<'_> {
 
     pub(super) fn raise_buckets(&mut self, buckets: u32) -> Result<()> {
         let now: u32 = property::count(&self.properties, property::BUCKETS)?;
-        let reason = if buckets == now {
+        if buckets == now {
             return Ok(());
-        } else if self.current.routing() == Routing::Caller {
-            "the table has caller routing, so only the caller knows where its rows would go"
-                .to_owned()
-        } else if buckets == 0 || !buckets.is_multiple_of(now) {
-            format!(
+        }
+        if self.current.routing() == Routing::Caller {
+            let reason =
+                "the table has caller routing, so only the caller knows where its rows would go";
+            return Err(invalid_definition(property::BUCKETS, reason));
+        }
+        if buckets == 0 || !buckets.is_multiple_of(now) {
+            let reason = format!(
                 "{buckets} is not a multiple of the table's {now}; each new bucket must come from one old one"
-            )
-        } else {
-            self.properties.insert(property::BUCKETS.into(), buckets.to_string());
-            return Ok(());
-        };
-        Err(invalid_definition(property::BUCKETS, reason))
+            );
+            return Err(invalid_definition(property::BUCKETS, reason));
+        }
+        self.properties.insert(property::BUCKETS.into(), buckets.to_string());
+        Ok(())
     }
 
     pub(super) fn give_key(&mut self, key: &[String], mode: Mode) -> Result<()> {

@@ -83,3 +83,29 @@ async fn a_value_that_was_staged_before_the_change_is_refused() {
         Error::Unsupported { .. }
     );
 }
+
+#[tokio::test]
+async fn a_restored_last_column_is_the_same_column() {
+    let rig = Rig::new(keyed(TYPED_COLUMNS)).await;
+    let writer = rig.writer().await;
+    writer.write(rig.upserts(COLUMNS, &["1 10"])).await.unwrap();
+
+    alter(&rig, Alteration::new().drop_column("v")).await;
+    restore(&rig, 0).await;
+    restore(&rig, 0).await;
+    assert_eq!(latest_version(&rig).await, 2);
+    writer.commit().await.unwrap();
+    assert_eq!(rig.committed().await, ["1 10"]);
+}
+
+#[tokio::test]
+async fn a_field_that_a_restore_took_away_is_not_added_again() {
+    let rig = Rig::new(keyed("id long, s struct<a int>")).await;
+    let adding = || Alteration::new().add_field(["s"], field("z int"));
+    alter(&rig, adding()).await;
+    restore(&rig, 0).await;
+    assert_error!(rig.table.alter(adding()).await, Error::InvalidDefinition { name, .. } if name == "z");
+
+    restore(&rig, 1).await;
+    assert_eq!(latest_version(&rig).await, 3);
+}

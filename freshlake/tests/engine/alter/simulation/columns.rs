@@ -73,19 +73,20 @@ pub struct Column {
     pub is_nullable: bool,
 }
 
-pub fn struct_field(place: usize) -> Field {
-    Field::new(format!("x{place}"), DataType::Int64, true)
+/// A field's name is not used again, since `alter` refuses one that a restore has taken away.
+pub fn struct_field(identity: Identity) -> Field {
+    Field::new(format!("x{identity}"), DataType::Int64, true)
 }
 
-fn struct_fields(count: usize) -> Fields {
-    (0..count).map(struct_field).collect()
+fn struct_fields(fields: &[Identity]) -> Fields {
+    fields.iter().copied().map(struct_field).collect()
 }
 
 impl Column {
     pub fn field(&self) -> Field {
         let data_type = match &self.shape {
             Shape::Number(width) => width.data_type(),
-            Shape::Struct(fields) => DataType::Struct(struct_fields(fields.len())),
+            Shape::Struct(fields) => DataType::Struct(struct_fields(fields)),
         };
         Field::new(self.name, data_type, self.is_nullable)
     }
@@ -140,7 +141,7 @@ impl Column {
                 let children = fields.iter().map(|&field| longs(field, rows)).collect();
                 let valid: NullBuffer =
                     rows.iter().map(|row| row.contains_key(&self.identity)).collect();
-                Arc::new(StructArray::new(struct_fields(fields.len()), children, Some(valid)))
+                Arc::new(StructArray::new(struct_fields(fields), children, Some(valid)))
             }
         }
     }
@@ -153,8 +154,8 @@ impl Column {
             return;
         }
         row.insert(self.identity, 1);
-        for (place, &field) in fields.iter().enumerate() {
-            let child = array.as_struct().column_by_name(struct_field(place).name()).unwrap();
+        for &field in fields {
+            let child = array.as_struct().column_by_name(struct_field(field).name()).unwrap();
             read_number(field, child, index, row);
         }
     }

@@ -140,7 +140,7 @@ impl Plan {
     fn add_field(&mut self, identity: Identity) -> Option<()> {
         for column in &mut self.columns {
             if let Shape::Struct(fields) = &mut column.shape {
-                let field = struct_field(fields.len());
+                let field = struct_field(identity);
                 self.alteration = take(&mut self.alteration).add_field([column.name], field);
                 fields.push(identity);
                 return Some(());

@@ -321,7 +321,8 @@ impl World {
         if self.rng.u8(..3) == 0 {
             return Box::pin(self.commit(role)).await;
         }
-        let values = writer.prepare_again().await.unwrap();
+        let mut values = writer.prepare_again().await.unwrap();
+        values.extend(writer.prepare().await.unwrap());
         Box::pin(self.coordinate(role, &values)).await;
         self.refresh(role).await;
     }
