@@ -14,7 +14,7 @@ use crate::schema::mapping::ColumnMapping;
 
 /// Every file that we write has this tag: its bucket, or `*` if it may hold rows of any.
 pub const BUCKET_TAG: &str = "freshlake.bucket";
-/// The [`Keying`] that the bucket, the order and the key sidecar hold for.
+/// The `Keying` that the bucket, the order and the key sidecar hold for.
 pub const KEYING_TAG: &str = "freshlake.keying";
 /// `true` if the rows are in key order.
 pub const SORTED_TAG: &str = "freshlake.sorted";
