@@ -1,5 +1,6 @@
 """Altering a table beside a running ingest, after a killed one, and being killed in the middle."""
 
+import os
 import signal
 import threading
 
@@ -103,6 +104,10 @@ def test_a_kill_during_a_rewrite_leaves_only_files_that_vacuum_removes(freshlake
     assert freshlake("info", "t").rows == described
     assert files_in(table) > before
 
+    # Even a forced vacuum spares an unfinished put for an hour, since it may still be running.
+    for unfinished in table.rglob("*#*"):
+        two_hours_earlier = unfinished.stat().st_mtime - 2 * 3600
+        os.utime(unfinished, (two_hours_earlier, two_hours_earlier))
     freshlake(*vacuum)
     assert files_in(table) == before
     assert_all_read(binary, table, rows)
