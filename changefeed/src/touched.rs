@@ -40,7 +40,7 @@ impl TouchedFiles {
             | Operation::Alter
             | Operation::Compact => {
                 // These operations change no rows, so an entry that says otherwise is not trusted.
-                return if changes_data(actions) { None } else { Some(Self::default()) };
+                return if actions.changes_data() { None } else { Some(Self::default()) };
             }
             Operation::Stream | Operation::Delete | Operation::Update => {}
             // It may change the definition, under which the entry's removes cannot be read.
@@ -120,11 +120,6 @@ impl TouchedFiles {
         let untouched = || TouchedFile { config: config.clone(), before: None, after: None };
         files.entry(file.path.clone()).or_insert_with(untouched)
     }
-}
-
-fn changes_data(actions: &Actions) -> bool {
-    actions.adds.iter().any(|add| add.data_change)
-        || actions.removes.iter().any(|remove| remove.data_change)
 }
 
 /// Rebuilds the `add` action that a `remove` undoes, if the `remove` records enough of it.

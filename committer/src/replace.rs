@@ -130,9 +130,9 @@ pub async fn search_ahead(
     lake: &Lake,
     config: &Arc<TableConfig>,
     held: &Held,
-    files: &[Arc<DataFile>],
+    files: impl FnOnce() -> Vec<Arc<DataFile>>,
 ) {
     if let Held::AllKeys(runs) = held {
-        let _ = locate(runs, files, &KeyIndex::for_commits(lake, config)).await;
+        let _ = locate(runs, &files(), &KeyIndex::for_commits(lake, config)).await;
     }
 }

@@ -92,7 +92,7 @@ impl Layer {
             let Some(run) = run else { return Ok(Vec::new()) };
             run.finish().await
         };
-        let search = search_ahead(lake, config, &layer.held, &earlier_files);
+        let search = search_ahead(lake, config, &layer.held, || earlier_files);
         let (files, run_files, ()) = futures::join!(files.finish(), finish_run, search);
 
         layer.range.files = files?;

@@ -10,7 +10,6 @@ use freshlake_core::Result;
 use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::index::KeyIndex;
 use freshlake_core::internal::lake::Lake;
-use freshlake_core::internal::log::action::Actions;
 use freshlake_core::internal::log::replay::{apply, read_commits};
 use freshlake_core::internal::parquet::footer::row_count;
 use freshlake_core::internal::state::State;
@@ -36,7 +35,7 @@ pub async fn touched_keys(
     let mut commits =
         read_commits(attempt.lake.storage(), earlier.version().next(), attempt.base.version());
     while let Some(commit) = commits.try_next().await? {
-        let before = changes_rows(&commit.actions).then(|| state.clone());
+        let before = commit.actions.changes_data().then(|| state.clone());
         state = apply(state, commit).await?;
         if let Some(before) = before {
             touched.add_rows(&before, &state).await?;
@@ -49,11 +48,6 @@ pub async fn touched_keys(
     }
     let keys = touched.keys;
     tasks::cpu(keys.bytes(), move || Ok(Some(keys.distinct()))).await
-}
-
-fn changes_rows(actions: &Actions) -> bool {
-    actions.adds.iter().any(|add| add.data_change)
-        || actions.removes.iter().any(|remove| remove.data_change)
 }
 
 struct Touched<'a> {

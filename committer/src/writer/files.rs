@@ -116,8 +116,8 @@ impl Job<'_> {
         rows.check_count()?;
 
         files.encode().await?;
-        let committed = self.lake.current().files_of(&rows.shard);
-        let search = search_ahead(self.lake, self.config, &held, &committed);
+        let committed = || self.lake.current().files_of(&rows.shard);
+        let search = search_ahead(self.lake, self.config, &held, committed);
         let (files, ()) = futures::join!(files.finish(), search);
         range.files = files?;
 

@@ -124,9 +124,11 @@ impl Pipeline {
     async fn prepare_and_commit(&self, pending: &mut Vec<LocalValue>) -> Result<CommitOutcome> {
         loop {
             let outcome = self.try_prepare_and_commit(pending).await;
+            if !matches!(outcome, Err(Error::Unsupported { .. })) {
+                return outcome;
+            }
             let config = self.tail.lake().current().config().clone();
-            let is_outdated = pending.iter().any(|value| !value.header().layout.fits(&config));
-            if !is_outdated || !matches!(outcome, Err(Error::Unsupported { .. })) {
+            if pending.iter().all(|value| value.header().layout.fits(&config)) {
                 return outcome;
             }
         }

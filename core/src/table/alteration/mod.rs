@@ -260,7 +260,8 @@ pub fn is_wider(to: &DataType, from: &DataType) -> bool {
     if from.is_floating() {
         return *from == DataType::Float32 && *to == DataType::Float64;
     }
-    let (Some(old), Some(new)) = (Digits::of(from), Digits::of(to)) else { return false };
+    let Some(old) = Digits::of(from) else { return false };
+    let Some(new) = Digits::of(to) else { return false };
     let holds_all = new.whole >= old.whole && new.fraction >= old.fraction;
     from != to && holds_all && (from.is_integer() || !to.is_integer())
 }

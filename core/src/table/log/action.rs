@@ -221,6 +221,12 @@ impl Actions {
             + self.adds.len()
     }
 
+    /// Whether any action changes the table's rows, and does not only move them.
+    pub fn changes_data(&self) -> bool {
+        self.adds.iter().any(|add| add.data_change)
+            || self.removes.iter().any(|remove| remove.data_change)
+    }
+
     /// The value of a tag in `commitInfo`.
     pub fn tag(&self, name: &str) -> Option<&str> {
         self.info.as_ref()?["tags"][name].as_str()

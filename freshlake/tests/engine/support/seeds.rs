@@ -1,5 +1,7 @@
 //! Running a simulation on many seeds.
 
+use std::collections::BTreeSet;
+use std::fmt::Debug;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
@@ -44,6 +46,30 @@ pub fn run_seeds(seeds: Range<u64>, run: impl Fn(u64) + Sync) {
         failed.is_empty(),
         "seeds {failed:?} fail; with faults, replay one by `cargo xtask simulate --seed N`"
     );
+}
+
+/// Runs the chosen seeds, or else the default number. Each returns the cases that it has met, and
+/// together they must meet all.
+pub fn run_seeds_meeting<Case: Ord + Debug + Send>(
+    all_cases: impl IntoIterator<Item = Case>,
+    default_seeds: u64,
+    run: impl AsyncFn(u64) -> BTreeSet<Case> + Sync,
+) {
+    let seeds = seeds_from_environment().unwrap_or(0..default_seeds);
+    let seed_count = seeds.end.saturating_sub(seeds.start);
+
+    let met = Mutex::new(BTreeSet::new());
+    run_seeds(seeds, |seed| {
+        let cases = paused_runtime().block_on(run(seed));
+        met.lock().unwrap().extend(cases);
+    });
+
+    // A few seeds, as in a replay, need not meet every case.
+    if seed_count >= default_seeds {
+        let met = met.into_inner().unwrap();
+        let missed: Vec<Case> = all_cases.into_iter().filter(|case| !met.contains(case)).collect();
+        assert!(missed.is_empty(), "no seed has met {missed:?}");
+    }
 }
 
 /// The seeds that `FRESHLAKE_SEEDS=a..b` chooses, if it is set.

@@ -35,11 +35,10 @@ mod world;
 mod writers;
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 
 use self::cases::Case;
 use self::world::World;
-use crate::support::seeds::{paused_runtime, run_seeds, seeds_from_environment};
+use crate::support::seeds::run_seeds_meeting;
 
 const DEFAULT_SEEDS: u64 = 45;
 const STEPS: usize = 30;
@@ -56,20 +55,5 @@ async fn run_seed(seed: u64) -> BTreeSet<Case> {
 
 #[test]
 fn with_faults_kills_alterations_and_restores() {
-    let seeds = seeds_from_environment().unwrap_or(0..DEFAULT_SEEDS);
-    let seed_count = seeds.end.saturating_sub(seeds.start);
-
-    let met = Mutex::new(BTreeSet::<Case>::new());
-    run_seeds(seeds, |seed| {
-        let cases = paused_runtime().block_on(run_seed(seed));
-        met.lock().unwrap().extend(cases);
-    });
-
-    // A few seeds, as in a replay, need not meet every case.
-    if seed_count >= DEFAULT_SEEDS {
-        let met = met.into_inner().unwrap();
-        let mut missed = Case::all();
-        missed.retain(|case| !met.contains(case));
-        assert!(missed.is_empty(), "no seed has met {missed:?}");
-    }
+    run_seeds_meeting(Case::all(), DEFAULT_SEEDS, run_seed);
 }

@@ -85,7 +85,8 @@ impl Fold {
     }
 
     fn combine(&mut self, function: Aggregate, old: Option<i64>, new: Option<i64>) -> Option<i64> {
-        let (Some(old), Some(new)) = (old, new) else { return old.or(new) };
+        let Some(old) = old else { return new };
+        let Some(new) = new else { return Some(old) };
         Some(match function {
             Aggregate::Sum => self.add_bytes(old, new),
             Aggregate::Min => old.min(new),
