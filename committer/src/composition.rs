@@ -11,6 +11,7 @@
 //! ```
 
 use std::collections::{BTreeMap, HashSet};
+use std::iter::zip;
 use std::sync::Arc;
 
 use bytes::BufMut;
@@ -54,8 +55,7 @@ pub struct SourceFile {
 impl Composition {
     /// Adds to `mapped` where these rows of a source file are now.
     ///
-    /// Returns `None` if any of them is not in the output. `mapped` may then have some of the
-    /// others.
+    /// Returns `None` if any of them is not in the output.
     pub fn map(&self, path: &str, positions: &RoaringBitmap, mapped: &mut Positions) -> Option<()> {
         let (group, source) = self.find_source(path)?;
         if !positions.is_disjoint(&source.skipped) {
@@ -66,6 +66,7 @@ impl Composition {
         let mut taken = source.taken.iter();
         let mut skipped = source.skipped.iter().peekable();
         let mut next_position = 0;
+        let mut rows_by_output = vec![Vec::new(); group.outputs.len()];
         for position in positions {
             let mut live_rows_between = position - next_position;
             while skipped.next_if(|&dead| dead < position).is_some() {
@@ -79,7 +80,14 @@ impl Composition {
             let output_position = taken.next()?;
 
             let (output, row) = group.locate(output_position)?;
-            mapped.entry(output.clone()).or_default().insert(row);
+            rows_by_output[output].push(row);
+        }
+
+        for ((output, _), rows) in zip(&group.outputs, rows_by_output) {
+            if !rows.is_empty() {
+                *mapped.entry(output.clone()).or_default() |=
+                    RoaringBitmap::from_sorted_iter(rows).ok()?;
+            }
         }
         Some(())
     }
@@ -130,11 +138,11 @@ impl Composition {
 }
 
 impl Group {
-    /// The file that holds an output position, and the row's position in that file.
-    fn locate(&self, mut position: u32) -> Option<(&Arc<str>, u32)> {
-        for (path, rows) in &self.outputs {
+    /// The index of the file that holds an output position, and the row's position in that file.
+    fn locate(&self, mut position: u32) -> Option<(usize, u32)> {
+        for (output, (_, rows)) in self.outputs.iter().enumerate() {
             if position < *rows {
-                return Some((path, position));
+                return Some((output, position));
             }
             position -= rows;
         }

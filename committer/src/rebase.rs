@@ -20,8 +20,10 @@ use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::action::{Actions, Tags};
 use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::state::State;
+use freshlake_core::internal::tasks;
 use freshlake_core::internal::written::Written;
 use freshlake_core::{Error, Result, Version};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
 
 use crate::checkpoints::DeferredCheckpoint;
@@ -43,7 +45,7 @@ pub trait Rebase: Send {
     ) -> impl Future<Output = Result<()>> + Send;
 
     /// The edits to make on top of `base`, which is the version of the last winner.
-    fn edits(&self, base: &State) -> Result<Edits>;
+    fn edits(&mut self, lake: &Lake, base: &State) -> impl Future<Output = Result<Edits>> + Send;
 }
 
 /// What committing a plan needs, whichever operation it is of.
@@ -90,8 +92,10 @@ impl Transaction<'_> {
         let mut turn = None;
         loop {
             let base = lake.refresh().await?;
-            for version in versions_between(last_seen, base.version()) {
-                let winner = Winner::read(lake, version).await?;
+            let mut winners = stream::iter(versions_between(last_seen, base.version()))
+                .map(|version| Winner::read(lake, version))
+                .buffered(tasks::parallelism());
+            while let Some(winner) = winners.try_next().await? {
                 plan.rebase_over(lake, &winner).await?;
             }
             last_seen = base.version();
@@ -99,7 +103,7 @@ impl Transaction<'_> {
             if !LayoutMark::of(self.read.config()).fits(base.config()) {
                 return Err(conflict(last_seen, "the table's columns or settings changed"));
             }
-            let edits = plan.edits(&base)?;
+            let edits = plan.edits(lake, &base).await?;
             edits.check_added(lake).await?;
 
             let entry = Entry {

@@ -77,7 +77,11 @@ impl<'a> Stack<'a> {
         // The keys are sought a share at a time, which bounds those in memory.
         for file in added {
             let upserted = self.index.keys_of(file).await?;
-            keys.extend_from(&upserted, 0..upserted.len());
+            if keys.is_empty() {
+                keys = upserted;
+            } else {
+                keys.extend_from(&upserted, 0..upserted.len());
+            }
             if keys.bytes() >= SEARCH_BYTES {
                 self.replace_unsorted(std::mem::take(&mut keys)).await?;
             }
@@ -86,7 +90,11 @@ impl<'a> Stack<'a> {
     }
 
     async fn replace_unsorted(&mut self, keys: Keys) -> Result<()> {
-        let keys = tasks::cpu(keys.bytes(), move || Ok(keys.distinct())).await?;
+        let keys = tasks::cpu(keys.bytes(), move || {
+            let is_one_run = keys.iter().is_sorted_by(|key, next| key < next);
+            Ok(if is_one_run { keys } else { keys.distinct() })
+        })
+        .await?;
         self.replace(&[Arc::new(HidingKeys::new(keys))]).await
     }
 

@@ -205,7 +205,7 @@ impl Rebase for RowEdit {
         self.remap_targets(lake, winner, rewritten).await
     }
 
-    fn edits(&self, base: &State) -> Result<Edits> {
+    async fn edits(&mut self, _: &Lake, base: &State) -> Result<Edits> {
         let mut edits = Edits::adding(&self.added, base)?;
         for (path, rows) in &self.targets {
             edits.delete(live_file(base, path)?, rows);

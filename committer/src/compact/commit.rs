@@ -1,8 +1,9 @@
 //! Committing a compaction over whatever happened to its sources meanwhile.
 //!
-//! It is [rebased](crate::rebase) over each commit that came first. If that commit deleted rows of
-//! a source, the composition says where the compaction has put them, and they are deleted there. If
-//! it rewrote a source, both would add the same rows, so that is a conflict.
+//! It is [rebased](crate::rebase) over each commit that came first. If one rewrote a source, both
+//! would add the same rows, so that is a conflict. If they deleted rows of a source, the composition
+//! says where the compaction has put those, and they are deleted there. A stream deletes rows of
+//! every source in every commit, so only the last deletion vector of each is looked at.
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use freshlake_core::internal::log::commit::Operation;
 use freshlake_core::internal::parquet::footer::row_count;
 use freshlake_core::internal::state::State;
 use freshlake_core::internal::written::Written;
-use freshlake_core::internal::{deletion_vector, features};
+use freshlake_core::internal::{deletion_vector, features, tasks};
 use roaring::RoaringBitmap;
 
 use super::CompactionReport;
@@ -23,8 +24,6 @@ use crate::composition::{Composition, Positions};
 use crate::edits::Edits;
 use crate::rebase::{OwnWriter, Rebase, Transaction, live_file};
 use crate::winner::{ConflictRules, FileChange, Winner};
-
-const ROWS_CAME_BACK: &str = "it brought back rows that this compaction left out";
 
 /// A compaction that has written its files, and is not yet committed.
 ///
@@ -74,9 +73,9 @@ impl PendingCompaction {
         }
 
         let rewrite = Rewrite {
-            sources,
+            sources: sources.into_iter().map(Source::new).collect(),
             outputs,
-            composition: composition.filter(|_| rules.remaps_compactions),
+            composition: composition.filter(|_| rules.remaps_compactions).map(Arc::new),
             deleted: Positions::new(),
         };
         let transaction = Transaction {
@@ -102,58 +101,88 @@ impl std::fmt::Debug for PendingCompaction {
 
 /// A compaction while it is being rebased.
 struct Rewrite {
-    /// The sources that are still in the table, with the deletion vectors that they have now.
-    sources: Vec<Arc<DataFile>>,
+    sources: Vec<Source>,
     outputs: Vec<Add>,
     /// `None` if deletions cannot, or may not, be carried into the outputs.
-    composition: Option<Composition>,
+    composition: Option<Arc<Composition>>,
     /// The rows that the winners have deleted, as positions in the outputs.
     deleted: Positions,
 }
 
-impl Rebase for Rewrite {
-    async fn rebase_over(&mut self, lake: &Lake, winner: &Winner) -> Result<()> {
-        for source in std::mem::take(&mut self.sources) {
-            let kept_as = match winner.change_to(&source.path) {
-                None => {
-                    self.sources.push(source);
-                    continue;
+struct Source {
+    /// The file, with the deletion vector whose rows the outputs lack or have deleted.
+    carried: Arc<DataFile>,
+    fate: Fate,
+}
+
+/// What the winners have done to a source.
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    /// It is in the table, perhaps with another deletion vector.
+    Kept,
+    /// All its rows are deleted.
+    Deleted,
+    /// All its rows are deleted, and so they are in the outputs.
+    Gone,
+}
+
+/// The deleted rows of a source, as the outputs have them and as the table does.
+struct Deletions {
+    path: Arc<str>,
+    carried: Arc<RoaringBitmap>,
+    now: Arc<RoaringBitmap>,
+}
+
+impl Source {
+    fn new(file: Arc<DataFile>) -> Self {
+        Self { carried: file, fate: Fate::Kept }
+    }
+
+    /// What has changed of it by `base`, which from now on counts as carried.
+    async fn take_deletions(&mut self, lake: &Lake, base: &State) -> Result<Option<Deletions>> {
+        let before = self.carried.clone();
+        let dv_before = before.add.deletion_vector.as_ref();
+        let now = match self.fate {
+            Fate::Gone => return Ok(None),
+            Fate::Deleted => {
+                self.fate = Fate::Gone;
+                Arc::new(all_positions(lake, &before).await?)
+            }
+            Fate::Kept => {
+                self.carried = live_file(base, &before.path)?.clone();
+                if self.carried.has_dv(dv_before) {
+                    return Ok(None);
                 }
+                deletion_vector::load(lake, self.carried.add.deletion_vector.as_ref()).await?
+            }
+        };
+        let carried = deletion_vector::load(lake, dv_before).await?;
+        Ok(Some(Deletions { path: before.path.clone(), carried, now }))
+    }
+}
+
+impl Rebase for Rewrite {
+    async fn rebase_over(&mut self, _: &Lake, winner: &Winner) -> Result<()> {
+        for source in self.sources.iter_mut().filter(|source| source.fate == Fate::Kept) {
+            match winner.change_to(&source.carried.path) {
+                None => continue,
                 Some(FileChange::Rewritten(_)) => {
                     return Err(winner.conflict("it compacted one of the same files"));
                 }
-                Some(FileChange::Kept(add)) => Some(add),
-                Some(FileChange::Deleted) => None,
-            };
-            let Some(composition) = &self.composition else {
+                Some(FileChange::Kept(_)) => {}
+                Some(FileChange::Deleted) => source.fate = Fate::Deleted,
+            }
+            if self.composition.is_none() {
                 return Err(
                     winner.conflict("it deleted rows of a file that this compaction rewrites")
                 );
-            };
-
-            let deleted_now = match kept_as {
-                Some(add) => {
-                    self.sources.push(Arc::new(source.with_dv(add.deletion_vector.clone())));
-                    deletion_vector::load(lake, add.deletion_vector.as_ref()).await?
-                }
-                None => Arc::new(all_positions(lake, &source).await?),
-            };
-            let deleted_before =
-                deletion_vector::load(lake, source.add.deletion_vector.as_ref()).await?;
-
-            // A restore of an earlier version can make a deleted row live again.
-            if !deleted_before.is_subset(&deleted_now) {
-                return Err(winner.conflict(ROWS_CAME_BACK));
-            }
-            let newly_deleted = &*deleted_now - &*deleted_before;
-            if composition.map(&source.path, &newly_deleted, &mut self.deleted).is_none() {
-                return Err(winner.conflict(ROWS_CAME_BACK));
             }
         }
         Ok(())
     }
 
-    fn edits(&self, base: &State) -> Result<Edits> {
+    async fn edits(&mut self, lake: &Lake, base: &State) -> Result<Edits> {
+        self.carry_deletions(lake, base).await?;
         if !self.deleted.is_empty() && features::check_deletable(base.config()).is_err() {
             return Err(conflict(
                 base.version(),
@@ -165,10 +194,36 @@ impl Rebase for Rewrite {
         for (path, rows) in &self.deleted {
             edits.delete_added(path, rows);
         }
-        for source in &self.sources {
-            edits.drop_file(live_file(base, &source.path)?);
+        for source in self.sources.iter().filter(|source| source.fate == Fate::Kept) {
+            edits.drop_file(live_file(base, &source.carried.path)?);
         }
         Ok(edits)
+    }
+}
+
+impl Rewrite {
+    /// Deletes in the outputs what `base` has deleted in the sources.
+    async fn carry_deletions(&mut self, lake: &Lake, base: &State) -> Result<()> {
+        let Some(composition) = self.composition.clone() else { return Ok(()) };
+        let loads = self.sources.iter_mut().map(|source| source.take_deletions(lake, base));
+        let loads: Vec<_> = loads.collect();
+        let changed: Vec<Deletions> =
+            tasks::try_all_requests(loads).await?.into_iter().flatten().collect();
+
+        let work_bytes = changed.iter().map(|source| 8 * source.now.len() as usize).sum();
+        let mut deleted = std::mem::take(&mut self.deleted);
+        let mapped = tasks::cpu(work_bytes, move || {
+            let are_all_mapped = changed.iter().all(|Deletions { path, carried, now }| {
+                // A restore of an earlier version can make a deleted row live again.
+                carried.is_subset(now)
+                    && composition.map(path, &(&**now - &**carried), &mut deleted).is_some()
+            });
+            Ok(are_all_mapped.then_some(deleted))
+        });
+        self.deleted = mapped.await?.ok_or_else(|| {
+            conflict(base.version(), "it brought back rows that this compaction left out")
+        })?;
+        Ok(())
     }
 }
 

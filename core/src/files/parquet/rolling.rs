@@ -175,7 +175,7 @@ impl RollingWriter {
         let owner = path.clone();
         let (file, sidecar, checksum) = tasks::cpu(encoder.pending_bytes(), move || {
             let mut file = encoder.finish()?;
-            let sidecar = file.keys.take().map(|keys| keys.into_sidecar(&owner));
+            let sidecar = file.keys.take().map(|keys| keys.finish(&owner));
             let checksum = checksum::of(&file.bytes);
             Ok((file, sidecar, checksum))
         })

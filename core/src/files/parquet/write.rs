@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use freshlake_store_api::internal::Keys;
 use object_store::PutPayload;
 use parquet::errors::ParquetError;
 
@@ -13,7 +12,7 @@ use super::log_stats::log_stats;
 use super::properties::writer_properties;
 use super::row_groups::RowGroupWriter;
 use crate::base::{Error, Result};
-use crate::files::index::sidecar::SortedKeys;
+use crate::files::index::sidecar::SidecarBuilder;
 use crate::schema::conform::{Provenance, conform_batch};
 use crate::table::TableConfig;
 
@@ -27,8 +26,8 @@ pub struct FileEncoder {
     schema: SchemaRef,
     row_groups: RowGroupWriter,
     rows: usize,
-    /// The key of each row so far. Empty if the table has no key.
-    keys: Keys,
+    /// `None` if the table has no key.
+    keys: Option<SidecarBuilder>,
 }
 
 /// A file that is ready to be stored.
@@ -38,7 +37,7 @@ pub struct EncodedFile {
     /// Its statistics for the log, as JSON.
     pub stats: String,
     /// `None` if the table has no key.
-    pub keys: Option<SortedKeys>,
+    pub keys: Option<SidecarBuilder>,
 }
 
 impl FileEncoder {
@@ -56,7 +55,8 @@ impl FileEncoder {
         let properties = writer_properties(&config, sample);
         let row_groups =
             RowGroupWriter::new(shredded_schema, properties).map_err(encoding_failed)?;
-        Ok(Self { config, schema, row_groups, rows: 0, keys: Keys::default() })
+        let keys = layout.is_keyed().then(SidecarBuilder::default);
+        Ok(Self { config, schema, row_groups, rows: 0, keys })
     }
 
     /// Adds rows that have the table's columns by name.
@@ -64,9 +64,8 @@ impl FileEncoder {
         let layout = &self.config.internal;
         let mut shredded = Vec::with_capacity(batches.len());
         for batch in batches {
-            if layout.is_keyed() {
-                let keys = layout.keys_of(batch)?;
-                self.keys.extend_from(&keys, 0..batch.num_rows());
+            if let Some(keys) = &mut self.keys {
+                keys.push(&layout.keys_of(batch)?);
             }
             self.rows += batch.num_rows();
             let stored = conform_batch(batch, &self.schema, Provenance::Stored)?;
@@ -77,23 +76,26 @@ impl FileEncoder {
 
     /// Whether further rows should go into another file.
     pub fn is_full(&self) -> bool {
-        // Keys are held uncompressed, so they can outgrow the file. They may take twice its target.
-        let bytes = self.row_groups.encoded_bytes().max(self.keys.bytes() / 2) as u64;
+        // Keys are in memory until the file ends, and can outgrow the file. They may take twice its target.
+        let bytes = self.row_groups.encoded_bytes().max(self.key_bytes() / 2) as u64;
         bytes >= self.config.internal.target_file_bytes || self.rows >= MAX_FILE_ROWS
     }
 
     /// About how many bytes [`finish`](Self::finish) has to work through.
     pub fn pending_bytes(&self) -> usize {
-        self.row_groups.pending_bytes() + self.keys.bytes()
+        self.row_groups.pending_bytes() + self.key_bytes()
     }
 
-    /// Ends the file, and sorts its keys.
+    fn key_bytes(&self) -> usize {
+        self.keys.as_ref().map_or(0, SidecarBuilder::bytes)
+    }
+
+    /// Ends the file.
     pub fn finish(self) -> Result<EncodedFile> {
         let (bytes, metadata) = self.row_groups.finish().map_err(encoding_failed)?;
         let footer = Footer::new(metadata).map_err(encoding_failed)?;
         let stats = log_stats(&footer, &self.schema, &self.config).map_err(encoding_failed)?;
-        let keys = self.config.internal.is_keyed().then(|| SortedKeys::sort(self.keys));
-        Ok(EncodedFile { bytes, footer, stats, keys })
+        Ok(EncodedFile { bytes, footer, stats, keys: self.keys })
     }
 }
 

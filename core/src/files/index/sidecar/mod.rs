@@ -9,6 +9,7 @@
 
 mod block;
 mod directory;
+mod encoder;
 mod filter;
 mod packing;
 #[cfg(test)]
@@ -19,9 +20,10 @@ use freshlake_store_api::internal::Keys;
 
 pub use self::block::{Block, MAX_BLOCK_KEYS, MIN_BLOCK_KEYS};
 pub use self::directory::Directory;
+pub use self::encoder::Sidecar;
 pub use self::filter::Filter;
-pub use self::write::{Sidecar, SortedKeys};
-use crate::base::bytes_reader::BytesReader;
+pub use self::write::{SidecarBuilder, SortedKeys};
+use crate::base::bytes_reader::{BytesReader, put_sized};
 use crate::base::error::corrupt;
 use crate::base::{Error, Result};
 
@@ -72,6 +74,25 @@ impl Header {
         let directory_length = reader.u32().ok_or_else(not_a_sidecar)?;
         Ok(Self { format, directory_end: HEADER_BYTES + directory_length as usize })
     }
+}
+
+fn with_header(format: Format, directory: &[u8]) -> Vec<u8> {
+    let header = [
+        MAGIC,
+        (format as u32).to_le_bytes(),
+        (directory.len() as u32).to_le_bytes(),
+        format.checksum_of(directory).to_le_bytes(),
+    ];
+    [header.as_flattened(), directory].concat()
+}
+
+/// The fields with which a directory of either format starts.
+fn start_directory(owner: &str, rows: usize, is_file_sorted: bool) -> Vec<u8> {
+    let mut directory = Vec::new();
+    put_sized(&mut directory, owner.as_bytes());
+    directory.extend((rows as u32).to_le_bytes());
+    directory.push(u8::from(is_file_sorted));
+    directory
 }
 
 /// How many bytes hold a sidecar's header and its directory, as the header at `start` says.

@@ -117,6 +117,48 @@ fn blocks_and_filters_suit_the_keys() {
 }
 
 #[test]
+fn keys_that_come_in_parts_give_the_same_bytes_as_all_at_once() {
+    let shapes: [Shape; 3] =
+        [|number| (number, Vec::new()), |number| (number % 9, Vec::new()), text];
+    for shape in shapes {
+        // The number of rows, and how many of the first are in order.
+        for (rows, ordered) in
+            [(0, 0), (4096, 4096), (8192, 8192), (9001, 9001), (9001, 8192), (9001, 7)]
+        {
+            let mut owned: Vec<_> = (0..rows).map(|row| shape(random(1, row))).collect();
+            owned[..ordered].sort();
+            let expected =
+                Bytes::from(SortedKeys::sort(keys_of(&owned)).into_sidecar("owner").bytes);
+
+            for part_rows in [1, 1000, 4096, 10_000] {
+                let mut builder = SidecarBuilder::default();
+                for part in owned.chunks(part_rows) {
+                    builder.push(&keys_of(part));
+                }
+                let built = Bytes::from(builder.finish("owner").bytes);
+                assert!(
+                    built == expected,
+                    "{rows} rows, {ordered} in order, {part_rows} at a time"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn keys_in_order_are_not_all_held_decoded() {
+    let mut builder = SidecarBuilder::default();
+    for part in 0..40 {
+        let owned: Vec<_> = (0..2000).map(|row| (part * 2000 + row, vec![1; 250])).collect();
+        builder.push(&keys_of(&owned));
+    }
+    assert!(builder.bytes() < 4 << 20, "{} of 21 MB", builder.bytes());
+
+    let sidecar = builder.finish("owner");
+    assert!((1..sidecar.directory.blocks()).contains(&sidecar.blocks.len()));
+}
+
+#[test]
 fn blocks_have_no_spare_capacity() {
     let sidecar = sorted_keys(text, 5000).into_sidecar("owner");
     let bytes = Bytes::from(sidecar.bytes);
