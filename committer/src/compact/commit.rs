@@ -110,7 +110,7 @@ struct Rewrite {
 }
 
 struct Source {
-    /// The file, with the deletion vector whose rows the outputs lack or have deleted.
+    /// The file as it was when its deletions were last carried into the outputs.
     carried: Arc<DataFile>,
     fate: Fate,
 }
@@ -120,10 +120,10 @@ struct Source {
 enum Fate {
     /// It is in the table, perhaps with another deletion vector.
     Kept,
-    /// All its rows are deleted.
-    Deleted,
-    /// All its rows are deleted, and so they are in the outputs.
-    Gone,
+    /// A winner has deleted all its rows, and the outputs still have them.
+    DeletedInTable,
+    /// Its rows are deleted in the outputs too.
+    DeletedInOutputs,
 }
 
 /// The deleted rows of a source, as the outputs have them and as the table does.
@@ -138,14 +138,14 @@ impl Source {
         Self { carried: file, fate: Fate::Kept }
     }
 
-    /// What has changed of it by `base`, which from now on counts as carried.
+    /// Its deletions in `base`, unless they are carried already. The caller must carry them.
     async fn take_deletions(&mut self, lake: &Lake, base: &State) -> Result<Option<Deletions>> {
         let before = self.carried.clone();
         let dv_before = before.add.deletion_vector.as_ref();
         let now = match self.fate {
-            Fate::Gone => return Ok(None),
-            Fate::Deleted => {
-                self.fate = Fate::Gone;
+            Fate::DeletedInOutputs => return Ok(None),
+            Fate::DeletedInTable => {
+                self.fate = Fate::DeletedInOutputs;
                 Arc::new(all_positions(lake, &before).await?)
             }
             Fate::Kept => {
@@ -170,7 +170,7 @@ impl Rebase for Rewrite {
                     return Err(winner.conflict("it compacted one of the same files"));
                 }
                 Some(FileChange::Kept(_)) => {}
-                Some(FileChange::Deleted) => source.fate = Fate::Deleted,
+                Some(FileChange::Deleted) => source.fate = Fate::DeletedInTable,
             }
             if self.composition.is_none() {
                 return Err(
@@ -221,7 +221,10 @@ impl Rewrite {
             Ok(are_all_mapped.then_some(deleted))
         });
         self.deleted = mapped.await?.ok_or_else(|| {
-            conflict(base.version(), "it brought back rows that this compaction left out")
+            conflict(
+                base.version(),
+                "it or an earlier commit brought back rows that this compaction left out",
+            )
         })?;
         Ok(())
     }

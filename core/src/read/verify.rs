@@ -10,9 +10,10 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use freshlake_store_api::internal::Keys;
 use futures::{StreamExt, TryStreamExt};
+use tokio::sync::Semaphore;
 
 use crate::base::counters::Counters;
-use crate::base::error::corrupt;
+use crate::base::error::{aborted, corrupt};
 use crate::base::tasks::{self, Stream};
 use crate::base::{Error, Result, Version};
 use crate::files::parquet::read::FileReader;
@@ -23,9 +24,11 @@ use crate::table::routing::bucket_of_key;
 use crate::table::state::State;
 use crate::table::{Lake, Routing, TableConfig};
 
-/// About how many keys are held in memory at once. A partition with more is searched for repeated
-/// keys in several passes.
-const KEYS_PER_PASS: u64 = 8 << 20;
+/// About how many bytes of keys are held in memory at once. A partition with more is searched for
+/// repeated keys in several passes.
+const MAX_KEY_BYTES: u32 = 128 << 20;
+/// What a key takes in memory beside its rest: its head, and its place in a sort.
+const KEY_OVERHEAD_BYTES: usize = 16;
 
 /// How many bytes of files the partitions that are checked at once may have.
 const MAX_WAVE_BYTES: u64 = 32 << 20;
@@ -49,7 +52,7 @@ pub struct VerifyReport {
 /// storage.
 pub async fn verify(lake: &Lake) -> Result<VerifyReport> {
     let state = lake.current();
-    let checker = Checker { lake, config: state.config() };
+    let checker = Checker::new(lake, state.config());
     let files: Vec<Arc<DataFile>> = state.files().cloned().collect();
 
     let mut report = VerifyReport {
@@ -96,7 +99,7 @@ async fn check_tombstones(lake: &Lake, state: &State) -> Result<Findings> {
     if let Some(layout) = RunLayout::of(state.config())?
         && let Some(manifest) = found.note(Manifest::load(lake, state).await)?
     {
-        let checker = Checker { lake, config: &layout.config };
+        let checker = Checker::new(lake, &layout.config);
         for file in layout.files(manifest.runs())? {
             found.note(checker.check_file(&file).await)?;
         }
@@ -127,9 +130,23 @@ impl Findings {
 struct Checker<'a> {
     lake: &'a Lake,
     config: &'a Arc<TableConfig>,
+    /// A permit for each byte of keys, shared by the partitions that are checked at once.
+    key_memory: Semaphore,
 }
 
-impl Checker<'_> {
+/// A file that has passed its check.
+#[derive(Default)]
+struct SoundFile {
+    live_rows: u64,
+    /// What its keys take in memory, those of deleted rows included.
+    key_bytes: u64,
+}
+
+impl<'a> Checker<'a> {
+    fn new(lake: &'a Lake, config: &'a Arc<TableConfig>) -> Self {
+        Self { lake, config, key_memory: Semaphore::new(MAX_KEY_BYTES as usize) }
+    }
+
     async fn check_partition(&self, files: &[Arc<DataFile>]) -> Result<Findings> {
         let mut jobs = Vec::new();
         for file in files {
@@ -138,18 +155,20 @@ impl Checker<'_> {
         let outcomes = tasks::run_all(jobs).await;
 
         let mut sound_files = Vec::new();
+        let mut key_bytes = 0;
         let mut found = Findings::default();
         for (file, outcome) in files.iter().zip(outcomes) {
-            if let Some(rows) = found.note(outcome)? {
+            if let Some(sound) = found.note(outcome)? {
                 sound_files.push(file.clone());
-                found.rows += rows;
+                found.rows += sound.live_rows;
+                key_bytes += sound.key_bytes;
             }
         }
 
         if !self.config.internal.is_keyed() {
             return Ok(found);
         }
-        let repeats = self.count_repeated_keys(&sound_files, found.rows).await?;
+        let repeats = self.count_repeated_keys(&sound_files, key_bytes).await?;
         if repeats > 0 {
             let folder = self.config.internal.shard_partition(&files[0].partition);
             let place = if folder.is_empty() { "the table" } else { &folder };
@@ -160,8 +179,7 @@ impl Checker<'_> {
         Ok(found)
     }
 
-    /// Returns how many live rows the file has, or what is wrong with it.
-    async fn check_file(&self, file: &Arc<DataFile>) -> Result<u64> {
+    async fn check_file(&self, file: &Arc<DataFile>) -> Result<SoundFile> {
         let (checked, deleted, reader) = futures::join!(
             self.check_bytes(file),
             deletion_vector::load(self.lake, file.add.deletion_vector.as_ref()),
@@ -180,21 +198,24 @@ impl Checker<'_> {
         let bucket = file.bucket.filter(|_| self.config.routing() == Routing::Hash);
         let config = self.config.clone();
         let path = file.path.clone();
-        let mut row_counts = reader.read(reader.all_rows(), move |batch, _| {
+        let mut batches = reader.read(reader.all_rows(), move |batch, _| {
             let keys = config.internal.keys_of(&batch)?;
             if let Some(bucket) = bucket
                 && keys.iter().any(|key| bucket_of_key(key, config.buckets()) != bucket.get())
             {
                 return Err(corrupt(&path, "it holds a key of another bucket"));
             }
-            Ok(batch.num_rows() as u64)
+            let key_bytes: usize = keys.iter().map(|key| KEY_OVERHEAD_BYTES + key.rest.len()).sum();
+            Ok((batch.num_rows() as u64, key_bytes as u64))
         });
 
-        let mut rows: u64 = 0;
-        while let Some(batch_rows) = row_counts.try_next().await? {
-            rows += batch_rows;
+        let mut sound = SoundFile::default();
+        while let Some((rows, key_bytes)) = batches.try_next().await? {
+            sound.live_rows += rows;
+            sound.key_bytes += key_bytes;
         }
-        Ok(rows - deleted.len())
+        sound.live_rows -= deleted.len();
+        Ok(sound)
     }
 
     async fn check_bytes(&self, file: &DataFile) -> Result<()> {
@@ -224,8 +245,11 @@ impl Checker<'_> {
 
     /// How many of the files' live rows have the same key as an earlier one. The keys come from the
     /// data files and not from their sidecars, which are only a cache.
-    async fn count_repeated_keys(&self, files: &[Arc<DataFile>], live_rows: u64) -> Result<usize> {
-        let passes = live_rows.div_ceil(KEYS_PER_PASS) as u32;
+    async fn count_repeated_keys(&self, files: &[Arc<DataFile>], key_bytes: u64) -> Result<usize> {
+        let passes = key_bytes.div_ceil(MAX_KEY_BYTES.into()) as u32;
+        let pass_bytes = key_bytes.min(MAX_KEY_BYTES.into()) as u32;
+        let _memory = self.key_memory.acquire_many(pass_bytes).await.map_err(aborted)?;
+
         let mut repeats = 0;
         for pass in 0..passes {
             // Keys are divided among the passes by their hash, so equal keys meet in the same one.

@@ -76,7 +76,7 @@ impl FileEncoder {
 
     /// Whether further rows should go into another file.
     pub fn is_full(&self) -> bool {
-        // Keys are in memory until the file ends, and can outgrow the file. They may take twice its target.
+        // A rebuild of the sidecar holds all keys decoded, so those may take twice the file's target.
         let bytes = self.row_groups.encoded_bytes().max(self.key_bytes() / 2) as u64;
         bytes >= self.config.internal.target_file_bytes || self.rows >= MAX_FILE_ROWS
     }
@@ -87,7 +87,7 @@ impl FileEncoder {
     }
 
     fn key_bytes(&self) -> usize {
-        self.keys.as_ref().map_or(0, SidecarBuilder::bytes)
+        self.keys.as_ref().map_or(0, SidecarBuilder::decoded_bytes)
     }
 
     /// Ends the file.

@@ -71,7 +71,7 @@ pub(super) struct RunEncoder {
     last_block: Option<Arc<Block>>,
     kept: Vec<Arc<Block>>,
     /// The size of all blocks so far, were they kept.
-    decoded_bytes: usize,
+    pub decoded_bytes: usize,
     max_kept_bytes: usize,
 }
 
@@ -89,11 +89,6 @@ impl RunEncoder {
             decoded_bytes: 0,
             max_kept_bytes,
         }
-    }
-
-    /// The size of the sidecar so far, about.
-    pub fn stored_bytes(&self) -> usize {
-        self.block_bytes.content_length() + self.filters.len()
     }
 
     pub fn last_key(&self) -> Option<Key<'_>> {

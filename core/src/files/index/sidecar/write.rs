@@ -35,9 +35,9 @@ impl SidecarBuilder {
         }
     }
 
-    /// About how much memory the keys take.
-    pub fn bytes(&self) -> usize {
-        self.waiting.bytes() + self.encoded.as_ref().map_or(0, RunEncoder::stored_bytes)
+    /// About how much memory the keys would take if all were decoded.
+    pub fn decoded_bytes(&self) -> usize {
+        self.waiting.bytes() + self.encoded.as_ref().map_or(0, |encoder| encoder.decoded_bytes)
     }
 
     /// The sidecar of the file `owner`.
