@@ -10,6 +10,7 @@ use crate::create::{self, CreateArgs};
 use crate::describe::{self, HistoryArgs, InfoArgs};
 use crate::ingest::{self, IngestArgs};
 use crate::maintain::{self, CompactArgs, DeleteArgs, UpdateArgs, VacuumArgs};
+use crate::mirror::{self, MirrorArgs};
 use crate::query::{self, GetArgs, ScanArgs};
 use crate::sql::{self, SqlArgs};
 use crate::tail::{self, TailArgs};
@@ -50,6 +51,15 @@ pub enum Command {
   freshlake ingest copy --from-table orders --follow
   tail -f events.jsonl | freshlake ingest orders - --format debezium --commit-interval 1s")]
     Ingest(Box<IngestArgs>),
+    /// Keep a folder of tables equal to a PostgreSQL database
+    #[command(after_help = "Examples:
+  freshlake mirror postgres://mirror@localhost/shop lake
+  freshlake mirror postgres://mirror@localhost/shop lake --tables 'public.*' --append-only events --follow
+  freshlake mirror postgres://mirror@localhost/shop lake --drop
+
+The password comes from the URL, PGPASSWORD or ~/.pgpass. The mirror's slot makes the server keep its log
+until the next run has read it, so use --drop on a mirror that will not run again.")]
+    Mirror(Box<MirrorArgs>),
     /// Print a table's rows
     #[command(
         after_help = "Examples:\n  freshlake scan orders --where 'amount > 100' --columns id,status\n  freshlake scan orders --version 1 --count"
@@ -120,6 +130,7 @@ impl Command {
         match self {
             Self::Create(args) => create::run(args).await,
             Self::Ingest(args) => ingest::run(*args).await,
+            Self::Mirror(args) => mirror::run(*args).await,
             Self::Scan(args) => query::scan(args).await,
             Self::Get(args) => query::get(args).await,
             Self::Delete(args) => maintain::delete(args).await,

@@ -2,8 +2,8 @@
 //!
 //! The library exists so that you can build the command with a store of your own. See [`Command`].
 
-// `commands` imports the subcommands. They import `args`, `logging`, `metrics`, `output`, `signals`,
-// `stores` and `wording`, none of which imports a subcommand.
+// `commands` imports the subcommands. They import `args`, `logging`, `metrics`, `output`, `service`,
+// `signals`, `stores` and `wording`, none of which imports a subcommand.
 mod alter;
 mod args;
 mod changes;
@@ -14,8 +14,10 @@ mod ingest;
 mod logging;
 mod maintain;
 mod metrics;
+mod mirror;
 mod output;
 mod query;
+mod service;
 mod signals;
 mod sql;
 mod stores;

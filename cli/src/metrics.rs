@@ -152,6 +152,10 @@ fn metrics_text(prefix: &str, status: &Status) -> Result<String, fmt::Error> {
     registry.register("lag_rows", "Rows that wait for their commit", lag_rows);
     let lag_seconds = ConstGauge::new(status.lag.as_secs_f64());
     registry.register("lag_seconds", "How long the table has been behind its input", lag_seconds);
+    if let Some(bytes) = status.slot_lag_bytes {
+        let help = "How much of the server's log the slot has yet to confirm";
+        registry.register("slot_lag_bytes", help, ConstGauge::new(bytes));
+    }
     let healthy = ConstGauge::new(i64::from(status.fault.is_none()));
     registry.register("healthy", "1 if the run has no fault, and otherwise 0", healthy);
 

@@ -3,6 +3,9 @@
 #[cfg(unix)]
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+/// What shells report for a process that Ctrl-C ended.
+pub const EXIT_INTERRUPTED: i32 = 130;
+
 /// Tells a command that it is asked to stop, so that it can finish its work first.
 pub struct Signals {
     /// `None` if the handlers could not be installed.

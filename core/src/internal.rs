@@ -103,7 +103,9 @@ pub mod generation {
     };
 }
 pub mod history {
-    pub use crate::table::history::{columns_at_creation, history, version_at};
+    pub use crate::table::history::{
+        columns_at_creation, history, may_be_restored_since, version_at,
+    };
 }
 
 pub mod lake {

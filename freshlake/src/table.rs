@@ -7,7 +7,7 @@ use arrow::datatypes::Fields;
 use freshlake_changefeed::internal as changefeed;
 use freshlake_committer::internal as committer;
 use freshlake_core::internal::definition::check_matches;
-use freshlake_core::internal::history::{history, version_at};
+use freshlake_core::internal::history::{history, may_be_restored_since, version_at};
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::read::view;
 use freshlake_store_log::internal::ReadOnlyTail;
@@ -182,6 +182,15 @@ impl Table {
     /// are left out.
     pub async fn history(&self, limit: usize) -> Result<Vec<CommitInfo>> {
         history(&self.lake, limit).await
+    }
+
+    /// Whether any engine has restored the table after `version`, up to this handle's
+    /// [last snapshot](Self::last_snapshot). It is also true if the log no longer tells.
+    ///
+    /// A restore keeps the source positions. So a program that keeps a table equal to a source must ask
+    /// this before it trusts them. It reads one log entry for each later version.
+    pub async fn may_be_restored_since(&self, version: Version) -> Result<bool> {
+        may_be_restored_since(&self.lake, version).await
     }
 
     /// Opens a feed of the table's inserts, updates and deletes, which it gives page by page.

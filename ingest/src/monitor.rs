@@ -37,6 +37,8 @@ pub struct Status {
     pub lag_rows: u64,
     /// How long the oldest of those has waited, or how long an input has been out of reach.
     pub lag: Duration,
+    /// For a source with a replication slot: how much of the server's log it has yet to confirm.
+    pub slot_lag_bytes: Option<u64>,
     /// What keeps it from reading or committing. With none, the run is healthy.
     pub fault: Option<String>,
 }
@@ -54,12 +56,15 @@ impl Monitor {
         Status { lag, ..state.status.clone() }
     }
 
-    pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) {
+    /// For the crates of Freshlake's own sources. It is not stable.
+    #[doc(hidden)]
+    pub fn update(&self, change: impl FnOnce(&mut Status)) {
         change(&mut self.lock().status);
     }
 
     /// `None` says that the run has caught up.
-    pub(crate) fn behind_since(&self, since: Option<Instant>) {
+    #[doc(hidden)]
+    pub fn behind_since(&self, since: Option<Instant>) {
         self.lock().behind_since = since;
     }
 

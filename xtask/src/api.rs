@@ -12,13 +12,14 @@ use serde_json::Value;
 use crate::process::{Run, root, target};
 use crate::{everywhere, wrapper};
 
-const LIBRARIES: [&str; 11] = [
+const LIBRARIES: [&str; 12] = [
     "freshlake",
     "freshlake_cli",
     "freshlake_core",
     "freshlake_committer",
     "freshlake_changefeed",
     "freshlake_ingest",
+    "freshlake_source_postgres",
     "freshlake_sql",
     "freshlake_store_api",
     "freshlake_store_memory",
@@ -27,7 +28,7 @@ const LIBRARIES: [&str; 11] = [
 ];
 
 /// The libraries that no release has had yet.
-const UNRELEASED: [&str; 2] = ["freshlake_cli", "freshlake_ingest"];
+const UNRELEASED: [&str; 3] = ["freshlake_cli", "freshlake_ingest", "freshlake_source_postgres"];
 
 /// The modules that users can name. Any other in a path only says where an item is defined.
 const PUBLIC_MODULES: [&str; 3] =

@@ -24,8 +24,9 @@ const CRATES: &[(&str, &[&str])] = &[
     ("changefeed", &["core", "store-api"]),
     ("freshlake", ENGINE),
     ("ingest", &["freshlake"]),
+    ("source-postgres", &["freshlake", "ingest"]),
     ("sql", &["freshlake"]),
-    ("cli", &["freshlake", "ingest", "sql"]),
+    ("cli", &["freshlake", "ingest", "source-postgres", "sql"]),
     ("bench", &["freshlake"]),
     ("fuzz", &["freshlake", "ingest"]),
     ("xtask", &[]),
@@ -35,7 +36,7 @@ const CRATES: &[(&str, &[&str])] = &[
 const CORE_LAYERS: [&str; 7] = ["base", "schema", "expr", "table", "files", "merge", "read"];
 
 /// The folders that must do with the public API, so that users can do all that they do.
-const PUBLIC_API_ONLY: [&str; 5] = ["ingest", "sql", "cli", "bench", "examples"];
+const PUBLIC_API_ONLY: [&str; 6] = ["ingest", "source-postgres", "sql", "cli", "bench", "examples"];
 
 pub fn check() -> Result<()> {
     check_crates()?;

@@ -9,10 +9,7 @@ use super::progress::Progress;
 use super::wording;
 use crate::create::schema_text;
 use crate::output;
-use crate::signals::Signals;
-
-/// What shells report for a process that Ctrl-C ended.
-const EXIT_INTERRUPTED: i32 = 130;
+use crate::signals::{EXIT_INTERRUPTED, Signals};
 
 pub struct Console {
     stop: StopHandle,

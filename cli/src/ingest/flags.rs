@@ -9,8 +9,7 @@ use freshlake_ingest::{DateOrder, DecimalMark, Format, IngestOptions, InputOptio
 
 use crate::args::{TableArg, interval, positive_size};
 use crate::create::TableFlags;
-use crate::logging::LogFormat;
-use crate::metrics;
+use crate::service::ServiceFlags;
 use crate::stores::Store;
 
 // The help has its headings in the order of these fields.
@@ -103,23 +102,6 @@ pub struct CommitFlags {
     /// Where rows wait for their commit: memory, or durably in log:DIR or rocks:DIR
     #[arg(long, default_value = "memory")]
     pub store: Store,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "As a service")]
-pub struct ServiceFlags {
-    /// How long to wait for storage or a source that does not answer
-    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration)]
-    retry_for: Duration,
-    /// Log every commit on stderr; with json, every line there is an object
-    #[arg(long, value_name = "FORMAT")]
-    log_format: Option<LogFormat>,
-    /// Vacuum the table this often, with its own retention
-    #[arg(long, value_name = "TIME", value_parser = interval)]
-    vacuum_every: Option<Duration>,
-    /// Serve Prometheus's /metrics and a /health check here, as in 127.0.0.1:9464
-    #[arg(long, value_name = "ADDR", value_parser = metrics::address)]
-    pub metrics: Option<String>,
 }
 
 #[derive(Args)]
@@ -222,11 +204,6 @@ fn pattern(text: &str) -> Result<String, glob::PatternError> {
 }
 
 impl IngestArgs {
-    /// The form of the log, if the run is a service.
-    pub fn log_format(&self) -> Option<LogFormat> {
-        self.service.log_format.or(self.source.follow.then_some(LogFormat::Text))
-    }
-
     pub fn options(&self) -> IngestOptions {
         let mut input = self.input.options();
         // Without a header, the fields come in the order of --schema, which may not be the table's.

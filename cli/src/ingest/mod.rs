@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use freshlake::{Aggregate, Error, Table, TableDefinition};
-use freshlake_ingest::{Error as IngestError, Ingest, Monitor, Report, StopHandle};
+use freshlake_ingest::{Error as IngestError, Ingest, Report, StopHandle};
 use tokio::task::block_in_place;
 
 use self::console::Console;
@@ -25,18 +25,14 @@ use crate::args::misuse;
 use crate::create::TableFlags;
 use crate::output::{self, counted};
 use crate::stores::Store;
-use crate::{Stats, create, logging, metrics};
+use crate::{Stats, create};
 
 pub async fn run(args: IngestArgs) -> Result<Stats> {
     let started = Instant::now();
-    let log_format = args.log_format();
-    match log_format {
-        Some(format) => logging::start(format),
-        None => logging::start_for_long_runs(),
-    }
+    let is_service = args.service.start_log(args.source.follow);
 
     let stop = StopHandle::new();
-    let console = Arc::new(Console::new(stop.clone(), log_format.is_none()));
+    let console = Arc::new(Console::new(stop.clone(), !is_service));
     // A signal is the normal end of following, even before the first row. But rows that inference
     // has taken from a pipe would be lost, and that must not look like success.
     if args.source.follow && !args.files.iter().any(|input| paths::is_pipe(input)) {
@@ -77,11 +73,7 @@ async fn set_up(args: &IngestArgs, console: Arc<Console>) -> Result<Ingest> {
         block_in_place(|| ingest.add_files(input)).map_err(wording::error)?;
     }
 
-    if let Some(address) = &args.service.metrics {
-        let monitor = Monitor::new();
-        metrics::serve(address, "freshlake_ingest", monitor.clone()).await?;
-        ingest = ingest.monitor(monitor);
-    }
+    ingest = ingest.monitor(args.service.serve_metrics("freshlake_ingest").await?);
     if let Some(path) = &args.rows.rejects {
         let mut file = RejectsFile::open(path, &args.files)?;
         ingest = ingest.rejects(move |rows| file.append(rows).map_err(Into::into));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
-use object_store::path::Path;
+use object_store::path::{Path, PathPart};
 use url::Url;
 
 use super::budget::MemoryBudget;
@@ -78,6 +78,24 @@ impl Location {
             memory_budget: None,
             env: Arc::new(SystemEnv),
         }
+    }
+
+    /// The folder of this name within the location, with the same settings. It is for a program that
+    /// keeps several tables under one path or URL.
+    ///
+    /// The name is not checked, so one such as `..` or `a/b` may lead elsewhere.
+    #[must_use]
+    pub fn join(&self, name: &str) -> Self {
+        let target = match &self.target {
+            Target::Folder(folder) => Target::Folder(folder.join(name)),
+            // A URL that does not parse stays as it is, for opening to refuse.
+            Target::Url(url) => Target::Url(join_url(url, name).unwrap_or_else(|| url.clone())),
+            Target::Store(store, root) => {
+                let part = PathPart::parse(name).unwrap_or_else(|_| name.into());
+                Target::Store(store.clone(), root.clone().join(part))
+            }
+        };
+        Self { target, ..self.clone() }
     }
 
     /// Sets an `object_store` option, such as `aws_endpoint`. It overrides the environment.
@@ -199,6 +217,12 @@ impl Location {
     }
 }
 
+fn join_url(url: &str, name: &str) -> Option<String> {
+    let mut url = Url::parse(url).ok()?;
+    url.path_segments_mut().ok()?.pop_if_empty().push(name);
+    Some(url.into())
+}
+
 /// Sets up storage in a local folder, which need not exist yet.
 fn connect_folder(folder: &FilePath) -> Result<StorageParts> {
     let name = folder.display().to_string();
@@ -273,5 +297,21 @@ impl From<&PathBuf> for Location {
 impl From<&FilePath> for Location {
     fn from(folder: &FilePath) -> Self {
         folder.to_owned().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use object_store::memory::InMemory;
+
+    use super::*;
+
+    #[test]
+    fn a_name_is_joined_alike_to_every_kind_of_location() {
+        let in_store = Location::in_store(Arc::new(InMemory::new()), "lake");
+        for lake in ["/lake".into(), "file:///lake".into(), "file:///lake/".into(), in_store] {
+            let (_, path) = Location::join(&lake, "ä (b)").join("c").object_store().unwrap();
+            assert_eq!(path.as_ref(), "lake/ä (b)/c", "{lake:?}");
+        }
     }
 }

@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::data_file::decode_path;
 use super::log::action::{Actions, DvDescriptor};
-use super::log::commit::Commit;
+use super::log::commit::{Commit, Operation};
 use super::log::listing::Listing;
 use super::{Lake, TableConfig, file_stats};
 use crate::base::error::version_unavailable;
@@ -185,6 +185,22 @@ pub async fn history(lake: &Lake, limit: usize) -> Result<Vec<CommitInfo>> {
 
     let file_rows = gather_file_rows(lake, &mut summaries).await?;
     Ok(summaries.into_iter().map(|summary| summary.finish(&file_rows)).collect())
+}
+
+/// Whether a commit after `version`, up to the current one, is a restore or is cleaned up. It reads those
+/// entries by name, since a listing takes as long as the whole log is.
+pub async fn may_be_restored_since(lake: &Lake, version: Version) -> Result<bool> {
+    let later = version.next().get()..=lake.current().version().get();
+    let read = |number| Commit::read(lake.storage(), Version::new(number));
+    let mut commits = stream::iter(later).map(read).buffered(tasks::parallelism());
+    while let Some(commit) = commits.try_next().await? {
+        let Some(commit) = commit else { return Ok(true) };
+        // Other engines name their restores alike, and have none of our tags.
+        if commit.actions.info.is_some_and(|info| info["operation"] == Operation::Restore.name()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// How many rows each file holds, deleted ones included, by its decoded path.

@@ -23,11 +23,13 @@ impl StopHandle {
         self.is_stopped.send_replace(true);
     }
 
-    pub(crate) fn is_stopped(&self) -> bool {
+    /// Whether it has been asked to stop.
+    pub fn is_stopped(&self) -> bool {
         *self.is_stopped.borrow()
     }
 
-    pub(crate) async fn stopped(&self) {
+    /// Waits until it is asked to stop.
+    pub async fn stopped(&self) {
         let mut changes = self.is_stopped.subscribe();
         // Waiting cannot fail, since `self` keeps the channel open.
         drop(changes.wait_for(|is_stopped| *is_stopped).await);

@@ -44,7 +44,7 @@ impl Operation {
     ];
 
     /// The name that Delta tools know it by.
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Create => "CREATE TABLE",
             Self::AddColumns => "ADD COLUMNS",
