@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 import pytest
+from support import postgres
 from support.command import REPO, Freshlake
+from support.mirror import Mirror
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +38,50 @@ def shared():
             pytest.fail(reason)
         pytest.skip(reason)
     return path
+
+
+@pytest.fixture(scope="session")
+def postgres_programs():
+    path = postgres.programs()
+    if path is None:
+        reason = "PostgreSQL is absent: run `cargo xtask test`, or set FRESHLAKE_POSTGRES"
+        if os.environ.get("CI"):
+            pytest.fail(reason)
+        pytest.skip(reason)
+    return path
+
+
+@pytest.fixture(scope="session")
+def postgres_server(postgres_programs):
+    """The server of all tests that neither restart it nor change its settings."""
+    server = postgres.Server(postgres_programs, {"fsync": "off", "wal_writer_delay": "10ms"})
+    yield server
+    server.remove()
+
+
+@pytest.fixture
+def new_server(postgres_programs):
+    """Starts a server with the settings that it is given, for this test alone."""
+    started = []
+
+    def start(**settings):
+        started.append(postgres.Server(postgres_programs, {"fsync": "off", **settings}))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.remove()
+
+
+@pytest.fixture
+def database(postgres_server):
+    """An empty database on the shared server."""
+    made = postgres_server.create_database("source")
+    yield made
+    made.remove()
+
+
+@pytest.fixture
+def mirror(database, freshlake, tmp_path):
+    """The mirror of `database`. It is killed before that is dropped."""
+    return Mirror(freshlake, database, tmp_path / "lake")
