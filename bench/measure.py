@@ -4,6 +4,7 @@ Nothing here imports Arrow: on Linux a child's peak memory starts from its paren
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -50,6 +51,34 @@ def figures(*command: str | Path) -> Sample:
         sample = None
     if not isinstance(sample, dict):
         raise Failure(f"expected a JSON object, got {line!r}")
+    return sample
+
+
+def timed_with_last_line(*command: str | Path) -> tuple[Sample, str]:
+    """The wall time and the peak memory of a whole process, and its last line on stderr."""
+    start = time.perf_counter()
+    try:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        )
+    except OSError as error:
+        raise Failure(str(error)) from error
+    with process:
+        assert process.stderr
+        last_lines = process.stderr.read().decode(errors="replace").splitlines()[-10:]
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    seconds = time.perf_counter() - start
+
+    if process.returncode != 0:
+        program = Path(command[0]).name
+        raise Failure("\n".join([f"{program} exited with {process.returncode}", *last_lines]))
+    sample = {"seconds": seconds, "peak_rss_mb": usage.ru_maxrss // 1024}  # Linux: KiB
+    return sample, last_lines[-1] if last_lines else ""
+
+
+def timed_process(*command: str | Path) -> Sample:
+    sample, _ = timed_with_last_line(*command)
     return sample
 
 

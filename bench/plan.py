@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from measure import Bench
+from mirror_measure import MEASUREMENTS, MirrorBench
 from results import (
     COMMAND_FLAGS,
     COMPARED_RULES,
@@ -13,6 +14,7 @@ from results import (
     INGEST,
     LASTING_STORES,
     LONG,
+    MIRROR_EXTRAS,
     MIXED,
     NO_COMPACT,
     RULES,
@@ -38,6 +40,7 @@ EXTRAS = [
     MIXED,
     RULES,
     INGEST,
+    *MIRROR_EXTRAS,
     *FLAT_EXTRAS,
     *SYNTHETIC_EXTRAS,
 ]
@@ -127,6 +130,17 @@ def ingest_plan(text: TextBench, runs: int) -> list[Job]:
     return each * runs + once
 
 
+def mirror_plan(mirror: MirrorBench, extras: list[str]) -> list[Job]:
+    """Each chosen part once, with its own peers, whichever rounds and peers were chosen."""
+    chosen = {part for extra in extras for part in MIRROR_EXTRAS.get(extra, [])}
+    return [
+        (name, partial(mirror.sample, part, name))
+        for part, names in MEASUREMENTS.items()
+        if part in chosen
+        for name in names
+    ]
+
+
 def plan(bench: Bench, choice: Choice) -> list[Job]:
     """Whole rounds first, so that a noisy minute falls on every contender alike."""
     each = main_jobs(bench, choice)
@@ -147,4 +161,4 @@ def plan(bench: Bench, choice: Choice) -> list[Job]:
         jobs += tenfold_jobs(bench, choice)
     if INGEST in choice.extras:
         jobs += ingest_plan(TextBench(bench), choice.runs)
-    return jobs
+    return jobs + mirror_plan(MirrorBench(bench), choice.extras)

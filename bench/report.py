@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 
 from results import (
+    BARE_COPY,
+    BARE_DRAIN,
     FLAT_EXTRAS,
     FLOOR,
     INGEST,
     LASTING_STORES,
     LONG,
+    MERGE_LOOP,
+    MIRROR,
     MIXED,
     MODES,
     NO_COMPACT,
@@ -25,6 +29,8 @@ from results import (
 from targets import (
     INGEST_TARGETS,
     LIMITS,
+    MIRROR_LIMITS,
+    MIRROR_TARGETS,
     RULE_TARGETS,
     Limit,
     Target,
@@ -62,6 +68,22 @@ BY_KEY_COLUMNS: list[Column] = [
     ("delete_by_key_ms", "delete, ms", 1),
     ("upsert_one_ms", "commit of one upsert, ms", 1),
 ]
+MIRROR_COLUMNS: list[Column] = [
+    ("rows", "rows", 1),
+    ("seconds", "time, s", 1),
+    ("rows_per_s", "rows/s", 1),
+    ("peak_rss_mb", "peak memory, MiB", 1),
+]
+MIRROR_LABELS = {
+    ours(MIRROR, "copy"): "Copy: Freshlake",
+    BARE_COPY: "Copy: binary `COPY` to nowhere",
+    ours(MIRROR, "drain"): "Drain: Freshlake",
+    BARE_DRAIN: "Drain: `pg_recvlogical` to nowhere",
+    MERGE_LOOP: "Drain: psycopg and deltalake MERGE",
+    ours(MIRROR, "tables-copy"): "200 tables, copied: Freshlake",
+    ours(MIRROR, "tables-drain"): "200 tables, drained: Freshlake",
+    ours(MIRROR, "transaction"): "One large transaction: Freshlake",
+}
 RULE_LABELS = {
     ours(RULES, "sequence"): "Freshlake, sequence column",
     plain_beside("sequence"): "Freshlake, the same changes with no rule",
@@ -109,6 +131,7 @@ LABELS = {
     **labels_on(MIXED),
     **RULE_LABELS,
     **INGEST_LABELS,
+    **MIRROR_LABELS,
 }
 CONTENDERS = [*map(ours, MODES), *PEERS, FLOOR]
 VERDICT_HEADINGS = ["measure", "against", "ratio", "target", "result"]
@@ -192,6 +215,31 @@ def ingest_sections(results: Results) -> list[str]:
     ]
 
 
+def mirror_limit(results: Results, limit: Limit) -> list[str]:
+    value = results.median(limit.extra, limit.key)
+    if value is None:
+        word = "not measured"
+    elif not results.is_correct(limit.extra):
+        word = "wrong result"
+    else:
+        word = "met" if limit.is_met_by(value) else "missed"
+    return [limit.title, "-", number(value), bound_text(limit), word]
+
+
+def mirror_sections(results: Results) -> list[str]:
+    if not results.measured(list(MIRROR_LABELS)):
+        return []
+    rows = [verdict(results, MIRROR, target) for target in MIRROR_TARGETS]
+    rows += [mirror_limit(results, limit) for limit in MIRROR_LIMITS]
+    headings = ["measure", "against", "ratio or figure", "target", "result"]
+    return [
+        figures(results, "PostgreSQL, with default settings", MIRROR_LABELS, MIRROR_COLUMNS),
+        "Our time is the whole process's, and the server runs on the same cores.",
+        "A slow MERGE loop is stopped early, and its rate is that of the batches that it merged.",
+        table("Targets: PostgreSQL", headings, rows),
+    ]
+
+
 def limits(results: Results) -> str:
     """A row for each limit and mode that was measured."""
     rows = []
@@ -239,6 +287,7 @@ def render(results: Results) -> str:
         figures(results, "Merge rules, with default settings", RULE_LABELS),
         rule_verdicts(results),
         *ingest_sections(results),
+        *mirror_sections(results),
         *(flat_extra(results, name) for name in results.measured(FLAT_EXTRAS + SYNTHETIC_EXTRAS)),
         failures(results),
     ]

@@ -36,6 +36,18 @@ MIXED = "mixed"  # The workload of text keys and 30 columns, and the variant tha
 RULES = "rules"  # The extra of the merge rules, and the first part of its measurements' names.
 COMPARED_RULES = ["sequence", "partial"]  # Paimon and a plain table take their changes too.
 INGEST = "ingest"  # The extra of text files, and the first part of its measurements' names.
+MIRROR = "mirror"  # The extra of PostgreSQL, and the first part of its measurements' names.
+# The parts that each extra runs.
+MIRROR_EXTRAS = {
+    MIRROR: ["rates", "tables", "transaction"],
+    "mirror-rates": ["rates"],
+    "mirror-memory": ["tables", "transaction"],
+    "mirror-tables": ["tables"],
+    "mirror-transaction": ["transaction"],
+}
+BARE_COPY = f"{MIRROR}/copy-psql"
+BARE_DRAIN = f"{MIRROR}/drain-pg_recvlogical"
+MERGE_LOOP = f"{MIRROR}/drain-merge-loop"
 
 Sample = dict[str, Any]
 

@@ -18,9 +18,11 @@ import report
 from measure import Bench, Failure
 from plan import EXTRAS, MAIN, Choice, plan
 from results import (
+    BARE_DRAIN,
     COMPARED_RULES,
     FLOOR,
     LONG,
+    MERGE_LOOP,
     MIXED,
     MODES,
     PEERS,
@@ -33,6 +35,8 @@ from results import (
 ALL_PEERS = [*PEERS, FLOOR]
 NOT_OURS = [
     *ALL_PEERS,
+    BARE_DRAIN,
+    MERGE_LOOP,
     *map(paimon_with, COMPARED_RULES),
     *(peer_on(workload, peer) for workload in (LONG, MIXED) for peer in ALL_PEERS),
 ]

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from results import (
+    BARE_COPY,
+    BARE_DRAIN,
     INGEST,
     LONG,
+    MERGE_LOOP,
+    MIRROR,
     MIXED,
     MODES,
     NO_COMPACT,
@@ -205,6 +209,22 @@ INGEST_TARGETS = [
     *map(against_duckdb, COMPARED_CASES),
     *map(flat_memory, NARROW_CASES),
     *map(same_cost_as_decoder, [NULL_KEY, BAD_PARTITION]),
+]
+
+
+def under_one_gib(title: str, variant: str) -> Limit:
+    return ceiling(f"{title}: peak memory, MiB", ours(MIRROR, variant), "peak_rss_mb", 1023)
+
+
+MIRROR_TARGETS = [
+    Target("Copy", "rows_per_s", 0.5, [BARE_COPY], "copy"),
+    Target("Drain", "rows_per_s", 0.7, [BARE_DRAIN], "drain"),
+    Target("Drain", "rows_per_s", 5, [MERGE_LOOP], "drain"),
+]
+MIRROR_LIMITS = [
+    under_one_gib("200 tables, copied", "tables-copy"),
+    under_one_gib("200 tables, drained", "tables-drain"),
+    under_one_gib("One large transaction", "transaction"),
 ]
 
 

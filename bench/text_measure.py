@@ -1,39 +1,14 @@
 """The measurements of the `ingest` extra: text files through the command line, beside DuckDB."""
 
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from measure import HERE, Bench, Failure, figures, output
+from measure import HERE, Bench, figures, output, timed_process
 from results import Sample
 from text_cases import Case
-
-
-def timed_process(*command: str | Path) -> Sample:
-    """The wall time and the peak memory of a whole process."""
-    start = time.perf_counter()
-    try:
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-        )
-    except OSError as error:
-        raise Failure(str(error)) from error
-    with process:
-        assert process.stderr
-        last_lines = process.stderr.read().decode(errors="replace").splitlines()[-10:]
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    seconds = time.perf_counter() - start
-
-    if process.returncode != 0:
-        program = Path(command[0]).name
-        raise Failure("\n".join([f"{program} exited with {process.returncode}", *last_lines]))
-    return {"seconds": seconds, "peak_rss_mb": usage.ru_maxrss // 1024}  # Linux: KiB
 
 
 def repeat_rows(source: Path, target: Path, times: int) -> None:
