@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use crate::process::{Run, command};
+use crate::packages::install_with_apt;
+use crate::process::command;
 
 const PACKAGE: &str = "default-jre-headless";
 
@@ -12,13 +13,6 @@ pub fn require() -> Result<()> {
     if probe.is_ok_and(|output| output.status.success()) {
         return Ok(());
     }
-    install().with_context(|| format!("the tests with Spark need Java 17; install {PACKAGE}"))
-}
-
-fn install() -> Result<()> {
-    command("apt-get").args(["update", "--quiet"]).run()?;
-    command("apt-get")
-        .args(["install", "--quiet", "--yes", "--no-install-recommends", PACKAGE])
-        .env("DEBIAN_FRONTEND", "noninteractive")
-        .run()
+    install_with_apt(PACKAGE)
+        .with_context(|| format!("the tests with Spark need Java 17; install {PACKAGE}"))
 }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use crate::process::{Run, command, is_available};
+use crate::packages::{can_use_apt, install_with_apt};
+use crate::process::is_available;
 
 /// Checks that libclang is there. As root with apt it installs it, and elsewhere it says how to.
 pub fn require() -> Result<()> {
@@ -12,8 +13,8 @@ pub fn require() -> Result<()> {
         return Ok(());
     }
 
-    if is_available("apt-get") && is_root() {
-        if let Err(error) = install_with_apt() {
+    if can_use_apt() {
+        if let Err(error) = install_with_apt("libclang-dev") {
             eprintln!("{error}");
         }
         if is_installed() {
@@ -56,16 +57,4 @@ fn entries_starting_with(folder: &Path, prefix: &str) -> Vec<PathBuf> {
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
         .map(|entry| entry.path())
         .collect()
-}
-
-fn is_root() -> bool {
-    command("id").arg("-u").read().is_ok_and(|id| id.trim() == "0")
-}
-
-fn install_with_apt() -> Result<()> {
-    command("apt-get").args(["update", "--quiet"]).run()?;
-    command("apt-get")
-        .args(["install", "--yes", "--quiet", "--no-install-recommends", "libclang-dev"])
-        .env("DEBIAN_FRONTEND", "noninteractive")
-        .run()
 }

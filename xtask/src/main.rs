@@ -6,6 +6,8 @@ mod install;
 mod java;
 mod layers;
 mod libclang;
+mod packages;
+mod postgres;
 mod process;
 mod python;
 mod rocksdb;
@@ -106,6 +108,7 @@ fn test_interop() -> Result<()> {
         ("FRESHLAKE_BIN", target().join("debug/freshlake")),
         ("FRESHLAKE_EXAMPLES", target().join("debug/examples")),
         ("FRESHLAKE_OLD_PYTHON", python::old_readers()?.interpreter),
+        (postgres::VARIABLE, postgres::require()?),
     ];
     let mut pytest = python::tests()?.module("pytest");
     pytest.arg("tests/interop").envs(programs).envs(rocksdb::environment()?);
@@ -160,6 +163,7 @@ fn simulate(seeds: Range<u64>) -> Result<()> {
 fn bench(args: &[String]) -> Result<()> {
     let python = python::benchmarks()?;
     let rocksdb = rocksdb::environment()?;
+    let postgres = postgres::require()?;
     optimised("build")?.run()?;
 
     python
@@ -170,5 +174,6 @@ fn bench(args: &[String]) -> Result<()> {
         .arg(target().join("bench"))
         .args(args)
         .envs(rocksdb)
+        .env(postgres::VARIABLE, postgres)
         .run()
 }

@@ -7,7 +7,8 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::libclang;
-use crate::process::{Run, command, is_available, target};
+use crate::packages::try_to_install_with_conda;
+use crate::process::target;
 
 /// The release that the `rocksdb` crate's bindings are made for.
 const PREBUILT: &str = "rocksdb=11.8.1";
@@ -28,7 +29,7 @@ pub fn environment() -> Result<Vec<(&'static str, OsString)>> {
     let libraries = target().join("rocksdb/lib");
     let library = libraries.join(format!("librocksdb{}", env::consts::DLL_SUFFIX));
     if !library.exists() {
-        try_to_download(&prefix);
+        try_to_install_with_conda(PREBUILT, &prefix);
     }
     if !library.exists() {
         eprintln!(
@@ -39,23 +40,6 @@ pub fn environment() -> Result<Vec<(&'static str, OsString)>> {
 
     let loader_path = loader_path_with(&libraries)?;
     Ok(vec![("ROCKSDB_LIB_DIR", libraries.into()), (LOADER_PATH, loader_path)])
-}
-
-/// Installs conda-forge's build under `prefix`. A failure is only printed, because RocksDB can
-/// still be built from source.
-fn try_to_download(prefix: &Path) {
-    let candidates = ["micromamba", "mamba", "conda"];
-    let Some(conda) = candidates.into_iter().find(|program| is_available(program)) else { return };
-
-    let created = command(conda)
-        .args(["create", "--quiet", "--yes"])
-        .args(["--override-channels", "--channel", "conda-forge", PREBUILT])
-        .arg("--prefix")
-        .arg(prefix)
-        .run();
-    if let Err(error) = created {
-        eprintln!("{error}");
-    }
 }
 
 /// Puts a folder in front of the absolute paths that the loader already searches.
