@@ -99,7 +99,7 @@ impl Source {
         };
         if slot.is_lost {
             return refuse(format!(
-                "the server has removed log that the slot `{name}` needed, as max_slot_wal_keep_size allows"
+                "the server has removed log that the slot `{name}` needed, as max_slot_wal_keep_size or idle_replication_slot_timeout allows"
             ));
         }
         if Some(slot.confirmed()) > record.confirmed() {
@@ -140,8 +140,8 @@ impl Source {
     }
 }
 
-/// A run's first attachment is `strict`: it refuses to leave out a table for want of a right.
-pub async fn attach(setup: &Setup, is_strict: bool) -> Result<Attached> {
+/// A run's first attachment fails if no table is chosen, which would otherwise unpublish them all.
+pub async fn attach(setup: &Setup, is_first: bool) -> Result<Attached> {
     let mut records = RecordStore::open(&setup.lake).await?;
     let source = Source::lock(setup, records.load().await?.as_ref(), ServerFacts::check).await?;
 
@@ -156,8 +156,13 @@ pub async fn attach(setup: &Setup, is_strict: bool) -> Result<Attached> {
     let choice = source.chooser(setup).choose().await?;
     let names: Vec<TableName> =
         choice.tables.iter().map(|chosen| chosen.definition.name.clone()).collect();
-    if is_strict {
-        check_choice(setup, choice)?;
+    if is_first {
+        let is_new = record.as_ref().is_none_or(|record| record.confirmed().is_none());
+        if !is_new && choice.wanted > 0 && names.is_empty() {
+            // The run ends here, and a table that has lost its key must not stay published.
+            publication::set_tables(&source.control, &source.slot, &[]).await?;
+        }
+        check_choice(setup, choice, is_new)?;
     }
 
     let record = match record {
@@ -183,8 +188,9 @@ fn check_same_server(recorded: &ServerId, found: &ServerId) -> Result<()> {
     Err(Error::CannotResume { reason })
 }
 
-fn check_choice(setup: &Setup, choice: Choice) -> Result<()> {
-    if let Some(missing) = choice.missing_rights.into_iter().next() {
+/// Only a new mirror fails for a table that it has no right to. One that has a slot must go on reading it.
+fn check_choice(setup: &Setup, choice: Choice, is_new: bool) -> Result<()> {
+    if is_new && let Some(missing) = choice.missing_rights.into_iter().next() {
         return Err(missing);
     }
     if choice.tables.is_empty() {
@@ -243,8 +249,11 @@ pub async fn remove(setup: &Setup) -> Result<Removal> {
     let is_ours = match (publication::find(&source.control, &source.slot, id).await?, &record) {
         (Found::Ours | Found::Damaged, _) | (Found::OtherMirror, None) => true,
         (Found::Nothing, Some(record)) => {
+            // With no publication to vouch for it, a slot that is past the record may be another program's.
+            let slot = Slot::find(&source.control, &source.slot).await?;
             record.server.system_id == source.id.system_id
                 && record.server.database == source.id.database
+                && slot.is_some_and(|slot| Some(slot.confirmed()) <= record.confirmed())
         }
         _ => false,
     };

@@ -16,7 +16,7 @@ use crate::server::checks::ServerFacts;
 use crate::server::connect::Connection;
 use crate::server::{publication, qualified, quoted};
 
-const NO_KEY: &str = "publishing it would make its updates fail, since it has no key that can be its replica identity; give it a primary key, or name it as append-only";
+const NO_KEY: &str = "it has no key that can be its replica identity; give it a primary key, or name it as append-only";
 
 /// The options' patterns.
 #[derive(Debug)]
@@ -30,6 +30,8 @@ pub struct Wishes {
 #[derive(Default)]
 pub struct Choice {
     pub tables: Vec<Chosen>,
+    /// How many tables the options name, those that are left out included.
+    pub wanted: usize,
     /// What is left out, and why.
     pub warnings: Vec<String>,
     /// For each table that is left out for want of a right, what to grant.
@@ -93,6 +95,7 @@ impl Chooser<'_> {
         let mut choice =
             self.choose_among(&wanted.map(|table| table.oid).collect::<Vec<_>>()).await?;
 
+        choice.warnings.extend(self.facts.warning());
         for pattern in self.wishes.tables.iter().chain(&self.wishes.append_only) {
             if !listed.iter().any(|table| matches(pattern, &table.name)) {
                 choice.warnings.push(format!("no table matches `{pattern}`"));
@@ -109,7 +112,7 @@ impl Chooser<'_> {
 
     async fn choose_among(self, oids: &[u32]) -> Result<Choice> {
         let (tables, types) = catalog::describe(self.control, oids).await?;
-        let mut choice = Choice::default();
+        let mut choice = Choice { wanted: tables.len(), ..Choice::default() };
         for table in &tables {
             let definition = match self.define(table, &types) {
                 Ok(definition) => definition,
@@ -175,6 +178,7 @@ impl Chooser<'_> {
         Ok(Definition {
             name: table.name.clone(),
             oid: table.oid,
+            type_marks: types.marks_of(columns.iter().map(|column| column.type_oid).collect()),
             columns,
             key,
             key_constraint: table

@@ -40,6 +40,9 @@ pub struct Definition {
     pub membership: Option<u32>,
     /// For each column, the transaction that last altered it in any way.
     pub column_versions: Vec<u32>,
+    /// A hash of each label and each list of fields in its columns' types, in order. They decide how a
+    /// value is printed.
+    pub type_marks: Vec<i64>,
     /// The table itself and all its partitions, in the order of their ids.
     pub parts: Vec<Part>,
 }
@@ -120,14 +123,18 @@ impl Definition {
             return Difference::Other("its columns have changed");
         };
 
+        if !old.type_marks.iter().all(|mark| self.type_marks.binary_search(mark).is_ok()) {
+            return Difference::Other("an enum or a composite type of its columns was altered");
+        }
+
         let mut is_rewritten = false;
         for was in &old.parts {
             match self.parts.iter().find(|part| part.oid == was.oid) {
                 Some(part) if part.attached_by == was.attached_by => {
                     is_rewritten |= part.file != was.file
                 }
-                // Only inserts are mirrored, so the rows of a partition that has left may stay.
-                None if self.is_append_only() => {}
+                // Only inserts are mirrored, so partitions may come and go.
+                _ if self.is_append_only() => {}
                 _ => return Difference::Other("a partition was dropped or detached"),
             }
         }
@@ -143,7 +150,8 @@ impl Definition {
         }
 
         let is_new = |part: &&Part| old.parts.iter().all(|was| was.oid != part.oid);
-        let new_parts: Vec<&Part> = self.parts.iter().filter(is_new).collect();
+        let new_parts: Vec<&Part> =
+            self.parts.iter().filter(is_new).filter(|_| !self.is_append_only()).collect();
         if new_parts.iter().any(|part| part.file != part.oid && part.file != 0) {
             return Difference::Other("a partition was attached");
         }
@@ -174,6 +182,7 @@ mod tests {
             key_constraint: Some(2),
             membership: Some(3),
             column_versions: vec![5; columns],
+            type_marks: vec![1, 3],
             parts: parts.to_vec(),
         }
     }
@@ -192,7 +201,9 @@ mod tests {
 
     #[test]
     fn a_table_is_copied_unless_its_rows_are_surely_as_they_were() {
-        let cases: [Case; 9] = [
+        let cases: [Case; 11] = [
+            ("add an enum's value", |new| new.type_marks = vec![1, 2, 3], "none"),
+            ("rename one", |new| new.type_marks = vec![1, 2], "copy"),
             ("set default", |new| new.column_versions[1] = 6, "none"),
             ("truncate", |new| new.parts[0].file = 9, "none"),
             ("add a column", |new| *new = table(3, &[part(1, 1)]), "grown"),

@@ -1,7 +1,7 @@
 //! What the catalog says of tables. Only [`size_of`] takes a lock on one, so no long statement of the
 //! source can hold up the others.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 
@@ -101,6 +101,10 @@ struct CatalogType {
     element: Option<u32>,
     /// What stands between two values of this type in an array's text.
     delimiter: u8,
+    /// The types that it is made of.
+    members: Vec<u32>,
+    /// A hash of each of an enum's labels, or of all of a composite type's fields.
+    marks: Vec<i64>,
 }
 
 /// A type that is no domain.
@@ -125,6 +129,20 @@ impl Types {
             },
             _ => Mapping::PRINTED,
         }
+    }
+
+    /// The marks of these types and of all that they are made of, in order.
+    pub fn marks_of(&self, mut oids: Vec<u32>) -> Vec<i64> {
+        let mut seen = HashSet::new();
+        let mut marks = Vec::new();
+        while let Some(oid) = oids.pop() {
+            if let Some(facts) = self.by_oid.get(&oid).filter(|_| seen.insert(oid)) {
+                marks.extend(&facts.marks);
+                oids.extend(&facts.members);
+            }
+        }
+        marks.sort_unstable();
+        marks
     }
 
     fn base_of(&self, oid: u32, modifier: i32) -> Option<BaseType<'_>> {
@@ -158,18 +176,7 @@ pub async fn describe(control: &Connection, oids: &[u32]) -> Result<(Vec<Catalog
         tables.iter().flat_map(|table| &table.columns).map(|column| column.type_oid).collect();
     used.sort_unstable();
     used.dedup();
-    let query = "
-        WITH RECURSIVE used(oid) AS (
-            SELECT unnest($1::oid[])
-            UNION
-            SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type JOIN used USING (oid))
-        SELECT oid::int8,
-               nullif(typbasetype, 0)::int8 AS base,
-               typtypmod AS base_modifier,
-               CASE WHEN typinput = 'array_in'::regproc THEN typelem::int8 END AS element,
-               ascii(typdelim::text) AS delimiter
-        FROM pg_type JOIN used USING (oid)";
-    let types: Vec<CatalogType> = control.records(query, &[&used]).await?;
+    let types: Vec<CatalogType> = control.records(include_str!("types.sql"), &[&used]).await?;
     let by_oid = types.into_iter().map(|facts| (facts.oid, facts)).collect();
     Ok((tables, Types { by_oid }))
 }

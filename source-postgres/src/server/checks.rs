@@ -8,6 +8,9 @@ use crate::error::{Error, Result};
 
 /// The first version that can read a range of a table's pages, and that logs every large key.
 const LEAST_VERSION: u32 = 140_002;
+/// The first minor release of each version that loses no change of a table which is published while a
+/// transaction writes to it.
+const SOUND_RELEASES: [u32; 4] = [140_018, 150_013, 160_009, 170_005];
 /// The first that can publish generated columns.
 const GENERATED_COLUMNS_VERSION: u32 = 180_000;
 
@@ -45,6 +48,17 @@ impl ServerFacts {
     /// The user's name, as a statement would have it.
     pub fn role(&self) -> String {
         quoted(&self.user)
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let major = self.version / 10_000;
+        let sound = SOUND_RELEASES
+            .into_iter()
+            .find(|sound| sound / 10_000 == major && self.version < *sound)?;
+        Some(format!(
+            "this release of PostgreSQL can lose changes of a table that is added to a mirror while it is being written; upgrade to {major}.{} or later",
+            sound % 10_000
+        ))
     }
 
     /// What every run needs.

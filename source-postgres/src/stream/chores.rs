@@ -63,10 +63,6 @@ impl Schedule {
 
 impl Session<'_> {
     pub(super) async fn do_chores(&mut self) -> Result<(), Halt> {
-        // A server that shuts down closes this connection first, and then waits for the stream to end.
-        if self.attached.source.control.is_closed() {
-            return Err(Error::connection("the server has closed the connection").into());
-        }
         self.look_at_writers();
         self.tables.iter().try_for_each(TableStream::check_writer)?;
 

@@ -30,7 +30,7 @@ use self::chores::Schedule;
 use self::table::{Span, TableStream};
 use crate::attach::Attached;
 use crate::context::Run;
-use crate::decode::pgoutput::Message;
+use crate::decode::pgoutput::{Message, Relation};
 use crate::definition::TableName;
 use crate::error::{Error, Result};
 use crate::event::Event;
@@ -82,6 +82,8 @@ struct Session<'a> {
     open: Option<Transaction>,
     /// The tables that the open transaction has changed.
     touched: Vec<usize>,
+    /// The table that the last message described. That of the partition to be changed comes next.
+    just_described: Option<usize>,
     reached: Lsn,
     /// Where a run that does not follow ends.
     end: Option<Lsn>,
@@ -169,6 +171,7 @@ impl<'a> Session<'a> {
             by_oid,
             open: None,
             touched: Vec::new(),
+            just_described: None,
             reached: start,
             end,
             checked_at,
@@ -186,6 +189,11 @@ impl<'a> Session<'a> {
             }
             if self.run.setup.stop.is_stopped() {
                 return Err(Halt::Ended(Ending::Stopped));
+            }
+
+            // A server that shuts down closes this connection first, and then waits for the stream to end.
+            if self.attached.source.control.is_closed() {
+                return Err(Error::connection("the server has closed the connection").into());
             }
 
             // A timer for each message would cost more than its decoding.
@@ -265,6 +273,7 @@ impl<'a> Session<'a> {
     async fn apply(&mut self, bytes: &[u8], mut open: Transaction) -> Result<(), Halt> {
         match Message::parse(bytes).map_err(|problem| Error::undecodable("", problem))? {
             Message::Change { table, change } => {
+                self.just_described = None;
                 let Some(table) = self.touch(table, open) else { return Ok(()) };
                 open.bytes += self.tables[table].push(change, bytes.len())?;
                 if open.bytes >= self.max_transaction_bytes {
@@ -275,15 +284,9 @@ impl<'a> Session<'a> {
                 }
                 self.open = Some(open);
             }
-            Message::Relation(relation) => {
-                let Some(&table) = self.by_oid.get(&relation.oid) else { return Ok(()) };
-                // The table may have been altered, and the message shows only some ways in which it can be.
-                if open.commit >= self.checked_at {
-                    self.check_catalog().boxed().await?;
-                }
-                self.tables[table].describe(&relation);
-            }
+            Message::Relation(relation) => self.describe(&relation, open).boxed().await?,
             Message::Truncate { tables } => {
+                self.just_described = None;
                 for oid in tables {
                     if let Some(table) = self.touch(oid, open) {
                         self.tables[table].truncate().boxed().await?;
@@ -292,6 +295,23 @@ impl<'a> Session<'a> {
             }
             Message::Other => {}
         }
+        Ok(())
+    }
+
+    async fn describe(&mut self, relation: &Relation, open: Transaction) -> Result<(), Halt> {
+        let previous = self.just_described.take();
+        let Some(&table) = self.by_oid.get(&relation.oid) else {
+            return previous.map_or(Ok(()), |table| {
+                self.tables[table].check_partition(relation.oid, open.commit)
+            });
+        };
+
+        // The table may have been altered, and the message shows only some ways in which it can be.
+        if open.commit >= self.checked_at {
+            self.check_catalog().await?;
+        }
+        self.tables[table].describe(relation);
+        self.just_described = Some(table);
         Ok(())
     }
 

@@ -116,6 +116,17 @@ impl<'a> TableStream<'a> {
         self.is_admitted = self.definition.admits(relation);
     }
 
+    /// A partition that has come and gone since the catalog was read has taken its rows along unseen.
+    pub fn check_partition(&self, oid: u32, commit: Lsn) -> Result<(), Halt> {
+        let table = &self.definition;
+        let matters =
+            table.is_partitioned() && !table.is_append_only() && commit >= self.position();
+        if matters && table.parts.iter().all(|part| part.oid != oid) {
+            return Err(self.stale("it had another partition for a while"));
+        }
+        Ok(())
+    }
+
     /// Takes a change of the open transaction, and returns about how much memory it needs.
     pub fn push(&mut self, change: Change<'_>, message_bytes: usize) -> Result<u64, Halt> {
         if self.definition.is_append_only() && !matches!(change, Change::Insert { .. }) {
