@@ -354,3 +354,48 @@ def test_a_table_that_is_selected_again_gets_what_it_missed(database, mirror):
     execute(database, "paused", *LATER)
     assert mirror().stats["copies"] == 0
     mirror.assert_equal("paused", "steady")
+
+
+def test_an_altered_type_makes_a_copy_only_if_it_changes_how_rows_are_printed(database, mirror):
+    database.sql(
+        "CREATE TYPE mood AS ENUM ('sad')",
+        "CREATE TYPE entry AS (moods mood[])",
+        "CREATE TABLE t (id int PRIMARY KEY, e entry)",
+        "INSERT INTO t VALUES (1, ROW('{sad}'))",
+    )
+    mirror()
+    steps = [
+        ("ALTER TYPE mood ADD VALUE 'glad' BEFORE 'sad'", 0, "({sad})"),
+        ("ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", 1, "({blue})"),
+        ("ALTER TYPE entry ADD ATTRIBUTE n int", 1, "({blue},)"),
+    ]
+    for statement, expected_copies, text in steps:
+        database.sql(statement)
+        assert mirror().stats["copies"] == expected_copies, statement
+        assert list(mirror.rows("t")) == [(1, text)]
+
+
+def test_a_partition_that_came_and_went_unseen_leaves_no_rows(database, mirror):
+    execute(database, "t", *PARTITIONED)
+    mirror()
+    database.sql(
+        "CREATE TABLE t_new PARTITION OF t FOR VALUES FROM (100) TO (200)",
+        "INSERT INTO t (id) VALUES (100)",
+        "DROP TABLE t_new",
+    )
+    mirror()
+    mirror.assert_equal("t")
+
+
+def test_an_append_only_table_keeps_its_rows_as_partitions_come_and_go(database, mirror):
+    execute(database, "t", *PARTITIONED)
+    mirror("--append-only", "t")
+    database.sql(
+        "CREATE TABLE t_new PARTITION OF t FOR VALUES FROM (100) TO (200)",
+        "INSERT INTO t (id) VALUES (100)",
+    )
+    expected = mirror.source_rows("t")
+    database.sql("DROP TABLE t_low")
+
+    assert mirror("--append-only", "t").stats["copies"] == 0
+    assert mirror.rows("t") == expected
