@@ -4,6 +4,7 @@
 //! a killed run leaves on the server is known to the lake, and the publications show whose the slot is.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use freshlake::Table;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -22,6 +23,8 @@ use crate::server::slot::{self, Slot};
 use crate::server::wal;
 
 const DEFAULT_SLOT: &str = "freshlake";
+/// The control connection may be waiting for a lock, or be cut off.
+const TIDY_UP_TIME: Duration = Duration::from_secs(5);
 /// How many of the lake's tables are opened, checked or closed at once.
 pub const TABLES_AT_ONCE: usize = 16;
 
@@ -113,13 +116,17 @@ impl Source {
                     .into(),
             );
         }
-        if publication::find(&self.control, name, &record.id).await? != Found::Ours {
-            return refuse(format!(
-                "its publications `{}` have been dropped or altered",
-                publication::names(name).join("` and `")
-            ));
+        self.check_publications(record).await
+    }
+
+    pub async fn check_publications(&self, record: &Record) -> Result<()> {
+        if publication::find(&self.control, &self.slot, &record.id).await? == Found::Ours {
+            return Ok(());
         }
-        Ok(())
+        let names = publication::names(&self.slot).join("` and `");
+        Err(Error::cannot_resume(format!(
+            "its publications `{names}` have been dropped or altered"
+        )))
     }
 
     /// Fails unless a new mirror can have the name. An unfinished one's slot and publications are dropped.
@@ -223,11 +230,17 @@ async fn begin_mirror(
 }
 
 impl Attached {
-    /// Takes back a mirror that has got no slot. What cannot be removed now is by the next run.
-    pub async fn undo_if_unfinished(&mut self) {
-        if self.record.confirmed().is_none() && self.source.drop_all().await.is_ok() {
-            self.records.remove().await.ok();
-        }
+    /// Ends the making of a slot, and takes back a mirror that has got none. What cannot be removed now is
+    /// by the next run.
+    pub async fn tidy_up(mut self) {
+        let work = async {
+            if self.record.confirmed().is_some() {
+                return slot::end_leftovers(&self.source.control, &self.source.slot).await;
+            }
+            self.source.drop_all().await?;
+            self.records.remove().await
+        };
+        tokio::time::timeout(TIDY_UP_TIME, work).await.ok();
     }
 }
 

@@ -104,10 +104,10 @@ impl Chooser<'_> {
         Ok(choice)
     }
 
-    /// Whether the catalog still has exactly this definition.
+    /// Whether the catalog has this definition still, but for what concerns no row.
     pub async fn is_current(self, definition: &Definition) -> Result<bool> {
         let choice = self.choose_among(&[definition.oid]).await?;
-        Ok(choice.tables.first().is_some_and(|chosen| chosen.definition == *definition))
+        Ok(choice.tables.first().is_some_and(|chosen| chosen.definition.is_like(definition)))
     }
 
     async fn choose_among(self, oids: &[u32]) -> Result<Choice> {

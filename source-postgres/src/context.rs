@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use freshlake::{Location, Version};
 use freshlake_ingest::{Monitor, StopHandle};
+use pgwire_replication::Lsn;
 use tokio::time::Instant;
 
 use crate::choice::Wishes;
@@ -89,6 +90,11 @@ impl<'a> Run<'a> {
         tracing::info!(target: "freshlake_ingest", table, version = version.get(), rows, seconds, "committed");
         self.count(|report| report.commits += 1);
         self.setup.monitor.update(|status| status.commits += 1);
+    }
+
+    pub fn show_slot_lag(&self, end_of_log: Lsn, confirmed: Option<Lsn>) {
+        let lag_bytes = confirmed.map(|confirmed| end_of_log.0.saturating_sub(confirmed.0));
+        self.setup.monitor.update(|status| status.slot_lag_bytes = lag_bytes);
     }
 
     /// Makes the run unhealthy, and tells whether there is still time to wait for the failure's end.

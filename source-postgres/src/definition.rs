@@ -36,8 +36,8 @@ pub struct Definition {
     pub key: Vec<String>,
     /// The id of the key's constraint. While a table has none, its rows can repeat a key.
     pub key_constraint: Option<u32>,
-    /// The id of its entry in its publication. While it has none, its changes are not sent.
-    pub membership: Option<u32>,
+    /// While it has none, its changes are not sent.
+    pub membership: Option<Membership>,
     /// For each column, the transaction that last altered it in any way.
     pub column_versions: Vec<u32>,
     /// A hash of each label and each list of fields in its columns' types, in order. They decide how a
@@ -56,6 +56,15 @@ pub struct Part {
     pub file: u32,
     /// For a partition, the transaction that attached it.
     pub attached_by: Option<u32>,
+}
+
+/// A table's place in its publication.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Membership {
+    /// The id of its entry.
+    pub id: u32,
+    /// The transaction that last altered the publication, which may have published less for a while.
+    pub version: u32,
 }
 
 /// How a table's definition differs from an earlier one.
@@ -109,6 +118,11 @@ impl Definition {
             })
     }
 
+    /// Whether a stream or a copy that began with `old` can go on.
+    pub fn is_like(&self, old: &Self) -> bool {
+        self.name == old.name && self.difference_from(old) == Difference::None
+    }
+
     pub fn difference_from(&self, old: &Self) -> Difference {
         if self.oid != old.oid {
             return Difference::Other("it is another table of the same name");
@@ -117,7 +131,7 @@ impl Definition {
             return Difference::Other("its key has changed");
         }
         if self.membership != old.membership {
-            return Difference::Other("it has been out of the publication");
+            return Difference::Other("it has been out of the publication, or that was altered");
         }
         let Some(added_columns) = self.columns.strip_prefix(&old.columns[..]) else {
             return Difference::Other("its columns have changed");
@@ -180,7 +194,7 @@ mod tests {
             columns: test_columns(&vec![Mapping::PRINTED; columns]),
             key: vec!["c1".into()],
             key_constraint: Some(2),
-            membership: Some(3),
+            membership: Some(Membership { id: 3, version: 4 }),
             column_versions: vec![5; columns],
             type_marks: vec![1, 3],
             parts: parts.to_vec(),
@@ -212,7 +226,11 @@ mod tests {
             ("drop a column", |new| *new = table(1, &[part(1, 1)]), "copy"),
             ("drop it and add it again", |new| new.columns[1].number = 3, "copy"),
             ("make the key again", |new| new.key_constraint = Some(9), "copy"),
-            ("publish it again", |new| new.membership = Some(9), "copy"),
+            (
+                "publish it again",
+                |new| new.membership = Some(Membership { id: 9, version: 4 }),
+                "copy",
+            ),
         ];
         for (name, change, expected) in cases {
             assert_eq!(verdict(&table(2, &[part(1, 1)]), change), expected, "{name}");

@@ -161,6 +161,11 @@ impl Error {
         }
     }
 
+    /// Whether the server has text that it cannot convert to UTF-8.
+    pub(crate) fn is_of_encoding(&self) -> bool {
+        matches!(self, Self::Server { code, .. } if code == "22021" || code == "22P05")
+    }
+
     pub(crate) fn not_ready(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self::NotReady { problem: problem.into(), remedy: remedy.into() }
     }

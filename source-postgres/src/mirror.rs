@@ -152,8 +152,7 @@ async fn keep_mirroring(run: &Run<'_>) -> Result<()> {
         let Err(mut error) = reconcile_and_stream(run, &mut attached, end).await else {
             return Ok(());
         };
-        attached.undo_if_unfinished().await;
-        drop(attached);
+        attached.tidy_up().await;
 
         attached = loop {
             if !error.may_pass() || !run.waits_out(&error) {
@@ -181,7 +180,8 @@ async fn reconcile_and_stream(
         match apply_changes(run, attached, reconciled.checked_at, end).boxed().await? {
             Ending::CaughtUp if reconciled.is_complete => return Ok(()),
             Ending::Stopped => return Err(Error::Stopped),
-            Ending::CaughtUp | Ending::Outdated => {}
+            Ending::CaughtUp => tokio::time::sleep(RETRY_PAUSE).await,
+            Ending::Outdated => {}
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::definition::{Definition, Difference};
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::lake;
-use crate::lake::record::Entry;
+use crate::lake::record::{EmptyPartition, Entry};
 use crate::server::{catalog, publication, wal};
 
 pub struct Reconciled {
@@ -89,6 +89,7 @@ pub async fn reconcile(run: &Run<'_>, attached: &mut Attached) -> Result<Reconci
 /// Makes the publications hold the chosen tables, and returns those as they are afterwards.
 async fn publish(run: &Run<'_>, attached: &Attached) -> Result<Vec<Chosen>> {
     let source = &attached.source;
+    source.check_publications(&attached.record).await?;
     let mut choice = source.chooser(run.setup).choose().await?;
     let definitions: Vec<&Definition> =
         choice.tables.iter().map(|table| &table.definition).collect();
@@ -136,9 +137,29 @@ async fn judge(run: &Run<'_>, attached: &Attached, chosen: &Chosen) -> Result<Ve
         run.tell(Event::ColumnsAdded { table: name.to_string(), columns });
     }
 
-    let entry =
-        Entry { source: source.clone(), table_id: entry.table_id.clone(), version: version.get() };
+    let empty_partitions = empty_partitions(attached, entry, source).await?;
+    let entry = Entry {
+        source: source.clone(),
+        table_id: entry.table_id.clone(),
+        version: version.get(),
+        empty_partitions,
+    };
     Ok(Verdict::Keep { entry: Box::new(entry), table })
+}
+
+/// Those that the stream has yet to get to, with the ones that have just been found empty.
+async fn empty_partitions(
+    attached: &Attached,
+    entry: &Entry,
+    source: &Definition,
+) -> Result<Vec<EmptyPartition>> {
+    let mut partitions = entry.empty_partitions.clone();
+    partitions.retain(|partition| Some(Lsn(partition.seen_at)) > attached.record.confirmed());
+    if let Difference::Grown { partitions: added, .. } = source.difference_from(&entry.source) {
+        let seen_at = wal::flushed(&attached.source.control).await?.0;
+        partitions.extend(added.into_iter().map(|oid| EmptyPartition { oid, seen_at }));
+    }
+    Ok(partitions)
 }
 
 /// Why the source's rows may have changed in a way that the stream does not show.

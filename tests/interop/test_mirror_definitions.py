@@ -399,3 +399,47 @@ def test_an_append_only_table_keeps_its_rows_as_partitions_come_and_go(database,
 
     assert mirror("--append-only", "t").stats["copies"] == 0
     assert mirror.rows("t") == expected
+
+
+def test_a_new_partition_that_was_filled_and_emptied_leaves_no_rows(database, mirror, service):
+    execute(database, "t", *PARTITIONED)
+    service.catch_up("t")
+    database.sql(
+        "BEGIN",
+        "CREATE TABLE t_new PARTITION OF t FOR VALUES FROM (100) TO (200)",
+        "INSERT INTO t (id) VALUES (100)",
+        "TRUNCATE t_new",
+        "INSERT INTO t (id) VALUES (99)",
+        "COMMIT",
+    )
+    service.catch_up("t")
+
+
+def test_a_publication_that_published_less_for_a_while_loses_no_change(database, mirror):
+    execute(database, "t", *PLAIN)
+    mirror()
+    database.sql(
+        "ALTER PUBLICATION freshlake SET (publish = 'insert')",
+        "UPDATE t SET note = 'unpublished'",
+        "ALTER PUBLICATION freshlake SET (publish = 'insert, update, delete, truncate')",
+    )
+    mirror()
+    mirror.assert_equal("t")
+
+
+def test_a_table_that_is_truncated_as_its_copy_begins_is_copied_once_more(database, mirror):
+    execute(database, "t", *PLAIN)
+    execute(database, "a", *PLAIN)
+    mirror("--tables", "a")
+    with database.connect() as writer, database.connect() as truncator:
+        # The snapshot waits for the writer, so the table's definition is older than the truncate.
+        writer.execute("BEGIN; INSERT INTO a (id) VALUES (50)")
+        process = mirror.follow()
+        mirror.freshlake.wait_until(lambda: "copying" in mirror.log)
+        truncator.execute("BEGIN; TRUNCATE t; INSERT INTO t (id) VALUES (1); COMMIT")
+        writer.execute("COMMIT")
+    mirror.wait_until_equal("a", "t")
+    process.kill()
+
+    assert "public.t was altered or truncated as it was being copied" in mirror.log
+    assert mirror.rows("t", version=1) == mirror.source_rows("t")

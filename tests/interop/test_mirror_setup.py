@@ -327,6 +327,16 @@ def test_tls_with_a_verified_certificate_and_scram(guarded, authority):
     assert_copies_and_streams(guarded, lambda: run_at(url, guarded))
 
 
+def test_a_password_that_scram_normalises_is_accepted(guarded):
+    password = "pa\u0308ss\u00a0\ufb01"
+    guarded.database.sql(f"ALTER ROLE guarded PASSWORD '{password}'")
+    try:
+        url = guarded_url(guarded, password)
+        assert_copies_and_streams(guarded, lambda: run_at(url, guarded))
+    finally:
+        guarded.database.sql(f"ALTER ROLE guarded PASSWORD '{PASSWORD}'")
+
+
 def test_a_certificate_of_another_authority_is_refused(guarded):
     url = guarded_url(guarded, PASSWORD, verifying(guarded, Authority("other")))
     message = run_at(url, guarded, code=1).stderr

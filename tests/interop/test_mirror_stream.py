@@ -9,6 +9,7 @@ import pytest
 from support.command import PATIENCE_SECONDS
 from support.delta_log import entries
 from support.mirror import Mirror
+from support.postgres import Database
 from support.service import log_records
 from test_terminal import on_terminal
 
@@ -389,3 +390,35 @@ def test_a_copy_shows_its_progress_only_on_a_terminal(mirror, database, freshlak
     mirror("--drop")
     piped = mirror().stderr
     assert "copied public.t: 100 rows" in piped and not re.search("[%\r\x1b]", piped)
+
+
+def test_text_that_is_not_utf8_is_named_and_stops_nothing_once_it_is_gone(
+    new_server, freshlake, tmp_path
+):
+    server = new_server()
+    Database(server, "postgres").sql("CREATE DATABASE raw ENCODING SQL_ASCII TEMPLATE template0")
+    database = Database(server, "raw")
+    database.sql(
+        "CREATE TABLE a (id int PRIMARY KEY)", "CREATE TABLE t (id int PRIMARY KEY, v text)"
+    )
+    mirror = Mirror(freshlake, database, tmp_path / "lake")
+    mirror()
+
+    database.sql(r"INSERT INTO t VALUES (1, convert_from('\xe9', 'SQL_ASCII'))")
+    assert "public.t has text that cannot be converted to UTF-8" in mirror(code=1).stderr
+    database.sql("UPDATE t SET v = NULL", "INSERT INTO a VALUES (1)")
+    mirror()
+    mirror.assert_equal("a", "t")
+
+
+def test_a_first_run_that_waits_for_a_transaction_says_so_and_can_be_stopped(database, mirror):
+    database.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    with database.connect() as writer:
+        writer.execute("BEGIN; SELECT pg_current_xact_id()")
+        process = mirror.follow()
+        mirror.freshlake.wait_until(lambda: f"process {writer.info.backend_pid}" in mirror.log)
+        process.terminate()
+        assert process.wait() == 0
+
+        assert database.value("SELECT count(*) FROM pg_replication_slots") == 0
+        assert database.value("SELECT count(*) FROM pg_publication") == 0

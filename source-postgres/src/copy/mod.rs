@@ -5,9 +5,11 @@
 //! before that leaves the table as it was.
 //!
 //! A snapshot does not hold against `TRUNCATE`, or an `ALTER TABLE` that rewrites. But each definition was
-//! read before the snapshot was taken. If it is still the same once the rows are read, nothing of that kind
-//! has happened. Otherwise the rows are thrown away, and the next round copies the table again.
+//! read before the snapshot was taken. If the table still has the same files once a range is read, and no
+//! column was altered, nothing of that kind has happened. Otherwise the rows are thrown away, and the next
+//! round copies the table again.
 
+mod pause;
 mod progress;
 mod range;
 
@@ -23,14 +25,15 @@ use tokio::time::Instant;
 use self::progress::Progress;
 use self::range::{Connections, RangeCopy};
 use crate::attach::{Attached, Source};
-use crate::context::Run;
+use crate::context::{Run, Setup};
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::lake::record::Entry;
 use crate::lake::{self, POSITION, as_position};
 use crate::server::catalog::{Size, size_of};
-use crate::server::replication::Replication;
+use crate::server::replication::{Replication, Snapshot};
+use crate::server::slot;
 
 /// A table that is copied and not yet in the record is copied again after a kill.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -59,17 +62,19 @@ pub async fn copy_tables(
     run.tell(Event::CopyStarted { tables: tables.len() as u64 });
     let progress = Arc::new(Progress::new(setup.observer.clone()));
 
-    let replication = Replication::open(&setup.address).await?;
-    let snapshot = if record.confirmed().is_some() {
-        replication.create_temporary_slot().await?
-    } else {
-        let snapshot = replication.create_slot(&source.slot).await?;
+    setup.monitor.behind_since(Some(std::time::Instant::now()));
+    let confirmed = record.confirmed();
+    let snapshot = tokio::select! {
+        snapshot = take_snapshot(setup, source, confirmed.is_some()) => snapshot?,
+        never = pause::watch(run, source, confirmed) => match never {},
+        never = pause::warn_of_writer(run, source) => match never {},
+    };
+    if confirmed.is_none() {
         let mut with_slot = record.clone();
         with_slot.set_confirmed(snapshot.position);
         records.save(&with_slot).await?;
         *record = with_slot;
-        snapshot
-    };
+    }
 
     let connections = Arc::new(Connections::new(setup, &snapshot.name));
     let copier = Copier { run, source, position: snapshot.position, connections, progress };
@@ -82,7 +87,8 @@ pub async fn copy_tables(
     }
 
     // While one table is committed, the connections go on with the next.
-    let mut copies = stream::iter(copies).buffer_unordered(2 * setup.options.copy_connections);
+    let copies = stream::iter(copies).buffer_unordered(2 * setup.options.copy_connections);
+    let mut copies = copies.take_until(pause::watch(run, source, record.confirmed()).boxed());
     let mut is_complete = true;
     let mut last_save = Instant::now();
     let mut outcome = Ok(());
@@ -107,6 +113,15 @@ pub async fn copy_tables(
 
     let saved = records.save(record).await;
     outcome.and(saved).map(|()| is_complete)
+}
+
+async fn take_snapshot(setup: &Setup, source: &Source, has_slot: bool) -> Result<Snapshot> {
+    let replication = Replication::open(&setup.address).await?;
+    if !has_slot {
+        return replication.create_slot(&source.slot).await;
+    }
+    slot::end_leftovers(&source.control, &source.slot).await?;
+    replication.create_temporary_slot(&source.slot).await
 }
 
 impl Copier<'_> {
@@ -144,10 +159,14 @@ impl Copier<'_> {
 
         // A change of the table also explains a copy that has failed.
         let staged = self.stage(&table, &staging, &definition, size).await;
-        if !self.source.chooser(setup).is_current(&definition).await? {
+        let staged =
+            if self.source.chooser(setup).is_current(&definition).await? { staged? } else { None };
+        let Some(staged) = staged else {
+            self.run.warn_once(format!(
+                "{name} was altered or truncated as it was being copied; trying again"
+            ));
             return Ok(None);
-        }
-        let staged = staged?;
+        };
 
         let started = Instant::now();
         let version = table.commit_staged(&staged, commit).await.map_err(in_table)?.version();
@@ -158,19 +177,23 @@ impl Copier<'_> {
         self.run.tell(Event::TableCopied { table: name.to_string(), rows });
 
         let table_id = table.config().id().to_string();
-        let entry =
-            Entry { source: Arc::unwrap_or_clone(definition), table_id, version: version.get() };
+        let entry = Entry {
+            source: Arc::unwrap_or_clone(definition),
+            table_id,
+            version: version.get(),
+            empty_partitions: Vec::new(),
+        };
         Ok(Some(Copied { entry, table }))
     }
 
-    /// The values are in the order of their pages.
+    /// The values are in the order of their pages. `None` if the table has got other files.
     async fn stage(
         &self,
         table: &Table,
         options: &StageOptions,
         definition: &Arc<Definition>,
         size: Size,
-    ) -> Result<Vec<Staged>> {
+    ) -> Result<Option<Vec<Staged>>> {
         let mut tasks = JoinSet::new();
         let ranges = range::cut(size, self.run.setup.options.copy_connections as u64);
         for (number, range) in ranges.into_iter().enumerate() {
@@ -187,9 +210,12 @@ impl Copier<'_> {
 
         let mut values = Vec::with_capacity(tasks.len());
         while let Some(joined) = tasks.join_next().await {
-            values.push(joined.map_err(|_| Error::Stopped)??);
+            let (number, Some(staged)) = joined.map_err(|_| Error::Stopped)?? else {
+                return Ok(None);
+            };
+            values.push((number, staged));
         }
         values.sort_unstable_by_key(|(number, _)| *number);
-        Ok(values.into_iter().map(|(_, staged)| staged).collect())
+        Ok(Some(values.into_iter().map(|(_, staged)| staged).collect()))
     }
 }

@@ -17,7 +17,7 @@ use crate::decode::types::Column;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::server::address::Address;
-use crate::server::catalog::Size;
+use crate::server::catalog::{Size, have_same_files};
 use crate::server::connect::Connection;
 use crate::server::{literal, qualified, quoted};
 
@@ -100,22 +100,32 @@ pub struct RangeCopy {
 }
 
 impl RangeCopy {
-    pub async fn run(self) -> Result<Staged> {
+    /// `None` if the table has got other files, in which the snapshot may not see its rows.
+    pub async fn run(self) -> Result<Option<Staged>> {
         let in_table = |error| Error::in_table(&self.definition.name, error);
         // The turn lasts until the files are written, which bounds the rows in memory.
         let _turn = self.connections.turns.acquire().await.map_err(|_| Error::Stopped)?;
 
         let mut staging = self.table.stage(self.options.clone()).await.map_err(in_table)?;
-        match self.read_into(&mut staging).await {
-            Ok(()) => staging.finish().await.map_err(in_table),
-            Err(error) => {
-                staging.abandon().await;
-                Err(error)
-            }
+        let outcome = self.read_into(&mut staging).await;
+        if let Ok(true) = outcome {
+            return staging.finish().await.map(Some).map_err(in_table);
+        }
+        staging.abandon().await;
+        match outcome {
+            Err(error) if error.is_of_encoding() => Err(Error::not_ready(
+                format!(
+                    "{} has text that cannot be converted to UTF-8 ({error})",
+                    self.definition.name
+                ),
+                "change that text, or choose other tables",
+            )),
+            _ => outcome.map(|_| None),
         }
     }
 
-    async fn read_into(&self, staging: &mut Staging) -> Result<()> {
+    /// Returns whether the rows are those of the snapshot.
+    async fn read_into(&self, staging: &mut Staging) -> Result<bool> {
         let name = &self.definition.name;
         let undecodable = |problem| Error::undecodable(name, problem);
         let in_table = |error| Error::in_table(name, error);
@@ -137,11 +147,14 @@ impl RangeCopy {
                 staging.write(rows).await.map_err(in_table)?;
             }
         }
+        // The table is still locked, so these are the files that were read.
+        let is_sound = have_same_files(&connection, &self.definition.parts).await?;
         self.connections.end(connection).await?;
 
         let rows = decoder.finish().map_err(undecodable)?;
         self.progress.advance(unreported_bytes, rows.num_rows() as u64);
-        staging.write(rows).await.map_err(in_table)
+        staging.write(rows).await.map_err(in_table)?;
+        Ok(is_sound)
     }
 }
 

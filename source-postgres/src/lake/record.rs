@@ -45,6 +45,16 @@ pub struct Entry {
     pub table_id: String,
     /// A version of that table which has what the record says.
     pub version: u64,
+    pub empty_partitions: Vec<EmptyPartition>,
+}
+
+/// A new partition that called for no copy. Any rows that the stream gives it earlier have gone unseen.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EmptyPartition {
+    pub oid: u32,
+    /// A position at which it was empty.
+    pub seen_at: u64,
 }
 
 impl Record {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::connect::Connection;
 use crate::decode::types::{Mapping, Scalar};
-use crate::definition::{Part, TableName};
+use crate::definition::{Membership, Part, TableName};
 use crate::error::Result;
 
 #[derive(Deserialize)]
@@ -30,8 +30,8 @@ pub struct CatalogTable {
     pub key: Option<CatalogKey>,
     pub columns: Vec<CatalogColumn>,
     pub parts: Vec<CatalogPart>,
-    /// The id of its entry in each publication that has it.
-    pub memberships: HashMap<String, u32>,
+    /// By the name of each publication that has it.
+    pub memberships: HashMap<String, Membership>,
 }
 
 #[derive(Deserialize)]
@@ -179,6 +179,16 @@ pub async fn describe(control: &Connection, oids: &[u32]) -> Result<(Vec<Catalog
     let types: Vec<CatalogType> = control.records(include_str!("types.sql"), &[&used]).await?;
     let by_oid = types.into_iter().map(|facts| (facts.oid, facts)).collect();
     Ok((tables, Types { by_oid }))
+}
+
+/// Whether the parts have these files now, whatever the transaction's snapshot shows.
+pub async fn have_same_files(connection: &Connection, parts: &[Part]) -> Result<bool> {
+    let oids: Vec<u32> = parts.iter().map(|part| part.oid).collect();
+    let files: Vec<u32> = parts.iter().map(|part| part.file).collect();
+    let query = "
+        SELECT bool_and(coalesce(pg_relation_filenode(part), 0) = file)
+        FROM unnest($1::oid[], $2::oid[]) AS known(part, file)";
+    connection.value(query, &[&oids, &files]).await
 }
 
 #[derive(Clone, Copy, Deserialize)]

@@ -125,7 +125,7 @@ pub async fn set_tables(control: &Connection, slot: &str, tables: &[&Definition]
     };
     let mut statements = Vec::new();
     for member in &members {
-        if !tables.iter().any(|table| table.membership == Some(member.id)) {
+        if !tables.iter().any(|table| table.membership.is_some_and(|own| own.id == member.id)) {
             statements.push(alter(&member.publication, "DROP", &member.table));
         }
     }

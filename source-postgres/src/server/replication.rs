@@ -9,12 +9,13 @@ use super::address::Address;
 use super::connect::{APPLICATION_NAME, LIFT_TIMEOUTS, startup_options, within_timeout};
 use super::errors::from_replication;
 use super::publication;
+use super::slot::temporary_name;
 use crate::error::{Error, Result};
 
 /// How soon the server hears of a confirmation.
 const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 /// How many messages are read ahead. Each is one row, of any size.
-const BUFFERED_MESSAGES: usize = 512;
+const BUFFERED_MESSAGES: usize = 128;
 
 /// Which database's log the positions count in. It is part of the lake's record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,10 +85,9 @@ impl Replication {
         self.export_snapshot(slot).await
     }
 
-    /// Makes a slot only for its snapshot.
-    pub async fn create_temporary_slot(self) -> Result<Snapshot> {
-        self.export_snapshot(&format!("freshlake_copy_{} TEMPORARY", uuid::Uuid::new_v4().simple()))
-            .await
+    /// Makes a slot only for its snapshot, beside the mirror's.
+    pub async fn create_temporary_slot(self, slot: &str) -> Result<Snapshot> {
+        self.export_snapshot(&format!("{} TEMPORARY", temporary_name(slot))).await
     }
 
     async fn export_snapshot(mut self, slot_clause: &str) -> Result<Snapshot> {
@@ -124,6 +124,8 @@ impl Drop for Replication {
 
 fn config_of(address: &Address) -> ReplicationConfig {
     let password = address.password.as_deref().unwrap_or_default();
+    // SCRAM hashes a password in its normal form, if it has one. This client leaves that to its caller.
+    let password = stringprep::saslprep(password).unwrap_or(password.into());
     ReplicationConfig::new(&address.host, &address.user, password, &address.database, "", "")
         .with_port(address.port)
         .with_tls(address.tls.clone())

@@ -65,8 +65,31 @@ impl Slot {
     }
 }
 
+pub fn temporary_name(slot: &str) -> String {
+    format!("{slot}_copy")
+}
+
+/// Ends the server's processes that are still making one of the mirror's slots, or hold its temporary one.
+/// One that waits for a transaction does not notice that its client has gone. The caller has the lock.
+pub async fn end_leftovers(control: &Connection, name: &str) -> Result<()> {
+    let query = "
+        SELECT pg_terminate_backend(active_pid, 3000)
+        FROM pg_replication_slots
+        WHERE database = current_database() AND active
+          AND ((slot_name = $1 AND confirmed_flush_lsn IS NULL) OR (slot_name = $2 AND temporary))";
+    control.rows(query, &[&name, &temporary_name(name)]).await?;
+    Ok(())
+}
+
+/// The process of the oldest transaction that a new slot must wait for. A prepared one has none.
+pub async fn oldest_writer(control: &Connection) -> Result<Option<i32>> {
+    let query = "SELECT (SELECT pid FROM pg_stat_activity WHERE backend_xid IS NOT NULL ORDER BY age(backend_xid) DESC LIMIT 1)";
+    control.value(query, &[]).await
+}
+
 /// Drops a slot of this database. Returns whether there was one.
 pub async fn drop_slot(control: &Connection, name: &str) -> Result<bool> {
+    end_leftovers(control, name).await?;
     if !Slot::find(control, name).await?.is_some_and(|slot| slot.is_of_this_database) {
         return Ok(false);
     }

@@ -37,7 +37,10 @@ SELECT
      WHERE a.attrelid = t.oid AND a.attnum > 0 AND NOT a.attisdropped
     ) AS columns,
 
-    (SELECT coalesce(json_object_agg(pubname, member.oid::int8), '{}')
+    (SELECT coalesce(json_object_agg(pubname, json_build_object(
+                'id', member.oid::int8,
+                'version', pg_publication.xmin::text::int8
+            )), '{}')
      FROM pg_publication_rel member
      JOIN pg_publication ON pg_publication.oid = prpubid
      WHERE prrelid = t.oid

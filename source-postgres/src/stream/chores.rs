@@ -11,7 +11,7 @@ use super::table::TableStream;
 use super::{Ending, Halt, Session};
 use crate::attach::TABLES_AT_ONCE;
 use crate::context::Observer;
-use crate::definition::{Difference, TableName};
+use crate::definition::TableName;
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::reconcile::why_lake_may_differ;
@@ -100,9 +100,7 @@ impl Session<'_> {
         let (position, choice) =
             read.map_err(|_| Error::connection("the server does not answer"))??;
 
-        let lag_bytes =
-            position.0.saturating_sub(self.attached.record.confirmed().unwrap_or_default().0);
-        self.run.setup.monitor.update(|status| status.slot_lag_bytes = Some(lag_bytes));
+        self.run.show_slot_lag(position, self.attached.record.confirmed());
         for warning in choice.warnings {
             self.run.warn_once(warning);
         }
@@ -115,7 +113,7 @@ impl Session<'_> {
             let now = chosen.definition;
             let index = *self.by_oid.get(&now.oid).ok_or_else(outdated)?;
             let recorded = &mut self.attached.record.tables[index].source;
-            if now.name != recorded.name || now.difference_from(recorded) != Difference::None {
+            if !now.is_like(recorded) {
                 return Err(outdated());
             }
             *recorded = now;
@@ -186,8 +184,9 @@ impl Session<'_> {
         }
     }
 
-    /// Commits the whole transactions that have been received, and confirms what it can.
-    pub(super) async fn close(mut self, is_connected: bool) -> Result<()> {
+    /// Commits the whole transactions that have been received, and confirms what it can. A run's last
+    /// session waits until the server has heard.
+    pub(super) async fn close(mut self, is_last: bool) -> Result<()> {
         let closes: Vec<_> = self.tables.iter_mut().map(|table| table.close().boxed()).collect();
         let outcomes: Vec<_> =
             stream::iter(closes).buffer_unordered(TABLES_AT_ONCE).collect().await;
@@ -207,7 +206,7 @@ impl Session<'_> {
         closed.and(confirmed)?;
 
         // If the confirmation does not arrive, the server only keeps its log for longer.
-        if is_connected {
+        if is_last {
             let is_told = |slot: &Slot| Some(slot.confirmed()) >= attached.record.confirmed();
             Slot::wait_until(&attached.source.control, &attached.source.slot, is_told).await.ok();
         }

@@ -16,6 +16,7 @@
 
 mod chores;
 mod moved;
+mod pace;
 mod table;
 
 use std::collections::HashMap;
@@ -27,6 +28,7 @@ use pgwire_replication::{Lsn, ReplicationEvent};
 use tokio::time::{Instant, timeout_at};
 
 use self::chores::Schedule;
+use self::pace::{NAP, Pace};
 use self::table::{Span, TableStream};
 use crate::attach::Attached;
 use crate::context::Run;
@@ -119,9 +121,17 @@ pub async fn apply_changes(
             session.attached.stale.insert(table, reason);
             Ok(Ending::Outdated)
         }
+        // The server names no table, and would fail at the same change again. Copies get past it.
+        Halt::Failed(error) if error.is_of_encoding() => {
+            for table in &session.tables {
+                let reason = "a change of some table has text that cannot be converted to UTF-8";
+                session.attached.stale.insert(table.name().clone(), reason.into());
+            }
+            Ok(Ending::Outdated)
+        }
         Halt::Failed(error) => Err(error),
     };
-    let closed = session.close(ending.is_ok()).await;
+    let closed = session.close(matches!(ending, Ok(Ending::CaughtUp | Ending::Stopped))).await;
     let ending = ending?;
     closed?;
     Ok(if attached.stale.is_empty() || ending == Ending::Stopped {
@@ -143,9 +153,7 @@ impl<'a> Session<'a> {
         let mut by_oid = HashMap::new();
         for entry in &attached.record.tables {
             by_oid.insert(entry.source.oid, tables.len());
-            tables.push(
-                TableStream::open(run, &entry.source, &attached.tables[&entry.source.name]).await?,
-            );
+            tables.push(TableStream::open(run, entry, &attached.tables[&entry.source.name]).await?);
         }
 
         let confirmed = attached.record.confirmed().unwrap_or_default();
@@ -183,6 +191,7 @@ impl<'a> Session<'a> {
     }
 
     async fn follow(&mut self) -> Result<Infallible, Halt> {
+        let mut pace = Pace::default();
         loop {
             if self.open.is_none() {
                 self.between_transactions().await?;
@@ -199,11 +208,17 @@ impl<'a> Session<'a> {
             // A timer for each message would cost more than its decoding.
             let event = match self.stream.next().now_or_never() {
                 Some(event) => event,
-                None => match timeout_at(self.wake_time(), self.stream.next()).await {
-                    Ok(event) => event,
-                    Err(_) => continue,
-                },
+                None => {
+                    if pace.wants_nap(self.open.is_some()) {
+                        tokio::time::sleep(NAP).await;
+                    }
+                    match timeout_at(self.wake_time(), self.stream.next()).await {
+                        Ok(event) => event,
+                        Err(_) => continue,
+                    }
+                }
             };
+            pace.note_message();
             self.receive(event?).await?;
         }
     }

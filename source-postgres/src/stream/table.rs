@@ -19,6 +19,7 @@ use crate::decode::changes::{ChangeDecoder, Changes};
 use crate::decode::pgoutput::{Change, Relation};
 use crate::definition::{Definition, TableName};
 use crate::error::{Error, Result};
+use crate::lake::record::{EmptyPartition, Entry};
 use crate::lake::{POSITION, as_position, position_of};
 
 /// What a cell takes in a column beside its text, at a guess. A null takes that too.
@@ -38,6 +39,7 @@ pub struct Span {
 pub struct TableStream<'a> {
     run: &'a Run<'a>,
     definition: Definition,
+    empty_partitions: Vec<EmptyPartition>,
     writer: Writer,
     decoder: ChangeDecoder,
     /// Whether the stream's last description of the table fits its definition.
@@ -64,7 +66,8 @@ struct Write {
 }
 
 impl<'a> TableStream<'a> {
-    pub async fn open(run: &'a Run<'a>, definition: &Definition, table: &Table) -> Result<Self> {
+    pub async fn open(run: &'a Run<'a>, entry: &Entry, table: &Table) -> Result<Self> {
+        let definition = &entry.source;
         let options = &run.setup.options;
         let writer_options = WriterOptions::new()
             .shared()
@@ -77,6 +80,7 @@ impl<'a> TableStream<'a> {
         Ok(Self {
             run,
             definition: definition.clone(),
+            empty_partitions: entry.empty_partitions.clone(),
             writer,
             decoder: ChangeDecoder::new(&definition.columns, definition.key_positions()),
             is_admitted: false,
@@ -116,13 +120,18 @@ impl<'a> TableStream<'a> {
         self.is_admitted = self.definition.admits(relation);
     }
 
-    /// A partition that has come and gone since the catalog was read has taken its rows along unseen.
+    /// Is told of a partition's first change. The stream does not say if its rows later leave with it, or
+    /// are truncated.
     pub fn check_partition(&self, oid: u32, commit: Lsn) -> Result<(), Halt> {
         let table = &self.definition;
-        let matters =
-            table.is_partitioned() && !table.is_append_only() && commit >= self.position();
-        if matters && table.parts.iter().all(|part| part.oid != oid) {
-            return Err(self.stale("it had another partition for a while"));
+        if !table.is_partitioned() || table.is_append_only() || commit < self.position() {
+            return Ok(());
+        }
+        let is_gone = table.parts.iter().all(|part| part.oid != oid);
+        let is_emptied =
+            self.empty_partitions.iter().any(|empty| empty.oid == oid && commit.0 < empty.seen_at);
+        if is_gone || is_emptied {
+            return Err(self.stale("a partition of it has had rows for a while"));
         }
         Ok(())
     }
