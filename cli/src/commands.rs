@@ -49,6 +49,7 @@ pub enum Command {
   freshlake ingest orders changes.csv --op-column op --rejects bad.jsonl
   freshlake ingest events incoming/ --follow --metrics 127.0.0.1:9464
   freshlake ingest copy --from-table orders --follow
+  freshlake ingest orders kafka://localhost:9092/orders --key id --follow --group lake
   tail -f events.jsonl | freshlake ingest orders - --format debezium --commit-interval 1s")]
     Ingest(Box<IngestArgs>),
     /// Keep a folder of tables equal to a PostgreSQL database

@@ -77,6 +77,11 @@ impl TableFlags {
         flags
     }
 
+    /// Whether they leave the key to the input.
+    pub fn may_take_key(&self) -> bool {
+        self.key.is_empty() && self.mode != Some(Mode::Append)
+    }
+
     /// The partition columns, if the flag is given. `--partition-by ''` says that there are none.
     fn partition_columns(&self) -> Option<&[String]> {
         match self.partition_by.as_slice() {

@@ -148,6 +148,13 @@ pub enum OptionsError {
     #[error("a source table must be the only input of its run")]
     TableWithFiles,
 
+    /// A topic was added beside another input.
+    #[error("a topic must be the only input of its run")]
+    TopicWithOthers,
+    /// An option that is about files was set for a topic.
+    #[error("`{option}` does not apply to a topic")]
+    #[non_exhaustive]
+    NotWithTopic { option: &'static str },
     /// An option that is about files was set for a source table.
     #[error("`{option}` does not apply to a source table")]
     #[non_exhaustive]
@@ -203,6 +210,8 @@ pub struct BadRow {
     pub input: String,
     /// The record's first line or, in Parquet and Arrow, its row. Both count from 1.
     pub line: u64,
+    /// For a message, where it is. Its `line` then only counts the records that the run has read.
+    pub place_in_topic: Option<PlaceInTopic>,
     /// The column at fault, where the message does not name it itself.
     pub column: Option<String>,
     /// Why the record cannot be stored.
@@ -211,6 +220,16 @@ pub struct BadRow {
     pub record: RawRecord,
     /// Going on without the record would leave the table wrong, so it is never set aside.
     pub is_fatal: bool,
+}
+
+/// Where a message is in its topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PlaceInTopic {
+    /// Its partition.
+    pub partition: i32,
+    /// Its offset there.
+    pub offset: i64,
 }
 
 /// A record as its input has it, before any value is converted.
@@ -226,13 +245,16 @@ pub enum RawRecord {
 impl BadRow {
     /// Where the record is, in words, such as ``in.csv, line 3, column `id` ``.
     pub fn place(&self) -> String {
-        let unit = match self.record {
-            RawRecord::Text(_) => "line",
-            RawRecord::Columnar(_) => "row",
+        let record = match (self.place_in_topic, &self.record) {
+            (Some(PlaceInTopic { partition, offset }), _) => {
+                format!("partition {partition}, offset {offset}")
+            }
+            (None, RawRecord::Text(_)) => format!("line {}", self.line),
+            (None, RawRecord::Columnar(_)) => format!("row {}", self.line),
         };
         match &self.column {
-            Some(column) => format!("{}, {unit} {}, column `{column}`", self.input, self.line),
-            None => format!("{}, {unit} {}", self.input, self.line),
+            Some(column) => format!("{}, {record}, column `{column}`", self.input),
+            None => format!("{}, {record}", self.input),
         }
     }
 }

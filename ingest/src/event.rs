@@ -84,6 +84,8 @@ pub enum NoticeKind {
     NoOpColumn,
     /// An input cannot be read, and the run is waiting for it.
     SourceOutage,
+    /// A topic has lost messages that the table lacks, and the run has been told to go on.
+    DataLoss,
     /// A regular vacuum failed, which loses no row.
     VacuumFailed,
 }

@@ -1,8 +1,10 @@
 //! The entry point: an ingest is set up step by step, and then run.
 
+use crate::topic::Topic;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use freshlake::arrow::datatypes::Schema;
 use freshlake::store::StoreFactory;
@@ -16,6 +18,8 @@ use crate::monitor::Monitor;
 use crate::options::{Format, IngestOptions, OnTruncate};
 use crate::run::{self, Rejects, Setup, StopHandle};
 use crate::source::{Inputs, survey};
+
+const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 /// One load of files, pipes or another table into a table.
 ///
@@ -91,6 +95,55 @@ impl Ingest {
     /// the columns that the source gains, and widens those that it widens.
     pub fn add_table(&mut self, source: Table) {
         self.source_tables.push(source);
+    }
+
+    /// For the crates of Freshlake's own sources. It is not stable.
+    #[doc(hidden)]
+    pub fn add_topic(&mut self, topic: Box<dyn Topic>) -> Result<()> {
+        let options = &mut self.setup.options;
+        let input = &options.input;
+        let is_of_files = [
+            ("offset_column", options.offset_column.is_some()),
+            ("again", options.reads_again),
+            ("take_replaced", options.takes_replaced),
+            ("encoding", input.encoding.is_some()),
+            ("no_header", input.lacks_header),
+        ];
+        if let Some((option, _)) = is_of_files.into_iter().find(|&(_, is_set)| is_set) {
+            return Err(OptionsError::NotWithTopic { option }.into());
+        }
+        if !matches!(input.format, None | Some(Format::Jsonl | Format::Debezium)) {
+            let reason = "a topic's messages are JSON, Debezium events or Avro".into();
+            return Err(OptionsError::InvalidValue { option: "format", reason }.into());
+        }
+        if std::mem::replace(&mut options.reads_topic, true) {
+            return Err(OptionsError::TopicWithOthers.into());
+        }
+        self.inputs.add_topic(topic);
+        Ok(())
+    }
+
+    /// The key that the input itself names, for a new table: the columns of the message key in a topic of
+    /// Debezium events. It is empty for any other input. The call blocks its thread.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unreadable`](crate::Error::Unreadable) if the topic cannot be read, and
+    /// [`Error::NothingYet`](crate::Error::NothingYet) if it is followed and has no message yet.
+    pub fn infer_key(&mut self) -> Result<Vec<String>> {
+        let options = &self.setup.options;
+        let Some(topic) =
+            self.inputs.topic.as_ref().filter(|_| options.input.format == Some(Format::Debezium))
+        else {
+            return Ok(Vec::new());
+        };
+        let mut sample = topic.sample(&self.setup.observer)?;
+        if options.follows && sample.is_empty() {
+            return Err(crate::Error::NothingYet);
+        }
+        // Debezium adds this member when it sends several tables to one topic.
+        sample.key_columns.retain(|column| column != "__dbz__physicalTableIdentifier");
+        Ok(sample.key_columns)
     }
 
     /// Lets `monitor`, or any clone of it, show how the run is doing.
@@ -207,6 +260,10 @@ impl Ingest {
     }
 
     fn source_table(&self) -> Result<Option<&Table>> {
+        if self.inputs.topic.is_some() && !(self.inputs.is_empty() && self.source_tables.is_empty())
+        {
+            return Err(OptionsError::TopicWithOthers.into());
+        }
         match self.source_tables.as_slice() {
             [] => Ok(None),
             [source] if self.inputs.is_empty() => Ok(Some(source)),
@@ -233,7 +290,16 @@ impl Ingest {
     pub async fn run(self, table: &Table) -> Result<Report> {
         match self.source_table()?.cloned() {
             Some(source) => copy::run(&source, table, self.setup).await,
-            None => run::run(table, self.inputs, self.setup).await,
+            None => {
+                let topic = self.inputs.topic.clone();
+                let outcome = run::run(table, self.inputs, self.setup).await;
+                if let Some(topic) = topic {
+                    // Leaving a group blocks, and a broker that is away must not keep the run from ending.
+                    let closing = tokio::task::spawn_blocking(move || topic.close());
+                    tokio::time::timeout(CLOSING_TIME, closing).await.ok();
+                }
+                outcome
+            }
         }
     }
 }

@@ -35,7 +35,7 @@
 // 3. `files`: finding files, on disk or on object storage.
 // 4. `input`: from bytes to records.
 // 5. `resume`: what the table remembers of each input.
-// 6. `source`: inputs that can be surveyed, resumed and read in chunks.
+// 6. `topic`, `source`: inputs that can be surveyed, resumed and read in chunks.
 // 7. `run`: the loop that joins sources to a writer.
 // 8. `copy`: the loop that keeps a table equal to another.
 // 9. `ingest`: the entry point.
@@ -55,10 +55,12 @@ mod source;
 
 #[doc(hidden)]
 pub mod internal;
+#[doc(hidden)]
+pub mod topic;
 
 pub use decode::convert::parse_column;
 pub use decode::names::find_column;
-pub use error::{BadRow, Error, OptionsError, RawRecord, Result};
+pub use error::{BadRow, Error, OptionsError, PlaceInTopic, RawRecord, Result};
 pub use event::{Event, NoticeKind, Report};
 pub use ingest::Ingest;
 pub use message::{Message, Remedy};

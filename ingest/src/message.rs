@@ -162,6 +162,8 @@ pub enum Remedy {
     },
     /// Name the offset column that identifies a store's rows, or remove the store.
     IdentifyStoredRows,
+    /// Go on past messages that the topic no longer has.
+    AcceptDataLoss,
     /// Take a known file with other contents as a new file.
     TakeReplaced,
     /// Resume an interrupted file with the store that it had, or abandon it.
@@ -238,6 +240,7 @@ impl Display for Remedy {
             Self::IdentifyStoredRows => {
                 "if offsets identify rows, set `offset_column`, otherwise remove the store and replay its source"
             }
+Self::AcceptDataLoss => "to go on without them, set `accept_data_loss`",
             Self::TakeReplaced => "to add all of it again, set `take_replaced`",
             Self::ResumeWithItsStore => {
                 "run it again with the store that it had, or set `abandon_interrupted` in a run of other inputs to leave it as it is"

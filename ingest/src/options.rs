@@ -28,6 +28,8 @@ pub struct IngestOptions {
     pub(crate) retry_for: Duration,
     pub(crate) vacuum_every: Option<Duration>,
     pub(crate) memory_budget_bytes: Option<u64>,
+    /// The input is a topic. The ingest sets it.
+    pub(crate) reads_topic: bool,
 }
 
 impl Default for IngestOptions {
@@ -51,6 +53,7 @@ impl Default for IngestOptions {
             retry_for: Duration::from_secs(600),
             vacuum_every: None,
             memory_budget_bytes: None,
+            reads_topic: false,
         }
     }
 }

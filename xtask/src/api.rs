@@ -12,13 +12,14 @@ use serde_json::Value;
 use crate::process::{Run, root, target};
 use crate::{everywhere, wrapper};
 
-const LIBRARIES: [&str; 12] = [
+const LIBRARIES: [&str; 13] = [
     "freshlake",
     "freshlake_cli",
     "freshlake_core",
     "freshlake_committer",
     "freshlake_changefeed",
     "freshlake_ingest",
+    "freshlake_source_kafka",
     "freshlake_source_postgres",
     "freshlake_sql",
     "freshlake_store_api",
@@ -28,7 +29,8 @@ const LIBRARIES: [&str; 12] = [
 ];
 
 /// The libraries that no release has had yet.
-const UNRELEASED: [&str; 3] = ["freshlake_cli", "freshlake_ingest", "freshlake_source_postgres"];
+const UNRELEASED: [&str; 4] =
+    ["freshlake_cli", "freshlake_ingest", "freshlake_source_kafka", "freshlake_source_postgres"];
 
 /// The modules that users can name. Any other in a path only says where an item is defined.
 const PUBLIC_MODULES: [&str; 3] =

@@ -12,8 +12,13 @@ use anyhow::{Context, Result, ensure};
 use crate::process::{Run, cargo, command, root, target};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const UNPUBLISHED: [&str; 4] =
-    ["xtask", "freshlake-bench", "freshlake-fuzz", "freshlake-example-store"];
+const UNPUBLISHED: [&str; 5] = [
+    "xtask",
+    "freshlake-bench",
+    "freshlake-fuzz",
+    "freshlake-kafka-broker",
+    "freshlake-example-store",
+];
 
 pub fn check() -> Result<()> {
     let scratch = std::env::temp_dir().join(format!("freshlake-install-{}", std::process::id()));

@@ -24,11 +24,13 @@ const CRATES: &[(&str, &[&str])] = &[
     ("changefeed", &["core", "store-api"]),
     ("freshlake", ENGINE),
     ("ingest", &["freshlake"]),
+    ("source-kafka", &["freshlake", "ingest"]),
     ("source-postgres", &["freshlake", "ingest"]),
     ("sql", &["freshlake"]),
-    ("cli", &["freshlake", "ingest", "source-postgres", "sql"]),
+    ("cli", &["freshlake", "ingest", "source-kafka", "source-postgres", "sql"]),
     ("bench", &["freshlake"]),
     ("fuzz", &["freshlake", "ingest"]),
+    ("kafka-broker", &[]),
     ("xtask", &[]),
 ];
 
@@ -36,7 +38,8 @@ const CRATES: &[(&str, &[&str])] = &[
 const CORE_LAYERS: [&str; 7] = ["base", "schema", "expr", "table", "files", "merge", "read"];
 
 /// The folders that must do with the public API, so that users can do all that they do.
-const PUBLIC_API_ONLY: [&str; 6] = ["ingest", "source-postgres", "sql", "cli", "bench", "examples"];
+const PUBLIC_API_ONLY: [&str; 7] =
+    ["ingest", "source-kafka", "source-postgres", "sql", "cli", "bench", "examples"];
 
 pub fn check() -> Result<()> {
     check_crates()?;

@@ -85,8 +85,14 @@ fn everywhere(subcommand: &str) -> Result<Command> {
 /// which would double the time of the build.
 fn optimised(subcommand: &str) -> Result<Command> {
     let mut cargo = cargo(subcommand);
-    cargo.args(["--release", "--locked", "--features", "freshlake-bench/rocks"]);
+    cargo.args([
+        "--release",
+        "--locked",
+        "--features",
+        "freshlake-bench/rocks,freshlake-cli/kafka",
+    ]);
     cargo.args(["--package", "freshlake-bench", "--package", "freshlake-cli"]);
+    cargo.args(["--package", "freshlake-kafka-broker"]);
     cargo.envs(rocksdb::environment()?);
     Ok(cargo)
 }

@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use freshlake::Expr;
 use freshlake_ingest::{DateOrder, DecimalMark, Format, IngestOptions, InputOptions, OnTruncate};
 
+use super::kafka::KafkaFlags;
 use crate::args::{TableArg, interval, positive_size};
 use crate::create::TableFlags;
 use crate::service::ServiceFlags;
@@ -20,6 +21,8 @@ pub struct IngestArgs {
     #[command(flatten)]
     input: InputFlags,
     #[command(flatten)]
+    pub kafka: KafkaFlags,
+    #[command(flatten)]
     pub rows: RowFlags,
     #[command(flatten)]
     pub flags: TableFlags,
@@ -30,7 +33,7 @@ pub struct IngestArgs {
     // A heading holds until the next one, so the last must be ended for the arguments that follow.
     #[command(flatten, next_help_heading = None::<&str>)]
     pub table: TableArg,
-    /// The files, folders, quoted globs or URLs to add, in order; `-` is stdin
+    /// The files, folders, quoted globs or URLs to add, in order; `-` is stdin. Or one topic, as kafka://HOST:PORT/TOPIC
     #[arg(value_name = "FILE", required_unless_present = "from_table", value_hint = clap::ValueHint::AnyPath)]
     pub files: Vec<PathBuf>,
     /// Memory for the rows that wait for their commit [default: 256MiB]

@@ -3,6 +3,7 @@
 
 mod console;
 mod flags;
+mod kafka;
 mod paths;
 mod progress;
 mod rejects;
@@ -69,8 +70,12 @@ async fn set_up(args: &IngestArgs, console: Arc<Console>) -> Result<Ingest> {
     ingest = ingest.observer(move |event| console.show(event));
     args.commits.store.check_outside(&args.table.location)?;
     paths::check_outputs_are_not_inputs(args)?;
+    args.kafka.check_has_topic(&args.files)?;
     for input in &args.files {
-        block_in_place(|| ingest.add_files(input)).map_err(wording::error)?;
+        match kafka::url_of(input) {
+            Some(url) => args.kafka.add_topic(url, &mut ingest)?,
+            None => block_in_place(|| ingest.add_files(input)).map_err(wording::error)?,
+        }
     }
 
     ingest = ingest.monitor(args.service.serve_metrics("freshlake_ingest").await?);
@@ -140,6 +145,10 @@ async fn define_table(
     flags: &TableFlags,
     ingest: &mut Ingest,
 ) -> Result<TableDefinition, IngestError> {
+    let mut flags = flags.clone();
+    if flags.may_take_key() {
+        flags.key = block_in_place(|| ingest.infer_key())?;
+    }
     let schema = block_in_place(|| match &flags.schema {
         Some(schema) => ingest.with_computed_columns(schema.clone()),
         None => {

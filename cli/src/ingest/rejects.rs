@@ -32,13 +32,18 @@ impl RejectsFile {
 
     pub fn append(&mut self, rows: &[BadRow]) -> Result<()> {
         for row in rows {
-            let entry = serde_json::json!({
+            let mut entry = serde_json::json!({
                 "file": row.input,
                 "line": row.line,
                 "column": row.column,
                 "error": wording::fault_of(row),
                 "row": text_of(&row.record)?,
             });
+            if let Some(place) = row.place_in_topic {
+                entry["line"] = serde_json::Value::Null;
+                entry["partition"] = place.partition.into();
+                entry["offset"] = place.offset.into();
+            }
             writeln!(self.file, "{entry}")?;
         }
         // The table is about to move past these rows, so they must not wait in a buffer.

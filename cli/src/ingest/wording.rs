@@ -89,6 +89,10 @@ fn options_error(error: &OptionsError) -> anyhow::Error {
         OptionsError::TableWithFiles => {
             misuse("--from-table takes the place of files; give one or the other")
         }
+        OptionsError::NotWithTopic { option, .. } => {
+            misuse(format!("{} does not go with a Kafka topic; leave it out", flag_of(option)))
+        }
+        OptionsError::TopicWithOthers => misuse("a Kafka topic must be the only input"),
         OptionsError::NotWithTable { option, .. } => {
             misuse(format!("{} does not go with --from-table; leave it out", flag_of(option)))
         }
@@ -195,6 +199,7 @@ fn as_flags(remedy: Remedy) -> String {
         Remedy::ResumeFirst => {
             "ingest that file first, or give --abandon-interrupted to leave it as it is"
         }
+        Remedy::AcceptDataLoss => "to go on without them, give --accept-data-loss",
         Remedy::Compact => "`freshlake compact` tries it again, and says why",
         Remedy::DeclareOrderedType => "give its type with --schema",
         Remedy::TakeOnlyNewRows => {

@@ -289,7 +289,9 @@ impl Reader<'_> {
         // Expressions may also read the columns that the target is about to gain.
         let mut known = columns.to_vec();
         known.extend(source.iter().filter(|field| columns.find(field.name()).is_none()).cloned());
-        for field in compute::fields(&options.computed, &Schema::new(known), false)? {
+        for field in
+            compute::fields(&options.computed, &Schema::new(known), compute::Metadata::default())?
+        {
             if !options.evolves {
                 let text = format!("the target lacks the computed column `{}`", field.name());
                 let message = Message::with_remedy(text, Remedy::AddComputedColumn);

@@ -10,7 +10,7 @@ use freshlake::{Expr, TableConfig, Version};
 
 use super::SOURCE;
 use super::columns::is_wider;
-use crate::decode::compute::Computed;
+use crate::decode::compute::{Computed, Metadata};
 use crate::decode::names::{are_alike, find_column};
 use crate::error::{Error, OptionsError, Result};
 use crate::message::Message;
@@ -88,7 +88,7 @@ impl Mapping {
         // after a delete that gives only the key.
         let has_rule = target.sequence_column().is_some() || !target.aggregates().is_empty();
 
-        let computed = Computed::bind(computed, target.schema(), false)?;
+        let computed = Computed::bind(computed, target.schema(), Metadata::default())?;
         for read in computed.early_reads() {
             if find_column(source.schema().fields(), read.column).is_none() {
                 let column = read.reader.to_owned();
@@ -134,7 +134,7 @@ impl Mapping {
     pub fn rows(&self, rows: &RecordBatch, version: Version) -> Result<RecordBatch> {
         let rows = self.conform(rows)?;
         let mut first_failure: Option<Message> = None;
-        let applied = self.computed.apply(&rows, &[], &mut |_, column, message: Message| {
+        let applied = self.computed.apply(&rows, &[], None, &mut |_, column, message: Message| {
             if first_failure.is_none() {
                 let place = format!("in a row of version {version}, `{column}` ");
                 first_failure = Some(message.prefixed(place));

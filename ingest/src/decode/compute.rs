@@ -1,47 +1,61 @@
-//! Columns that SQL expressions compute, from a row's other columns and its event's `source`.
+//! Columns that SQL expressions compute, from a row's other columns and its record's metadata.
 //!
 //! The expressions run in the order given, each over a batch of only what it reads, and each sees
 //! the results of those before it. An expression fails on a whole batch without naming a row, so a
 //! batch that fails is halved until the rows at fault stand alone.
 
-use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
 use freshlake::arrow::array::{
-    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
-    StructArray, new_null_array,
+    Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
 };
 use freshlake::arrow::buffer::BooleanBuffer;
 use freshlake::arrow::compute::{concat, filter_record_batch, nullif};
-use freshlake::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use freshlake::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use freshlake::{BoundExpr, Expr};
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 
 use super::columnar::storable_field;
 use super::json_value::Json;
+use super::messages::{KAFKA, kafka_field};
 use super::names::find_column;
+use super::source_members::{MEMBERS, Member, SOURCE, Sources, source_field};
 use crate::error::OptionsError;
 use crate::message::{Message, quoted};
+use crate::options::{Format, IngestOptions};
 
-/// The name under which expressions see a Debezium event's `source`.
-const SOURCE: &str = "source";
 /// The most characters of an expression's failure that a message repeats. It may quote a cell.
 const MAX_REASON_CHARS: usize = 200;
+
+/// What expressions can name besides the table's columns.
+#[derive(Clone, Copy, Default)]
+pub struct Metadata {
+    /// A Debezium event's `source`.
+    pub has_source: bool,
+    /// A message's `kafka`.
+    pub has_kafka: bool,
+}
+
+impl Metadata {
+    pub fn of(options: &IngestOptions) -> Self {
+        Self {
+            has_source: options.input.format == Some(Format::Debezium),
+            has_kafka: options.reads_topic,
+        }
+    }
+}
 
 /// The nullable field of each computed column that `input` lacks.
 pub fn fields(
     computed: &[(String, Expr)],
     input: &Schema,
-    has_source: bool,
+    metadata: Metadata,
 ) -> Result<Vec<Field>, OptionsError> {
     let mut columns: Vec<Field> =
         input.fields().iter().map(|field| storable_field(field)).collect();
     for (name, expr) in computed {
         let known = Schema::new(columns.clone());
         if find_column(known.fields(), name).is_none() {
-            let field = expr.to_field(name, &scope(&known, has_source));
+            let field = expr.to_field(name, &scope(&known, metadata));
             columns.push(field.map_err(|error| refusal(name, reason_of(error)))?);
         }
     }
@@ -61,11 +75,11 @@ impl Computed {
     pub fn bind(
         computed: &[(String, Expr)],
         table: &Schema,
-        has_source: bool,
+        metadata: Metadata,
     ) -> Result<Self, OptionsError> {
         let mut bound = Self::default();
         for (name, expr) in computed {
-            let step = Step::bind(name, expr, table, has_source, &bound.steps)
+            let step = Step::bind(name, expr, table, metadata, &bound.steps)
                 .map_err(|reason| refusal(name, reason))?;
             for member in &step.members {
                 if !bound.members.contains(member) {
@@ -92,6 +106,7 @@ impl Computed {
                 lineage.inputs.extend(step.input_names().cloned());
                 lineage.computed.push(step.name.clone());
                 lineage.members.extend_from_slice(&step.members);
+                lineage.kafka_members.extend_from_slice(&step.kafka_members);
             }
         }
         lineage
@@ -126,6 +141,15 @@ impl Computed {
         Ok(())
     }
 
+    /// Fails if the sequence column would put a key's rows in an order that means nothing.
+    pub fn check_sequence(&self, column: &str) -> Result<(), OptionsError> {
+        if self.lineage(&[column.into()]).kafka_members.iter().any(|member| member == "offset") {
+            let reason = "it is the sequence column and depends on `kafka.offset`, which orders messages only within one partition; use `kafka.timestamp`, or a value of the row";
+            return Err(refusal(column, reason.into()));
+        }
+        Ok(())
+    }
+
     /// Fills the computed columns of a batch that has all of the table's columns, all nullable.
     ///
     /// A row on which an expression fails gets null, and is reported with that column. A row that
@@ -134,6 +158,7 @@ impl Computed {
         &self,
         batch: &RecordBatch,
         sources: &[Option<Json<'_>>],
+        kafka: Option<&ArrayRef>,
         report: &mut dyn FnMut(usize, &str, Message),
     ) -> Result<RecordBatch, Message> {
         let rows = batch.num_rows();
@@ -147,7 +172,7 @@ impl Computed {
             let mut report = |row: usize, message: Message| {
                 report(row, &step.name, message.prefixed("cannot be computed: "));
             };
-            let values = step.compute(&columns, &sources, &mut report)?;
+            let values = step.compute(&columns, &sources, kafka, &mut report)?;
             columns[step.position] = values;
         }
         Ok(RecordBatch::try_new(batch.schema(), columns)?)
@@ -162,6 +187,7 @@ pub struct Lineage {
     /// The computed columns among them, and on the way to them.
     computed: Vec<String>,
     members: Vec<Member>,
+    kafka_members: Vec<String>,
 }
 
 impl Lineage {
@@ -173,8 +199,8 @@ impl Lineage {
         self.computed.iter().any(|name| name == column)
     }
 
-    pub fn reads_source(&self) -> bool {
-        !self.members.is_empty()
+    pub fn reads_metadata(&self) -> bool {
+        !self.members.is_empty() || !self.kafka_members.is_empty()
     }
 }
 
@@ -201,11 +227,16 @@ pub struct Failure {
     pub message: Message,
 }
 
-/// What expressions can name: the table's columns, and then `source` unless it is one of them.
-fn scope(table: &Schema, has_source: bool) -> Schema {
+/// What expressions can name: the table's columns, and then the metadata whose name is not among them.
+fn scope(table: &Schema, metadata: Metadata) -> Schema {
     let mut fields = table.fields().to_vec();
-    if has_source && !fields.iter().any(|field| field.name().eq_ignore_ascii_case(SOURCE)) {
+    let is_free =
+        |name| !table.fields().iter().any(|field| field.name().eq_ignore_ascii_case(name));
+    if metadata.has_source && is_free(SOURCE) {
         fields.push(source_field(MEMBERS));
+    }
+    if metadata.has_kafka && is_free(KAFKA) {
+        fields.push(kafka_field());
     }
     Schema::new(fields)
 }
@@ -231,7 +262,8 @@ struct Step {
     /// The positions of the table's columns that the expression reads.
     inputs: Vec<usize>,
     members: Vec<Member>,
-    /// What it is evaluated over: the `inputs`, and then `source` if it has `members`.
+    kafka_members: Vec<String>,
+    /// What it is evaluated over: the `inputs`, and then `source` and `kafka` if it reads them.
     schema: SchemaRef,
     depends_on: Vec<String>,
 }
@@ -242,7 +274,7 @@ impl Step {
         name: &str,
         expr: &Expr,
         table: &Schema,
-        has_source: bool,
+        metadata: Metadata,
         earlier: &[Self],
     ) -> Result<Self, String> {
         let position = find_column(table.fields(), name).ok_or("the table has no such column")?;
@@ -250,14 +282,19 @@ impl Step {
             return Err("it is computed twice; give it one expression".into());
         }
         let column = table.field(position);
-        let over_all = expr.bind(&scope(table, has_source), column).map_err(reason_of)?;
+        let over_all = expr.bind(&scope(table, metadata), column).map_err(reason_of)?;
 
         let mut inputs = Vec::new();
         let mut members = Vec::new();
+        let mut kafka_members = Vec::new();
         for path in over_all.paths() {
             match (table.index_of(path[0]), path.get(1)) {
                 (Ok(input), _) => inputs.push(input),
+                (Err(_), Some(name)) if path[0] == KAFKA => kafka_members.push(name.to_string()),
                 (Err(_), Some(name)) => members.extend(Member::named(name)),
+                (Err(_), None) if path[0] == KAFKA => {
+                    return Err("name one member of `kafka`, as in `kafka.timestamp`".into());
+                }
                 (Err(_), None) => {
                     return Err("name one member of `source`, as in `source.ts_ms`".into());
                 }
@@ -270,6 +307,9 @@ impl Step {
         if !members.is_empty() {
             fields.push(source_field(&members));
         }
+        if !kafka_members.is_empty() {
+            fields.push(kafka_field());
+        }
         let schema = Arc::new(Schema::new(fields));
         Ok(Self {
             name: column.name().clone(),
@@ -279,6 +319,7 @@ impl Step {
             depends_on: dependencies(&inputs, table, earlier),
             inputs,
             members,
+            kafka_members,
             schema,
         })
     }
@@ -291,6 +332,7 @@ impl Step {
         &self,
         columns: &[ArrayRef],
         sources: &Sources<'_>,
+        kafka: Option<&ArrayRef>,
         report: &mut dyn FnMut(usize, Message),
     ) -> Result<ArrayRef, Message> {
         let mut inputs: Vec<_> = self.inputs.iter().map(|&input| columns[input].clone()).collect();
@@ -303,6 +345,7 @@ impl Step {
                 })?;
             inputs.push(source);
         }
+        inputs.extend(kafka.filter(|_| !self.kafka_members.is_empty()).cloned());
         let options = RecordBatchOptions::new().with_row_count(Some(sources.rows));
         let batch = RecordBatch::try_new_with_options(self.schema.clone(), inputs, &options)?;
 
@@ -361,211 +404,6 @@ fn dependencies(inputs: &[usize], table: &Schema, earlier: &[Step]) -> Vec<Strin
     names
 }
 
-/// A member of an event's `source`.
-#[derive(Clone, Copy, PartialEq)]
-struct Member {
-    /// What expressions call it.
-    name: &'static str,
-    /// What events call it.
-    key: &'static str,
-    is_number: bool,
-}
-
-const fn text(name: &'static str) -> Member {
-    Member { name, key: name, is_number: false }
-}
-
-const fn number(name: &'static str) -> Member {
-    Member { name, key: name, is_number: true }
-}
-
-const MEMBERS: &[Member] = &[
-    // Every connector, or most
-    text("version"),
-    text("connector"),
-    text("name"),
-    number("ts_ms"),
-    number("ts_us"),
-    number("ts_ns"),
-    text("snapshot"),
-    text("db"),
-    text("sequence"),
-    text("schema"),
-    text("table"),
-    // PostgreSQL
-    number("txId"),
-    number("lsn"),
-    number("xmin"),
-    // MySQL
-    number("server_id"),
-    text("gtid"),
-    text("file"),
-    number("pos"),
-    number("row"),
-    number("thread"),
-    text("query"),
-    // SQL Server
-    text("change_lsn"),
-    text("commit_lsn"),
-    number("event_serial_no"),
-    // Oracle. Its `txId` is text and PostgreSQL's is a number, so it goes by Oracle's name for it.
-    Member { name: "xid", key: "txId", is_number: false },
-    text("scn"),
-    text("commit_scn"),
-    text("lcr_position"),
-    text("rs_id"),
-    number("ssn"),
-    number("redo_thread"),
-    text("user_name"),
-    text("redo_sql"),
-    text("row_id"),
-    // MongoDB
-    text("rs"),
-    text("collection"),
-    number("ord"),
-    text("lsid"),
-    number("txnNumber"),
-    number("wallTime"),
-];
-
-impl Member {
-    fn named(name: &str) -> Option<Self> {
-        MEMBERS.iter().copied().find(|member| member.name == name)
-    }
-
-    /// Whether it says where a row is, and so is the same in all of that row's events.
-    fn is_fixed_for_row(self) -> bool {
-        matches!(
-            self.name,
-            "connector" | "name" | "db" | "schema" | "table" | "rs" | "collection" | "row_id"
-        )
-    }
-
-    fn field(self) -> Field {
-        let data_type = if self.is_number { DataType::Int64 } else { DataType::Utf8 };
-        Field::new(self.name, data_type, true)
-    }
-
-    /// The value, or `None` for a null. One of another type is reported.
-    fn parse<'a, T: Deserialize<'a>>(
-        self,
-        value: Json<'a>,
-        report: impl FnOnce(Message),
-    ) -> Option<T> {
-        serde_json::from_str::<Option<T>>(value.get()).unwrap_or_else(|_| {
-            let found = quoted(value.get());
-            let wanted = if self.is_number { "a long" } else { "a string" };
-            let hint = if self.name == "txId" { "; for Oracle, use `source.xid`" } else { "" };
-            report(Message::new(format!("`source.{}` is {found}, not {wanted}{hint}", self.name)));
-            None
-        })
-    }
-}
-
-fn member_fields(members: &[Member]) -> Fields {
-    members.iter().map(|member| member.field()).collect()
-}
-
-fn source_field(members: &[Member]) -> FieldRef {
-    Arc::new(Field::new_struct(SOURCE, member_fields(members), true))
-}
-
-/// Some members of each row's `source`, still as JSON.
-struct Sources<'a> {
-    rows: usize,
-    columns: Vec<MemberColumn<'a>>,
-    /// The rows whose `source` is neither an object nor null.
-    malformed: Vec<usize>,
-}
-
-struct MemberColumn<'a> {
-    member: Member,
-    values: Vec<Option<Json<'a>>>,
-}
-
-impl<'a> Sources<'a> {
-    fn parse(members: &[Member], sources: &[Option<Json<'a>>], rows: usize) -> Self {
-        let empty_column = |&member: &Member| MemberColumn { member, values: vec![None; rows] };
-        let mut columns: Vec<MemberColumn<'a>> = members.iter().map(empty_column).collect();
-        let mut malformed = Vec::new();
-
-        let parsed_rows = if members.is_empty() { 0 } else { rows };
-        for (row, &source) in sources.iter().enumerate().take(parsed_rows) {
-            let Some(json) = source.map(Json::get).filter(|&json| json != "null") else {
-                continue;
-            };
-            let picker = Picker { columns: &mut columns, row };
-            if serde_json::Deserializer::from_str(json).deserialize_map(picker).is_err() {
-                malformed.push(row);
-            }
-        }
-        Self { rows, columns, malformed }
-    }
-
-    /// A struct of these members, which must be among those parsed.
-    fn to_struct(
-        &self,
-        members: &[Member],
-        report: &mut dyn FnMut(usize, Message),
-    ) -> Result<ArrayRef, Message> {
-        for &row in &self.malformed {
-            report(row, Message::new("the event's `source` is not an object"));
-        }
-        let mut arrays = Vec::new();
-        for member in members {
-            let column = self.columns.iter().find(|column| column.member == *member);
-            arrays.extend(column.map(|column| column.to_array(report)));
-        }
-        Ok(Arc::new(StructArray::try_new(member_fields(members), arrays, None)?))
-    }
-}
-
-impl MemberColumn<'_> {
-    fn to_array(&self, report: &mut dyn FnMut(usize, Message)) -> ArrayRef {
-        let values = self.values.iter().copied().enumerate();
-        if self.member.is_number {
-            let numbers = values.map(|(row, value)| {
-                self.member.parse::<i64>(value?, |message| report(row, message))
-            });
-            Arc::new(numbers.collect::<Int64Array>())
-        } else {
-            let texts = values.map(|(row, value)| {
-                self.member.parse::<String>(value?, |message| report(row, message))
-            });
-            Arc::new(texts.collect::<StringArray>())
-        }
-    }
-}
-
-/// Goes through one row's `source` without allocating, and keeps the members that have a column.
-struct Picker<'c, 'a> {
-    columns: &'c mut [MemberColumn<'a>],
-    row: usize,
-}
-
-impl<'a> Visitor<'a> for Picker<'_, 'a> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut input: A) -> Result<(), A::Error> {
-        while let Some((Key(key), value)) = input.next_entry::<Key<'a>, Json<'a>>()? {
-            for column in self.columns.iter_mut() {
-                if key == column.member.key {
-                    column.values[self.row] = Some(value);
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-/// A member's name, which is borrowed unless it has escapes.
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
 #[cfg(test)]
 mod tests {
     use freshlake::arrow::json::ReaderBuilder;
@@ -575,6 +413,8 @@ mod tests {
 
     use super::*;
 
+    const OF_EVENTS: Metadata = Metadata { has_source: true, has_kafka: false };
+
     const TABLE: &str = "n long, s string, c long, day date";
 
     fn assignments(sql: &str) -> Vec<(String, Expr)> {
@@ -582,7 +422,7 @@ mod tests {
     }
 
     fn bind(sql: &str, table: &str) -> Result<Computed, OptionsError> {
-        Computed::bind(&assignments(sql), &parse_schema(table).unwrap(), true)
+        Computed::bind(&assignments(sql), &parse_schema(table).unwrap(), OF_EVENTS)
     }
 
     /// The last computed column's values, with `-` for null, and the rows that were reported.
@@ -600,7 +440,7 @@ mod tests {
             assert_eq!(column, name);
             reported.push(row);
         };
-        let filled = computed.apply(&batch, &sources, &mut report).unwrap();
+        let filled = computed.apply(&batch, &sources, None, &mut report).unwrap();
         assert_eq!(filled.schema(), schema);
 
         let options = FormatOptions::new().with_null("-");
@@ -699,12 +539,12 @@ mod tests {
     fn new_columns_have_the_types_of_their_expressions() {
         let input = parse_schema("order_id int").unwrap();
         let sql = r#""Order ID" = 1, at = timestamp_millis(source.ts_ms), day = CAST(at AS date)"#;
-        let added = fields(&assignments(sql), &input, true).unwrap();
+        let added = fields(&assignments(sql), &input, OF_EVENTS).unwrap();
         let added = added.iter().map(|field| format!("{} {}", field.name(), type_name(field)));
         assert_eq!(added.collect::<Vec<_>>(), ["at timestamp", "day date"]);
 
         for sql in ["c = source.lsn", "c = NULL", "c = c + 1"] {
-            assert!(fields(&assignments(sql), &input, false).is_err(), "{sql}");
+            assert!(fields(&assignments(sql), &input, Metadata::default()).is_err(), "{sql}");
         }
     }
 }

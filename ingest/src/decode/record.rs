@@ -86,8 +86,7 @@ impl Records {
     }
 
     fn bytes(&self) -> usize {
-        let ends = self.spans().first().zip(self.spans().last());
-        ends.map_or(0, |(first, last)| last.bytes.end - first.bytes.start)
+        self.spans().iter().map(|span| span.bytes.len()).sum()
     }
 
     #[cfg(test)]

@@ -15,17 +15,19 @@ use indexmap::IndexMap;
 
 use super::cells::{Cells, Gaps, Problem, Row};
 use super::columnar::cast_column;
-use super::compute::{Computed, Failure};
+use super::compute::{Computed, Failure, Metadata};
 use super::conventions::InputConventions;
 use super::convert::{input_column, parse_column_with};
 use super::debezium::{OldColumns, refuse_fillers, refused_placeholder};
 use super::json_value::Json;
 use super::left_out::{LeftOut, absent_from_all};
+use super::messages::Messages;
 use super::misfits::Misfits;
 use super::names::{are_alike, find_column};
 use super::operations;
-use super::record::Chunk;
+use super::record::{Chunk, Syntax};
 use super::shaped::{Shaped, all_nullable, column_named};
+use super::tombstones;
 use super::turn::Turn;
 use crate::message::{Message, Remedy};
 use crate::options::{IngestOptions, OnTruncate};
@@ -68,16 +70,27 @@ pub struct Shaper<'a> {
     pub conventions: &'a InputConventions,
     pub folder_columns: &'a [FolderColumn],
     pub turn: &'a Turn,
+    pub messages: Option<&'a Messages>,
 }
 
 impl Shaper<'_> {
     pub fn shape(&self, chunk: &Chunk) -> Result<Shaped, ShapeError> {
-        let computed =
-            Computed::bind(&self.options.computed, self.config.schema(), chunk.is_debezium())
-                .map_err(|error| Message::new(error.to_string()))?;
+        let computed = Computed::bind(
+            &self.options.computed,
+            self.config.schema(),
+            Metadata::of(self.options),
+        )
+        .map_err(|error| Message::new(error.to_string()))?;
         let old_columns =
             OldColumns::new(self.config.key(), self.config.sequence_column(), &computed);
         let (columns, mut cells) = match chunk {
+            _ if let Some(refusal) =
+                self.messages.and_then(|messages| messages.refusal.clone()) =>
+            {
+                let mut cells = Cells::default();
+                cells.problems.push(Problem::new(0, None, refusal));
+                (Vec::new(), cells)
+            }
             Chunk::Text(syntax, records) => {
                 let mut cells = syntax.cells_with(records, &old_columns, self.turn);
                 (self.convert_cells(&mut cells)?, cells)
@@ -87,12 +100,26 @@ impl Shaper<'_> {
                 cells
                     .rows
                     .extend((0..batch.num_rows()).map(|record| Row::new(record, RowKind::Insert)));
-                (self.cast_batch(batch)?, cells)
+                let mut columns = self.cast_batch(batch)?;
+                if let Some(keys) = self.messages.and_then(|messages| messages.keys.as_ref()) {
+                    let mut key_cells = Syntax::Json.cells(keys, &[], None, self.turn);
+                    columns.extend(self.convert_cells(&mut key_cells)?);
+                    cells.problems = key_cells.problems;
+                }
+                (columns, cells)
             }
         };
         let (op_columns, mut columns): (Vec<_>, Vec<_>) =
             columns.into_iter().partition(|column| self.is_op_column(&column.name));
         self.apply_operations(chunk, &op_columns, &mut cells)?;
+        if let Some(messages) = self.messages {
+            tombstones::mark(
+                &mut cells,
+                messages,
+                self.options.op_column.as_deref(),
+                chunk.is_debezium(),
+            );
+        }
         self.apply_truncate_policy(&mut cells);
         self.add_folder_columns(&mut columns, cells.rows.len())?;
         self.check_early_reads(&computed, &columns, &mut cells);
@@ -116,7 +143,7 @@ impl Shaper<'_> {
         let misfits = Misfits::among(&shaped.problems, self.options);
         if !self.options.computed.is_empty() {
             let inputs = shaped.batch.clone();
-            let failures = Self::compute(&mut shaped, &computed, &sources)?;
+            let failures = self.compute(&mut shaped, &computed, &sources)?;
             if has_events {
                 old_columns.settle(&mut shaped, &inputs, failures, if_moved, self.config)?;
             } else {
@@ -125,6 +152,9 @@ impl Shaper<'_> {
                     shaped.problems.push(Problem::new(record, Some(&column), message));
                 }
             }
+        }
+        if let Some(messages) = self.messages {
+            tombstones::check(&mut shaped, messages, self.config, chunk.is_debezium())?;
         }
         self.check_rows(&mut shaped, &misfits);
         if has_events {
@@ -225,6 +255,7 @@ impl Shaper<'_> {
     }
 
     fn compute(
+        &self,
         shaped: &mut Shaped,
         computed: &Computed,
         sources: &[Option<Json<'_>>],
@@ -239,8 +270,9 @@ impl Shaper<'_> {
             }
             *given = given.iter().cloned().chain([column.to_owned()]).collect();
         }
+        let kafka = self.messages.map(|messages| messages.metadata_of(rows)).transpose()?;
         let mut failures = Vec::new();
-        *batch = computed.apply(batch, sources, &mut |row, column, message| {
+        *batch = computed.apply(batch, sources, kafka.as_ref(), &mut |row, column, message| {
             failures.push(Failure { row, column: column.to_owned(), message });
         })?;
         Ok(failures)

@@ -49,6 +49,7 @@
 pub mod again;
 pub mod journal;
 pub mod marks;
+pub mod offsets;
 mod position;
 pub mod stored;
 

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 
 use super::outages::Outages;
 use crate::decode::cells::{Problem, stretches};
-use crate::decode::compute::Computed;
+use crate::decode::compute::{Computed, Metadata};
 use crate::decode::conventions::InputConventions;
 use crate::decode::debezium::OldColumns;
 use crate::decode::infer::Inference;
@@ -162,7 +162,8 @@ impl Evolution<'_> {
         };
         let turn = Turn::default();
         let computed =
-            Computed::bind(&self.options.computed, config.schema(), chunk.is_debezium()).ok()?;
+            Computed::bind(&self.options.computed, config.schema(), Metadata::of(self.options))
+                .ok()?;
         let old_columns = OldColumns::new(config.key(), config.sequence_column(), &computed);
         let cells = syntax.cells_with(records, &old_columns, &turn);
         let mut widest: Option<DataType> = None;

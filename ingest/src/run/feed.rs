@@ -150,7 +150,7 @@ impl Feed {
             let Some(read) = source.next_chunk(most)? else { break };
             let context = context.clone();
             ahead.push(read.chunk.bytes(), move |turn| {
-                let shaped = context.shape(&read.chunk, &config, &turn);
+                let shaped = context.shape(&read.chunk, read.messages.as_deref(), &config, &turn);
                 Attempt { read, schema: config.schema().clone(), shaped }
             });
         }
@@ -165,7 +165,7 @@ impl Feed {
             let most = most_records(&config);
             for start in (0..chunk.len()).step_by(most) {
                 let part = chunk.slice(start..chunk.len().min(start + most));
-                if let Ok(shaped) = context.shape(&part, &config, &Turn::default()) {
+                if let Ok(shaped) = context.shape(&part, None, &config, &Turn::default()) {
                     self.history.recall(&part, shaped, &self.options, &config)?;
                 }
             }
@@ -188,6 +188,7 @@ impl Feed {
     fn remark_on_op_column(&self, name: &str, read: &SourceChunk) {
         if let (Chunk::Columnar(batch), Some(column)) = (&read.chunk, &self.options.op_column)
             && read.records_before == 0
+            && batch.num_rows() > 0
             && find_column(batch.schema_ref().fields(), column).is_none()
         {
             let text = format!("{name} has no column {}, so its rows are inserts", quoted(column));

@@ -10,6 +10,7 @@ use super::feed::Feed;
 use super::old_rows::Decoded;
 use crate::decode::cells::Problem;
 use crate::decode::conventions::InputConventions;
+use crate::decode::messages::Messages;
 use crate::decode::names::{are_alike, find_column};
 use crate::decode::record::{Chunk, Syntax};
 use crate::decode::shape::{FolderColumn, ShapeError, Shaper};
@@ -31,11 +32,12 @@ impl Context {
     pub fn shape(
         &self,
         chunk: &Chunk,
+        messages: Option<&Messages>,
         config: &TableConfig,
         turn: &Turn,
     ) -> Result<Shaped, ShapeError> {
         let Self { options, conventions, folder_columns } = self;
-        Shaper { config, options, conventions, folder_columns, turn }.shape(chunk)
+        Shaper { config, options, conventions, folder_columns, turn, messages }.shape(chunk)
     }
 }
 
@@ -64,7 +66,14 @@ impl Feed {
         let mut chunk = read.chunk.clone();
         let mut refusal = None;
         let mut shaped = loop {
-            let shape = || context.shape(&chunk, &self.table.config(), &Turn::default());
+            let shape = || {
+                context.shape(
+                    &chunk,
+                    read.messages.as_deref(),
+                    &self.table.config(),
+                    &Turn::default(),
+                )
+            };
             let (name, index) = match first_attempt.take().unwrap_or_else(shape) {
                 Ok(shaped) => {
                     let Shaped { misfits, problems, .. } = &shaped;
@@ -102,11 +111,14 @@ impl Feed {
                 return Err(Error::columns(&input, message));
             };
             if index == 0 || matches!(**syntax, Syntax::Csv(_)) {
-                let line = records.get(index).line;
-                return Err(Error::columns(
-                    &input,
-                    message.prefixed(format_args!("line {line}: ")),
-                ));
+                let place = match &read.messages {
+                    Some(messages) => format!(
+                        "partition {}, offset {}: ",
+                        messages.partition, messages.envelopes[index].offset
+                    ),
+                    None => format!("line {}: ", records.get(index).line),
+                };
+                return Err(Error::columns(&input, message.prefixed(place)));
             }
             chunk = chunk.slice(0..index);
             refusal = Some(Problem::new(index, None, message).fatal());

@@ -1,5 +1,8 @@
 //! The writing half of the [run loop](super): each source's rows go in, with their position.
 
+use crate::decode::messages::Messages;
+use crate::resume::offsets;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -75,6 +78,9 @@ struct Part {
     chunk_offset: i64,
     /// The source's position after them.
     position: Position,
+    /// For a topic, the messages of their chunk, and which of those they are.
+    messages: Option<Arc<Messages>>,
+    records: Range<usize>,
 }
 
 enum Written {
@@ -135,6 +141,17 @@ impl Job<'_> {
         let chunk_offset = progress.position.next_offset;
         let record_count = read.chunk.len();
 
+        if let Some(messages) = &read.messages {
+            self.count_skipped(messages.skipped);
+            if record_count == 0 {
+                return self
+                    .write_position(|batch| {
+                        offsets::attach(batch, WriteBatch::move_position, messages, &(0..0))
+                    })
+                    .await;
+            }
+        }
+
         // The next part is the records `start..end`.
         let mut start = 0;
         let mut end = record_count;
@@ -151,7 +168,13 @@ impl Job<'_> {
             if start < end {
                 let mut position = progress.position.clone();
                 position.advance(&read.chunk, start..end, progress.stride);
-                let part = Part { shaped: shaped.records(start..end), chunk_offset, position };
+                let part = Part {
+                    shaped: shaped.records(start..end),
+                    chunk_offset,
+                    position,
+                    messages: read.messages.clone(),
+                    records: start..end,
+                };
                 match self.take_part(&part, progress).await? {
                     Written::Accepted(_) => progress.move_to(part.position),
                     Written::Outdated => continue,
@@ -203,6 +226,15 @@ impl Job<'_> {
             options = recorded.attach(options, CommitOptions::move_position, &position);
         }
 
+        if let Some(messages) = &read.messages {
+            options = offsets::attach(
+                options,
+                CommitOptions::move_position,
+                messages,
+                &(record..record + 1),
+            );
+        }
+
         let started = Instant::now();
         let writer = self.writer;
         let outcome = self.outages.outlast(|| writer.commit_staged(&[], options.clone())).await?;
@@ -220,13 +252,20 @@ impl Job<'_> {
         }
         let mut position = progress.position.clone();
         position.stamp = stamp;
+        self.write_position(|batch| recorded.attach(batch, WriteBatch::move_position, &position))
+            .await?;
+        progress.move_to(position);
+        Ok(())
+    }
+
+    /// Writes no rows, and the position that `attach` gives them.
+    async fn write_position(&self, attach: impl Fn(WriteBatch) -> WriteBatch) -> Result<()> {
         let writer = self.writer;
         let write = || {
             let no_rows = RecordBatch::new_empty(writer.table().config().schema().clone());
-            writer.write(recorded.attach(no_rows.into(), WriteBatch::move_position, &position))
+            writer.write(attach(no_rows.into()))
         };
         self.backlog.add(self.outages.outlast(write).await?);
-        progress.move_to(position);
         Ok(())
     }
 
@@ -315,6 +354,10 @@ impl Job<'_> {
 
         if let Some(recorded) = &progress.recorded {
             batch = recorded.attach(batch, WriteBatch::move_position, &part.position);
+        }
+        if let Some(messages) = &part.messages {
+            batch = offsets::attach(batch, WriteBatch::move_position, messages, &part.records);
+            batch = offsets::with_fingerprint(batch, messages, &part.records);
         }
         Ok(batch)
     }

@@ -55,6 +55,7 @@ mod rejects;
 mod rounds;
 mod setbacks;
 mod stop;
+mod topic;
 mod update_images;
 pub mod upkeep;
 
@@ -76,7 +77,7 @@ pub use self::rejects::Rejects;
 use self::rounds::Rounds;
 pub use self::stop::StopHandle;
 use self::upkeep::vacuum_regularly;
-use crate::decode::compute::{self, Computed};
+use crate::decode::compute::{self, Computed, Metadata};
 use crate::decode::names::find_column;
 use crate::error::{Error, OptionsError, Result};
 use crate::event::{Event, NoticeKind, Observer, Report};
@@ -115,8 +116,7 @@ impl Setup {
 
     /// The computed columns that a table of these columns lacks.
     pub fn missing_computed_columns(&self, schema: &Schema) -> Result<Vec<Field>> {
-        let has_source = self.options.input.format == Some(Format::Debezium);
-        let fields = compute::fields(&self.options.computed, schema, has_source);
+        let fields = compute::fields(&self.options.computed, schema, Metadata::of(&self.options));
         fields.map_err(|error| self.with_way_out(error))
     }
 
@@ -146,9 +146,14 @@ impl Setup {
             return Err(OptionsError::DebeziumWithSum { column }.into());
         }
         if self.missing_computed_columns(config.schema())?.is_empty() {
-            let computed = Computed::bind(&self.options.computed, config.schema(), is_debezium)
-                .map_err(|error| self.with_way_out(error))?;
+            let computed = Computed::bind(
+                &self.options.computed,
+                config.schema(),
+                Metadata::of(&self.options),
+            )
+            .map_err(|error| self.with_way_out(error))?;
             computed.check_key(config.key())?;
+            config.sequence_column().map_or(Ok(()), |column| computed.check_sequence(column))?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use crate::decode::cells::Problem;
 use crate::decode::record::Chunk;
-use crate::error::{BadRow, Error, RawRecord, Result};
+use crate::error::{BadRow, Error, PlaceInTopic, RawRecord, Result};
 use crate::source::SourceChunk;
 
 type HandlerResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
@@ -35,7 +35,12 @@ pub fn bad_row(input: &str, read: &SourceChunk, problem: Problem) -> BadRow {
             (row, RawRecord::Columnar(batch.slice(problem.record, 1)))
         }
     };
+    let place_in_topic = read.messages.as_ref().map(|messages| PlaceInTopic {
+        partition: messages.partition,
+        offset: messages.envelopes[problem.record].offset,
+    });
     BadRow {
+        place_in_topic,
         input: input.into(),
         line,
         column: problem.column,

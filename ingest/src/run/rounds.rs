@@ -90,7 +90,10 @@ impl<'a> Rounds<'a> {
 
     /// Takes the inputs, and commits what was written, however that ended.
     pub async fn run(&mut self) -> Result<()> {
-        let taken = self.take_rounds().await;
+        let taken = match self.inputs.topic.clone() {
+            Some(topic) => self.take_topic(&topic).await,
+            None => self.take_rounds().await,
+        };
         match self.job.commit().await {
             // The rows before any other error are then not in the table, and must be read again.
             Err(error) if is_overtaken(&error) => Err(error),
@@ -334,7 +337,7 @@ impl<'a> Rounds<'a> {
     }
 
     /// Writes a source's rows. It gives `None` if the run is stopped before their end.
-    async fn take(
+    pub(super) async fn take(
         &mut self,
         mut source: Box<dyn Source>,
         resume: Resume,

@@ -8,12 +8,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::Source;
 use super::file::FileSource;
 use super::pipe::PipeSource;
+use super::topic::SharedTopic;
 use crate::decode::names::are_alike;
 use crate::error::{Error, Result};
 use crate::event::{NoticeKind, Observer};
 use crate::files::{FoundFile, Pattern};
 use crate::input::{Input, Origin, Settings, may_hold_rows};
 use crate::message::{Message, Remedy, counted};
+use crate::topic::Topic;
 
 /// The path that stands for stdin.
 const STDIN: &str = "-";
@@ -22,6 +24,7 @@ pub struct Inputs {
     lister: Lister,
     /// Each is `None` once it has been taken, since it cannot be read again.
     pipes: Vec<Option<Box<dyn Source>>>,
+    pub topic: Option<SharedTopic>,
     /// A listing that was made before the run, so that it starts with those very files.
     next_listing: Option<Vec<Entry>>,
 }
@@ -87,7 +90,7 @@ impl Inputs {
     pub fn new(settings: Settings) -> Self {
         let lister =
             Lister { arguments: Vec::new(), settings: Arc::new(settings), noted: Arc::default() };
-        Self { lister, pipes: Vec::new(), next_listing: None }
+        Self { lister, pipes: Vec::new(), topic: None, next_listing: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -118,6 +121,10 @@ impl Inputs {
         self.lister.arguments.push(argument);
         self.next_listing = None;
         Ok(())
+    }
+
+    pub fn add_topic(&mut self, client: Box<dyn Topic>) {
+        self.topic = Some(SharedTopic::new(client, self.lister.settings.clone()));
     }
 
     fn add_pipe(&mut self, origin: Origin) -> Argument {

@@ -1,6 +1,6 @@
 //! Sources: where the run loop gets its records.
 //!
-//! The [`Inputs`] of a run are listed, which gives one source for each file or pipe. A source is used
+//! The [`Inputs`] of a run are listed, which gives one source for each file or pipe. A [`topic`] is a run's only input. A source is used
 //! in this order:
 //!
 //! 1. If a table is still to be made, it is [surveyed](Source::survey) for a schema.
@@ -12,14 +12,17 @@
 
 mod file;
 mod inputs;
+mod messages;
 mod pipe;
 mod stream;
 pub mod survey;
+pub mod topic;
 
 use std::sync::Arc;
 
 pub use self::inputs::{Entry, Inputs, ListedFile};
 use crate::decode::conventions::InputConventions;
+use crate::decode::messages::Messages;
 use crate::decode::record::{Chunk, Syntax};
 use crate::decode::shape::FolderColumn;
 use crate::error::Result;
@@ -38,6 +41,8 @@ pub struct SourceChunk {
     pub records_before: u64,
     /// How far the source has been read, for reports of progress.
     pub bytes_read: u64,
+    /// If the source is a topic.
+    pub messages: Option<Arc<Messages>>,
 }
 
 /// How a run wants a file to resume. The default reads it whole.

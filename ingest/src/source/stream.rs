@@ -70,7 +70,7 @@ impl Stream {
 
         let records_before = self.records_read;
         self.records_read += chunk.len() as u64;
-        Ok(Some(SourceChunk { chunk, records_before, bytes_read }))
+        Ok(Some(SourceChunk { chunk, records_before, bytes_read, messages: None }))
     }
 
     pub fn unreadable(&self, cause: impl Into<Message>) -> Error {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use freshlake::arrow::datatypes::{DataType, Field, Schema};
 
+use super::topic::TopicSource;
 use super::{Entry, Inputs, Source};
 use crate::decode::ahead::Ahead;
 use crate::decode::conventions::{EvidenceByColumn, InputConventions};
@@ -123,6 +124,9 @@ pub fn infer_schema(
     }
 
     let mut inference = Inference::default();
+    if let Some(topic) = &inputs.topic {
+        infer_from(&mut TopicSource::of_sample(topic, observer)?, &mut inference, key, options)?;
+    }
     for entry in inputs.list_for_survey(observer)? {
         match entry {
             Entry::Pipe(index) => {

@@ -47,7 +47,7 @@ impl OldColumns {
         {
             let inputs = self.sequence_inputs(inputs)?;
             of_old_rows.extend(refuse_filled_inputs(&inputs, &shaped.rows)?);
-            if inputs.num_columns() > 0 && !self.sequence.reads_source() {
+            if inputs.num_columns() > 0 && !self.sequence.reads_metadata() {
                 clear_unknown_values(shaped, column, &inputs)?;
             }
         }

@@ -28,6 +28,10 @@ impl SourceTables {
         Ok(Self { pattern: Some(Pattern::new(pattern)?), ..Self::default() })
     }
 
+    pub fn has_pattern(&self) -> bool {
+        self.pattern.is_some()
+    }
+
     /// Whether the run takes this table's events. Without a pattern, a second table is an error.
     fn takes(&self, name: &TableName<'_>, turn: &Turn) -> Result<bool, Message> {
         let Some(table) = text(name.table).or_else(|| text(name.collection)) else {

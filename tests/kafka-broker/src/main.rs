@@ -1,0 +1,3 @@
+//! A broker.
+
+fn main() {}
