@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from support import postgres
 from support.command import REPO, Freshlake
+from support.kafka import Broker, Cluster
 from support.mirror import Mirror
+from support.registry import Registry
 
 
 @pytest.fixture(scope="session")
@@ -85,3 +87,25 @@ def database(postgres_server):
 def mirror(database, freshlake, tmp_path):
     """The mirror of `database`. It is killed before that is dropped."""
     return Mirror(freshlake, database, tmp_path / "lake")
+
+
+@pytest.fixture
+def broker(binary):
+    """A Kafka broker for this test alone, or the cluster at HOST:PORT in FRESHLAKE_KAFKA."""
+    program = binary.with_name("kafka-broker")
+    if address := os.environ.get("FRESHLAKE_KAFKA"):
+        made = Cluster(address, pytest.skip)
+    elif program.is_file():
+        made = Broker(program)
+    else:
+        pytest.fail(f"no broker at {program}: run `cargo xtask test`, or set FRESHLAKE_KAFKA")
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def registry():
+    """An empty schema registry."""
+    made = Registry()
+    yield made
+    made.close()

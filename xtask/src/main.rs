@@ -6,6 +6,7 @@ mod install;
 mod java;
 mod layers;
 mod libclang;
+mod librdkafka;
 mod packages;
 mod postgres;
 mod process;
@@ -76,6 +77,7 @@ fn main() -> ExitCode {
 
 /// Makes a cargo command that covers the whole workspace, with all features.
 fn everywhere(subcommand: &str) -> Result<Command> {
+    librdkafka::require()?;
     let mut cargo = cargo(subcommand);
     cargo.args(EVERYTHING).envs(rocksdb::environment()?);
     Ok(cargo)
@@ -84,6 +86,7 @@ fn everywhere(subcommand: &str) -> Result<Command> {
 /// Makes a cargo command for the release profile. It leaves out the features that need DataFusion,
 /// which would double the time of the build.
 fn optimised(subcommand: &str) -> Result<Command> {
+    librdkafka::require()?;
     let mut cargo = cargo(subcommand);
     cargo.args([
         "--release",
