@@ -82,6 +82,10 @@ def timed_process(*command: str | Path) -> Sample:
     return sample
 
 
+def with_rate(sample: Sample, rows: int) -> Sample:
+    return sample | {"rows": rows, "rows_per_s": rows / sample["seconds"]}
+
+
 @dataclass(frozen=True)
 class Bench:
     """The measurements on the workloads of one scale."""

@@ -5,7 +5,6 @@
 
 import argparse
 import json
-import resource
 import struct
 import time
 from pathlib import Path
@@ -14,11 +13,11 @@ import duckdb
 import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
+from delta_merge import BATCH_CHANGES, sample_since, upsert
 from deltalake import DeltaTable, write_deltalake
 from mirror_check import source_rows
 from results import Sample
 
-BATCH_CHANGES = 50_000
 PATIENCE_S = 40
 CHANGES = """
     SELECT data FROM pg_logical_slot_get_binary_changes(
@@ -60,8 +59,7 @@ def merge(table: DeltaTable, rows: list[Row]) -> None:
     schema = pa.schema(table.schema().to_arrow())
     texts = [pa.array(values, pa.string()) for values in zip(*latest.values(), strict=True)]
     changes = pa.table(list(map(typed, texts, schema.types)), schema=schema)
-    merger = table.merge(changes, "t.id = s.id", source_alias="s", target_alias="t")
-    merger.when_matched_update_all().when_not_matched_insert_all().execute()
+    upsert(table, changes)
 
 
 def drain(path: Path, url: str, slot: str, publication: str) -> Sample:
@@ -78,9 +76,7 @@ def drain(path: Path, url: str, slot: str, publication: str) -> Sample:
                 applied += len(rows)
             if len(rows) < BATCH_CHANGES:
                 break
-    seconds = time.perf_counter() - start
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024  # Linux: KiB
-    return {"rows": applied, "seconds": seconds, "peak_rss_mb": peak_mb}
+    return sample_since(start, applied)
 
 
 def load(path: Path, dump: Path) -> None:

@@ -1,7 +1,4 @@
-"""Hand out the samples of the `mirror` extras one at a time, though a part takes several."""
-
-from concurrent.futures import Future, ProcessPoolExecutor
-from dataclasses import dataclass, field
+"""The measurements that each part of the `mirror` extras takes."""
 
 from measure import Bench
 from results import BARE_COPY, BARE_DRAIN, MERGE_LOOP, MIRROR, Sample, ours
@@ -20,16 +17,3 @@ def measure_part(bench: Bench, part: str) -> dict[str, Sample]:
 
     with new_source(bench) as source:
         return PARTS[part](source, bench.scale)
-
-
-@dataclass(frozen=True)
-class MirrorBench:
-    bench: Bench
-    # The samples or the failure of each part that has run.
-    outcomes: dict[str, Future[dict[str, Sample]]] = field(default_factory=dict)
-
-    def sample(self, part: str, name: str) -> Sample:
-        if part not in self.outcomes:
-            with ProcessPoolExecutor(max_workers=1) as worker:
-                self.outcomes[part] = worker.submit(measure_part, self.bench, part)
-        return self.outcomes[part].result()[name]

@@ -1,13 +1,10 @@
 """The parts of the `mirror` extras. Each has a server of its own, and gives its samples by name."""
 
 import mirror_workload as workload
+from measure import with_rate
 from mirror_source import Source
 from mirror_workload import MANY_TABLES, TRANSACTION_ROWS
 from results import BARE_COPY, BARE_DRAIN, MERGE_LOOP, MIRROR, Sample, ours
-
-
-def with_rate(sample: Sample, rows: int) -> Sample:
-    return sample | {"rows": rows, "rows_per_s": rows / sample["seconds"]}
 
 
 def rates(source: Source, scale: float) -> dict[str, Sample]:

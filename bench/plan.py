@@ -5,13 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import kafka_measure
+import mirror_measure
 from measure import Bench
-from mirror_measure import MEASUREMENTS, MirrorBench
+from parts import Parts
 from results import (
     COMMAND_FLAGS,
     COMPARED_RULES,
     FLAT_EXTRAS,
     INGEST,
+    KAFKA,
     LASTING_STORES,
     LONG,
     MIRROR_EXTRAS,
@@ -41,6 +44,7 @@ EXTRAS = [
     RULES,
     INGEST,
     *MIRROR_EXTRAS,
+    KAFKA,
     *FLAT_EXTRAS,
     *SYNTHETIC_EXTRAS,
 ]
@@ -130,15 +134,19 @@ def ingest_plan(text: TextBench, runs: int) -> list[Job]:
     return each * runs + once
 
 
-def mirror_plan(mirror: MirrorBench, extras: list[str]) -> list[Job]:
-    """Each chosen part once, with its own peers, whichever rounds and peers were chosen."""
-    chosen = {part for extra in extras for part in MIRROR_EXTRAS.get(extra, [])}
+def part_jobs(parts: Parts, measurements: dict[str, list[str]]) -> list[Job]:
+    """Each part once, with its own peers, whichever rounds and peers were chosen."""
     return [
-        (name, partial(mirror.sample, part, name))
-        for part, names in MEASUREMENTS.items()
-        if part in chosen
+        (name, partial(parts.sample, part, name))
+        for part, names in measurements.items()
         for name in names
     ]
+
+
+def mirror_plan(bench: Bench, extras: list[str]) -> list[Job]:
+    chosen = {part for extra in extras for part in MIRROR_EXTRAS.get(extra, [])}
+    wanted = {part: names for part, names in mirror_measure.MEASUREMENTS.items() if part in chosen}
+    return part_jobs(Parts(bench, mirror_measure.measure_part), wanted)
 
 
 def plan(bench: Bench, choice: Choice) -> list[Job]:
@@ -161,4 +169,7 @@ def plan(bench: Bench, choice: Choice) -> list[Job]:
         jobs += tenfold_jobs(bench, choice)
     if INGEST in choice.extras:
         jobs += ingest_plan(TextBench(bench), choice.runs)
-    return jobs + mirror_plan(MirrorBench(bench), choice.extras)
+    jobs += mirror_plan(bench, choice.extras)
+    if KAFKA in choice.extras:
+        jobs += part_jobs(Parts(bench, kafka_measure.measure_part), kafka_measure.MEASUREMENTS)
+    return jobs

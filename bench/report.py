@@ -8,6 +8,8 @@ from results import (
     FLAT_EXTRAS,
     FLOOR,
     INGEST,
+    KAFKA,
+    KAFKA_FORMATS,
     LASTING_STORES,
     LONG,
     MERGE_LOOP,
@@ -19,11 +21,14 @@ from results import (
     RULES,
     SYNTHETIC_EXTRAS,
     Results,
+    bare_consumer,
     duckdb_on,
+    kafka_loop,
     ours,
     paimon_with,
     peer_on,
     plain_beside,
+    quarter,
     tenfold,
 )
 from targets import (
@@ -35,6 +40,8 @@ from targets import (
     Limit,
     Target,
     compare,
+    kafka_limits,
+    kafka_targets,
     mixed_targets,
     targets,
 )
@@ -68,7 +75,7 @@ BY_KEY_COLUMNS: list[Column] = [
     ("delete_by_key_ms", "delete, ms", 1),
     ("upsert_one_ms", "commit of one upsert, ms", 1),
 ]
-MIRROR_COLUMNS: list[Column] = [
+SOURCE_COLUMNS: list[Column] = [
     ("rows", "rows", 1),
     ("seconds", "time, s", 1),
     ("rows_per_s", "rows/s", 1),
@@ -108,7 +115,18 @@ def ingest_labels() -> dict[str, str]:
     return labels
 
 
+def kafka_labels() -> dict[str, str]:
+    labels = {}
+    for format, title in KAFKA_FORMATS.items():
+        labels[ours(KAFKA, format)] = f"{title}: Freshlake"
+        labels[ours(KAFKA, quarter(format))] = f"{title}: Freshlake, a quarter of the backlog"
+        labels[bare_consumer(format)] = f"{title}: confluent-kafka to nowhere"
+        labels[kafka_loop(format)] = f"{title}: confluent-kafka and deltalake MERGE"
+    return labels
+
+
 INGEST_LABELS = ingest_labels()
+KAFKA_LABELS = kafka_labels()
 PEER_LABELS = {
     "delta": "deltalake",
     "paimon": "Paimon",
@@ -132,9 +150,11 @@ LABELS = {
     **RULE_LABELS,
     **INGEST_LABELS,
     **MIRROR_LABELS,
+    **KAFKA_LABELS,
 }
 CONTENDERS = [*map(ours, MODES), *PEERS, FLOOR]
 VERDICT_HEADINGS = ["measure", "against", "ratio", "target", "result"]
+SOURCE_HEADINGS = ["measure", "against", "ratio or figure", "target", "result"]
 
 
 def number(value: float | None, factor: float = 1) -> str:
@@ -215,7 +235,7 @@ def ingest_sections(results: Results) -> list[str]:
     ]
 
 
-def mirror_limit(results: Results, limit: Limit) -> list[str]:
+def limit_verdict(results: Results, limit: Limit) -> list[str]:
     value = results.median(limit.extra, limit.key)
     if value is None:
         word = "not measured"
@@ -230,13 +250,28 @@ def mirror_sections(results: Results) -> list[str]:
     if not results.measured(list(MIRROR_LABELS)):
         return []
     rows = [verdict(results, MIRROR, target) for target in MIRROR_TARGETS]
-    rows += [mirror_limit(results, limit) for limit in MIRROR_LIMITS]
-    headings = ["measure", "against", "ratio or figure", "target", "result"]
+    rows += [limit_verdict(results, limit) for limit in MIRROR_LIMITS]
     return [
-        figures(results, "PostgreSQL, with default settings", MIRROR_LABELS, MIRROR_COLUMNS),
+        figures(results, "PostgreSQL, with default settings", MIRROR_LABELS, SOURCE_COLUMNS),
         "Our time is the whole process's, and the server runs on the same cores.",
         "A slow MERGE loop is stopped early, and its rate is that of the batches that it merged.",
-        table("Targets: PostgreSQL", headings, rows),
+        table("Targets: PostgreSQL", SOURCE_HEADINGS, rows),
+    ]
+
+
+def kafka_sections(results: Results) -> list[str]:
+    if not results.measured(list(KAFKA_LABELS)):
+        return []
+    rows = []
+    for format in KAFKA_FORMATS:
+        rows += [verdict(results, KAFKA, target) for target in kafka_targets(format)]
+        rows += [limit_verdict(results, limit) for limit in kafka_limits(format)]
+    return [
+        figures(results, "Kafka, with default settings", KAFKA_LABELS, SOURCE_COLUMNS),
+        "Our time is the whole process's. The peers' times leave out the start of Python.",
+        "Every table starts empty, and the tests' own broker runs on the same cores.",
+        "A slow MERGE loop is stopped early, and its rate is that of the batches that it merged.",
+        table("Targets: Kafka", SOURCE_HEADINGS, rows),
     ]
 
 
@@ -288,6 +323,7 @@ def render(results: Results) -> str:
         rule_verdicts(results),
         *ingest_sections(results),
         *mirror_sections(results),
+        *kafka_sections(results),
         *(flat_extra(results, name) for name in results.measured(FLAT_EXTRAS + SYNTHETIC_EXTRAS)),
         failures(results),
     ]

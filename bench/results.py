@@ -48,6 +48,8 @@ MIRROR_EXTRAS = {
 BARE_COPY = f"{MIRROR}/copy-psql"
 BARE_DRAIN = f"{MIRROR}/drain-pg_recvlogical"
 MERGE_LOOP = f"{MIRROR}/drain-merge-loop"
+KAFKA = "kafka"  # The extra of a topic, and the first part of its measurements' names.
+KAFKA_FORMATS = {"json": "JSON", "avro": "Avro"}  # With the title of each.
 
 Sample = dict[str, Any]
 
@@ -78,6 +80,19 @@ def duckdb_on(case: str) -> str:
 def tenfold(case: str) -> str:
     """The variant in which a case's file is ten times as long."""
     return f"{case}-tenfold"
+
+
+def quarter(format: str) -> str:
+    """The variant in which the topic holds a quarter of its messages."""
+    return f"{format}-quarter"
+
+
+def bare_consumer(format: str) -> str:
+    return f"{KAFKA}/{format}-discarded"
+
+
+def kafka_loop(format: str) -> str:
+    return f"{KAFKA}/{format}-merge-loop"
 
 
 @dataclass

@@ -21,6 +21,7 @@ from results import (
     BARE_DRAIN,
     COMPARED_RULES,
     FLOOR,
+    KAFKA_FORMATS,
     LONG,
     MERGE_LOOP,
     MIXED,
@@ -28,6 +29,8 @@ from results import (
     PEERS,
     Results,
     Sample,
+    bare_consumer,
+    kafka_loop,
     paimon_with,
     peer_on,
 )
@@ -37,6 +40,8 @@ NOT_OURS = [
     *ALL_PEERS,
     BARE_DRAIN,
     MERGE_LOOP,
+    *map(bare_consumer, KAFKA_FORMATS),
+    *map(kafka_loop, KAFKA_FORMATS),
     *map(paimon_with, COMPARED_RULES),
     *(peer_on(workload, peer) for workload in (LONG, MIXED) for peer in ALL_PEERS),
 ]

@@ -8,6 +8,8 @@ from results import (
     BARE_COPY,
     BARE_DRAIN,
     INGEST,
+    KAFKA,
+    KAFKA_FORMATS,
     LONG,
     MERGE_LOOP,
     MIRROR,
@@ -17,16 +19,20 @@ from results import (
     PEERS,
     SYNTHETIC_EXTRAS,
     Results,
+    bare_consumer,
     duckdb_on,
+    kafka_loop,
     ours,
     paimon_with,
     peer_on,
     plain_beside,
+    quarter,
     tenfold,
 )
 from text_cases import BAD_NUMBER, BAD_PARTITION, COMPARED_CASES, NARROW_CASES, NULL_KEY, Case
 
 UPSERTS = "upsert_rows_per_s"
+BUDGETS_MIB = 256 + 256 + 128  # The defaults for the tail, the key index and metadata.
 
 
 @dataclass(frozen=True)
@@ -79,10 +85,9 @@ def ceiling(title: str, extra: str, key: str, bound: float) -> Limit:
 
 
 def uuid_limits(extra: str, title: str) -> list[Limit]:
-    budgets_mib = 256 + 256 + 128  # The defaults for the tail, the key index and metadata.
     handles = ["same handle", "fresh handle", "fresh handle on a plain folder"]
     return [
-        ceiling(f"{title}: the load's peak, MiB", extra, "load peak RSS MiB", budgets_mib + 400),
+        ceiling(f"{title}: the load's peak, MiB", extra, "load peak RSS MiB", BUDGETS_MIB + 400),
         *(
             ceiling(
                 f"{title}: MB that 1,000 upserts read, {handle}", extra, f"{handle}, MB read", 30
@@ -226,6 +231,23 @@ MIRROR_LIMITS = [
     under_one_gib("200 tables, drained", "tables-drain"),
     under_one_gib("One large transaction", "transaction"),
 ]
+
+
+def kafka_targets(format: str) -> list[Target]:
+    title = KAFKA_FORMATS[format]
+    return [
+        Target(title, "rows_per_s", 0.7, [bare_consumer(format)], format),
+        Target(title, "rows_per_s", 8, [kafka_loop(format)], format),
+    ]
+
+
+def kafka_limits(format: str) -> list[Limit]:
+    backlogs = {quarter(format): "a quarter of the backlog", format: "the whole backlog"}
+    limits = []
+    for variant, backlog in backlogs.items():
+        title = f"{KAFKA_FORMATS[format]}, {backlog}: peak memory, MiB"
+        limits.append(ceiling(title, ours(KAFKA, variant), "peak_rss_mb", BUDGETS_MIB))
+    return limits
 
 
 def compare(results: Results, mode: str, target: Target) -> Outcome | None:
