@@ -48,7 +48,8 @@ def mock_topic():
 
 def group_flags(topic):
     """Each topic has a group of its own. A real broker takes no session below six seconds."""
-    session_ms = 2000 if isinstance(topic, MockTopic) else 6000
+    # The mock holds the first joins for three seconds, and a shorter session expires meanwhile.
+    session_ms = 4000 if isinstance(topic, MockTopic) else 6000
     return [
         *("--group", topic.name),
         *("--kafka", f"session.timeout.ms={session_ms}"),
@@ -131,7 +132,7 @@ class Group:
         """The pause is longer than a session in the mock cluster."""
         process = self.members[index].process
         process.send_signal(signal.SIGSTOP)
-        self.send_for(self.rng.uniform(3, 4))
+        self.send_for(self.rng.uniform(5, 6))
         process.send_signal(signal.SIGCONT)
 
     def suffer_faults(self, before_each=lambda: None):
