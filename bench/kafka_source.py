@@ -73,6 +73,7 @@ def new_source(bench: Bench, format: str) -> Iterator[Source]:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=bench.work_dir))
         try:
             broker = stack.enter_context(closing(Broker(bench.bin_dir / "kafka-broker")))
+            broker.limit_fetches()
             topic = broker.create_topic(partitions=PARTITIONS)
         except (OSError, RuntimeError) as error:
             raise Failure(f"cannot start the Kafka broker: {error}") from error

@@ -150,6 +150,11 @@ class Broker(BaseBroker):
         finally:
             self.process.kill()
 
+    def limit_fetches(self):
+        """Has a backlog served in pieces, at a new address. Call it before making a topic."""
+        self.address = self.command("limit_fetches")
+        self.settings["bootstrap.servers"] = self.address
+
     def read_line(self):
         line = self.process.stdout.readline()
         if not line:

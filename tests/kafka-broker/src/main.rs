@@ -5,9 +5,13 @@
 //! when its input does, so it never outlives the process that started it.
 //!
 //! It differs from Kafka in these ways:
-//! - A fetch returns all that follows its offset, whatever size it asks for.
+//! - A fetch returns all that follows its offset, whatever size it asks for, unless it goes
+//!   through the [`relay`].
 //! - A fetch from before the log's start returns what is left, and not `OFFSET_OUT_OF_RANGE`.
 //! - A classic group has one member. Each that joins takes all partitions from the one before.
+
+mod batches;
+mod relay;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,12 +24,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
+use crate::batches::{base_offset, last_offset};
+
 /// The id of the cluster's only broker.
 const NODE: i32 = 0;
-
-/// Where a record batch's header has its first offset, and the distance from that to its last.
-const BASE_OFFSET_AT: usize = 0;
-const LAST_OFFSET_DELTA_AT: usize = 23;
 
 #[derive(Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
@@ -35,6 +37,7 @@ enum Command {
     AddPartitions { topic: String, total: i32 },
     Stop,
     Start,
+    LimitFetches,
     RequireSaslPlain { user: String, password: String },
     Transaction { topic: String, values: Vec<Vec<u8>>, commit: bool },
     Trim { topic: String, partition: i32, offset: i64 },
@@ -73,7 +76,7 @@ async fn keep_clearing_history(broker: Arc<FakeBroker>) {
     }
 }
 
-async fn obey(broker: &FakeBroker, line: &str) -> Result<Value> {
+async fn obey(broker: &Arc<FakeBroker>, line: &str) -> Result<Value> {
     match serde_json::from_str::<Command>(line)? {
         Command::CreateTopic { topic, partitions } => {
             ensure!(broker.create_topic(&topic, partitions), "{topic} already exists");
@@ -86,6 +89,7 @@ async fn obey(broker: &FakeBroker, line: &str) -> Result<Value> {
             let added = broker.add_partitions(&topic, total);
             ensure!(added > 0, "{topic} cannot grow to {total} partitions");
         }
+        Command::LimitFetches => return Ok(json!(relay::start(broker.clone()).await?)),
         Command::Stop => broker.crash(NODE),
         Command::Start => broker.restart(NODE),
         Command::RequireSaslPlain { user, password } => broker.require_sasl_plain(&user, &password),
@@ -155,19 +159,6 @@ fn keep_only(partition: &mut PartitionState, offsets: &[i64]) -> Result<()> {
     ensure!(are_alone, "only whole batches can be removed, so send each message alone");
     partition.log.retain(|batch| offsets.contains(&base_offset(batch)));
     Ok(())
-}
-
-fn base_offset(batch: &[u8]) -> i64 {
-    i64::from_be_bytes(header_field(batch, BASE_OFFSET_AT))
-}
-
-fn last_offset(batch: &[u8]) -> i64 {
-    let delta = i32::from_be_bytes(header_field(batch, LAST_OFFSET_DELTA_AT));
-    base_offset(batch) + i64::from(delta)
-}
-
-fn header_field<const N: usize>(batch: &[u8], at: usize) -> [u8; N] {
-    *batch[at..].first_chunk::<N>().expect("a stored batch has a whole header")
 }
 
 fn group_offsets(cluster: &ClusterState, topic: &str, group: &str) -> BTreeMap<i32, i64> {
