@@ -5,7 +5,7 @@
 //! positions. The group's own offsets are never read.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use freshlake_ingest::topic::Failure;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
@@ -18,6 +18,7 @@ use crate::partition::Bounds;
 use crate::settings::{Secrets, Settings};
 
 const REQUEST_TIME: Duration = Duration::from_secs(10);
+const DIAGNOSIS_TIME: Duration = Duration::from_millis(250);
 
 /// Why a step was not taken.
 pub enum Setback {
@@ -147,6 +148,21 @@ impl Client {
             }
             Some(code) => Err(self.setback(&KafkaError::MetadataFetch(code))),
         }
+    }
+
+    /// As [`partitions`](Self::partitions), but after a failure it polls, since only that tells why, and
+    /// whether a login was refused. It may drop messages, so the partitions must then be assigned anew.
+    pub fn partitions_or_cause(&self, patience: Duration) -> Result<Vec<i32>, Setback> {
+        let mut outcome = self.partitions(patience);
+        let deadline = Instant::now() + DIAGNOSIS_TIME;
+        while matches!(outcome, Err(Setback::Away(_)))
+            && let Some(time_left) = deadline.checked_duration_since(Instant::now())
+        {
+            if let Some(Err(error)) = self.consumer.poll(time_left) {
+                outcome = Err(self.setback(&error));
+            }
+        }
+        outcome
     }
 
     pub fn bounds(&self, partition: i32) -> Result<Bounds, Setback> {

@@ -164,23 +164,13 @@ impl Reader {
 
     /// All of the topic's partitions.
     fn connect(&mut self) -> Result<Vec<i32>, Setback> {
-        if self.has_connected {
-            return self.client.partitions(LOOK_PATIENCE);
-        }
         let started = Instant::now();
         loop {
-            match self.client.partitions(LOOK_PATIENCE) {
-                Err(Setback::Away(cause)) => {
-                    // Only polling tells why, and whether that is a refused login.
-                    while let Some(Err(error)) = self.client.consumer.poll(Duration::ZERO) {
-                        if let refusal @ Setback::Final(_) = self.client.setback(&error) {
-                            return Err(refusal);
-                        }
-                    }
+            match self.client.partitions_or_cause(LOOK_PATIENCE) {
+                Err(Setback::Away(cause)) if !self.has_connected => {
                     if started.elapsed() >= FIRST_PATIENCE {
                         return Err(Setback::unreadable(format!("no broker answers: {cause}")));
                     }
-                    std::thread::sleep(RETRY_PAUSE);
                 }
                 outcome => {
                     self.has_connected = true;

@@ -337,3 +337,30 @@ def test_a_topic_is_the_only_input_and_its_flags_need_it(freshlake, silent_addre
 
     assert_misuse(freshlake, "the only input", url, f"kafka://{silent_address}/refunds")
     assert_misuse(freshlake, "need an input such as kafka://", file, "--group", "lake")
+
+
+def test_a_topic_that_is_made_again_in_an_outage_stops_its_follower(freshlake, broker):
+    topic = topic_with(broker, range(5))
+    run = follow(freshlake, "t", topic.url)
+    run.wait_for_count(5)
+    broker.stop()
+    run.wait_until(lambda: "trying again" in run.stderr)
+
+    # While it sleeps, the new topic grows past its position.
+    run.process.send_signal(signal.SIGSTOP)
+    broker.start()
+    topic.recreate()
+    topic.send(rows_of(range(100, 120)))
+    run.process.send_signal(signal.SIGCONT)
+
+    assert "made again" in run.wait(code=1).stderr
+    assert stored_ids(freshlake) == list(range(5))
+
+
+def test_a_first_message_that_does_not_fit_leaves_no_table(freshlake, broker):
+    topic = topic_with(broker, ["abc"])
+
+    outcome = ingest(freshlake, topic, "--schema", "id long", code=1)
+
+    assert "offset 0" in outcome.stderr
+    assert not has_table(freshlake)

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use freshlake::object_store::memory::InMemory;
 use freshlake::{Location, Table, TableDefinition};
+use tokio::task::spawn_blocking;
 
 use super::Setup;
 use super::feed::{Feed, FeedEvent};
@@ -17,7 +18,8 @@ use super::rejects::bad_row;
 use super::rounds::column_names;
 use crate::error::{Error, Result};
 use crate::event::Observer;
-use crate::source::{Entry, Inputs, ListedFile, Resume};
+use crate::source::topic::{SharedTopic, TopicSource};
+use crate::source::{Entry, Inputs, Resume, Source};
 
 pub async fn rehearse(
     definition: &TableDefinition,
@@ -28,11 +30,15 @@ pub async fn rehearse(
     let table = Table::create(in_memory, definition.clone()).await?;
     setup.check_table(&table.config())?;
 
+    if let Some(topic) = inputs.topic.clone() {
+        return check_first_message(&table, topic, setup).await;
+    }
+    let columns = column_names(&table.last_snapshot());
     let entries = inputs.list(&setup.observer).await?;
     for entry in &entries {
         // A pipe's rows would be used up, and may be long in coming.
         let Entry::File(file) = entry else { break };
-        match check_first_record(&table, file, setup).await {
+        match check_first_record(&table, file.source(&columns), setup).await {
             Ok(false) => {}
             Ok(true) => break,
             Err(error) if setup.options.follows && error.may_be_half_written() => break,
@@ -43,11 +49,27 @@ pub async fn rehearse(
     Ok(())
 }
 
-/// False if the file has no record.
-async fn check_first_record(table: &Table, file: &ListedFile, setup: &Setup) -> Result<bool> {
+async fn check_first_message(table: &Table, topic: SharedTopic, setup: &Setup) -> Result<()> {
+    let input = topic.label();
+    let observer = setup.observer.clone();
+    let source = spawn_blocking(move || TopicSource::of_first_message(&topic, &observer)).await;
+    match source.map_err(|_| Error::ReaderFailed { input })? {
+        Ok(source) => check_first_record(table, Box::new(source), setup).await.map(drop),
+        // The run waits out the outage.
+        Err(Error::NothingYet) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// False if the source has no record.
+async fn check_first_record(
+    table: &Table,
+    mut source: Box<dyn Source>,
+    setup: &Setup,
+) -> Result<bool> {
+    let name = source.name();
     let snapshot = table.last_snapshot();
     let columns = column_names(&snapshot);
-    let mut source = file.source(&columns);
     source.expect_columns(setup.options.input.columns.clone().unwrap_or(columns).into());
     let feed = Feed {
         table: table.clone(),
@@ -66,9 +88,7 @@ async fn check_first_record(table: &Table, file: &ListedFile, setup: &Setup) -> 
         let Decoded { read, shaped } = *decoded;
         let mut problems = shaped.problems.into_iter();
         return match problems.find(|problem| problem.is_fatal || setup.rejects.is_none()) {
-            Some(problem) => {
-                Err(Error::BadRow(Box::new(bad_row(&file.found.name, &read, problem))))
-            }
+            Some(problem) => Err(Error::BadRow(Box::new(bad_row(&name, &read, problem)))),
             None => Ok(true),
         };
     }

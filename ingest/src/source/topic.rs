@@ -1,5 +1,6 @@
 //! A topic as a source: one [pass](crate::topic) over it, or a sample of its first messages.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -58,14 +59,15 @@ pub struct Reading {
 /// The first messages of a topic.
 #[derive(Default)]
 pub struct Sample {
-    chunks: Vec<SourceChunk>,
+    /// None of them is empty.
+    chunks: VecDeque<SourceChunk>,
     /// The members of the first key that is an object.
     pub key_columns: Vec<String>,
 }
 
 impl Sample {
     pub fn is_empty(&self) -> bool {
-        self.chunks.iter().all(|read| read.chunk.len() == 0)
+        self.chunks.is_empty()
     }
 }
 
@@ -115,6 +117,10 @@ impl SharedTopic {
 
     /// It uses up nothing, since every pass starts from the table's positions.
     pub fn sample(&self, observer: &Observer) -> Result<Sample> {
+        self.sample_of(SAMPLE_MESSAGES, observer)
+    }
+
+    fn sample_of(&self, most: usize, observer: &Observer) -> Result<Sample> {
         self.begin(None);
         let mut sample = Sample::default();
         let mut client = self.lock();
@@ -124,11 +130,8 @@ impl SharedTopic {
         let started = Instant::now();
         let mut messages = 0;
         let mut bytes = 0;
-        while messages < SAMPLE_MESSAGES && bytes < SAMPLE_BYTES {
-            let batch = match client
-                .poll(SAMPLE_MESSAGES, WAIT)
-                .map_err(|failure| self.error_of(failure))?
-            {
+        while messages < most && bytes < SAMPLE_BYTES {
+            let batch = match client.poll(most, WAIT).map_err(|failure| self.error_of(failure))? {
                 Polled::Batch(batch) => batch,
                 Polled::Away(cause) if started.elapsed() >= SAMPLE_PATIENCE => {
                     return Err(self.error_of_outage(cause, observer));
@@ -149,7 +152,9 @@ impl SharedTopic {
             let read =
                 chunker.chunk(batch).map_err(|error| Error::unreadable(&self.label(), error))?;
             messages += read.chunk.len();
-            sample.chunks.push(read);
+            if read.chunk.len() > 0 {
+                sample.chunks.push_back(read);
+            }
         }
         Ok(sample)
     }
@@ -189,7 +194,7 @@ impl SharedTopic {
 pub struct TopicSource {
     topic: SharedTopic,
     syntax: Arc<Syntax>,
-    /// `None` in a source that is only surveyed.
+    /// `None` in a source that has only a sample.
     reading: Option<Reading>,
     sample: Sample,
     /// What [`is_ready`](Source::is_ready) has found.
@@ -202,6 +207,10 @@ pub struct TopicSource {
 impl TopicSource {
     pub fn of_sample(topic: &SharedTopic, observer: &Observer) -> Result<Self> {
         Ok(Self { sample: topic.sample(observer)?, ..Self::new(topic, None) })
+    }
+
+    pub fn of_first_message(topic: &SharedTopic, observer: &Observer) -> Result<Self> {
+        Ok(Self { sample: topic.sample_of(1, observer)?, ..Self::new(topic, None) })
     }
 
     pub fn new(topic: &SharedTopic, reading: Option<Reading>) -> Self {
@@ -253,7 +262,7 @@ impl Source for TopicSource {
 
     fn survey(&mut self, visit: Visitor<'_>) -> Result<(), Message> {
         // Each chunk may have another schema, so all are shown whatever the answer.
-        for read in self.sample.chunks.iter().filter(|read| read.chunk.len() > 0) {
+        for read in &self.sample.chunks {
             visit(&read.chunk)?;
         }
         Ok(())
@@ -274,6 +283,9 @@ impl Source for TopicSource {
     }
 
     fn next_chunk(&mut self, most: usize) -> Result<Option<SourceChunk>> {
+        if let Some(read) = self.sample.chunks.pop_front() {
+            return Ok(Some(read));
+        }
         self.most = most;
         while let Some(polled) = self.held.take().or_else(|| self.poll(WAIT))
             && let Some(reading) = &self.reading
