@@ -56,7 +56,7 @@ impl KafkaOptions {
     pub fn properties(mut self, text: &str) -> Result<Self, InvalidOptions> {
         for (line, number) in text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..) {
             if !line.is_empty() && !line.starts_with('#') {
-                let setting = line.split_once('=');
+                let setting = line.split_once('=').filter(|(name, _)| is_name(name.trim()));
                 let (name, value) =
                     setting.ok_or_else(|| invalid(format!("line {number} is not NAME=VALUE")))?;
                 self = self.setting(name.trim(), value.trim());
@@ -70,6 +70,12 @@ impl KafkaOptions {
     pub fn accept_data_loss(self, accepts: bool) -> Self {
         Self { accepts_data_loss: accepts, ..self }
     }
+}
+
+/// Whether it could name a setting or a topic. Anything else may hold a part of a secret, as in
+/// `password: abc==`, and must not be quoted.
+pub(crate) fn is_name(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
 impl fmt::Debug for KafkaOptions {

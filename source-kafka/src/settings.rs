@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rdkafka::ClientConfig;
 
-use crate::options::{InvalidOptions, KafkaOptions, invalid};
+use crate::options::{InvalidOptions, KafkaOptions, invalid, is_name};
 
 /// Exactness depends on these.
 const FIXED: [(&str, &str); 8] = [
@@ -77,7 +77,17 @@ impl Settings {
     pub fn new(url: &str, options: KafkaOptions) -> Result<Self, InvalidOptions> {
         let (brokers, topic) = parse_url(url)?;
         let mut given = options.settings;
+        if !given.keys().all(|name| is_name(name)) {
+            return Err(invalid(
+                "a Kafka setting must be NAME=VALUE, and its name has only letters, digits, `.`, `_` and `-`",
+            ));
+        }
+        if given.get("group.id").is_some_and(String::is_empty) {
+            return Err(invalid("the group's name is empty"));
+        }
         let secrets = Secrets::of(&given);
+        // The client's other name for the brokers, which come from the URL.
+        given.remove("metadata.broker.list");
 
         // A file that also serves Confluent's clients has these for the registry.
         let registry_url = given.remove("schema.registry.url");
@@ -123,11 +133,8 @@ fn parse_url(url: &str) -> Result<(&str, &str), InvalidOptions> {
             "a Kafka URL takes no login; give the settings sasl.username and sasl.password",
         ));
     }
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     match url.strip_prefix("kafka://").and_then(|rest| rest.split_once('/')) {
-        Some((brokers, topic))
-            if !brokers.is_empty() && !topic.is_empty() && topic.bytes().all(is_allowed) =>
-        {
+        Some((brokers, topic)) if !brokers.is_empty() && !topic.is_empty() && is_name(topic) => {
             Ok((brokers, topic))
         }
         _ => Err(invalid(

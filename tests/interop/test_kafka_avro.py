@@ -314,3 +314,36 @@ def test_debezium_avro_gives_the_same_table_as_json(freshlake, broker, topic, en
     assert freshlake.scan("t") == freshlake.scan("json")
     [found] = stored(freshlake)
     assert (found["id"], found["price"], found["day"]) == (1, Decimal("-123.45"), date(2026, 1, 2))
+
+
+def register_id(registry, avro_type):
+    fields = [{"name": "id", "type": avro_type}]
+    return registry.register({"type": "record", "name": "Row", "fields": fields})
+
+
+def test_a_tombstone_deletes_its_own_binary_key(freshlake, broker, registry):
+    schema = register_id(registry, "bytes")
+    # The first is `abcd` in base64, and the second in hexadecimal.
+    gone, kept = (registry.encode(schema, {"id": key}) for key in [b"\x69\xb7\x1d", b"\xab\xcd"])
+    topic = broker.create_topic()
+    topic.send([gone, kept, (gone, None)])
+
+    freshlake("ingest", "t", topic.url, "--key", "id", "--schema-registry", registry.url)
+
+    assert freshlake.scan("t") == [{"id": "abcd"}]
+
+
+def test_a_message_whose_type_clashes_can_be_set_aside(freshlake, broker, registry):
+    freshlake("create", "t", "--schema", "id long", "--key", "id")
+    number = register_id(registry, "long")
+    clashing = registry.encode(register_id(registry, "string"), {"id": "x"})
+    one, two, three = (registry.encode(number, {"id": key}) for key in [1, 2, 3])
+    topic = broker.create_topic()
+    topic.send([one, two, clashing, (one, None), three])
+    command = ["ingest", "t", topic.url, "--schema-registry", registry.url]
+
+    assert "offset 2" in freshlake(*command, code=1).stderr
+    freshlake(*command, "--rejects", "bad.jsonl", code=None)
+
+    assert freshlake.scan("t", by="id") == [{"id": 2}, {"id": 3}]
+    assert len((freshlake.folder / "bad.jsonl").read_text().splitlines()) == 1

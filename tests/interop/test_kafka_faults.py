@@ -305,6 +305,7 @@ def assert_misuse(freshlake, cause, *args):
         ("session.timeout.ms=soon", "session.timeout.ms is refused"),
         (f"sasl.pasword={PASSWORD}", "sasl.pasword is refused"),
         (PASSWORD, "NAME=VALUE"),
+        (f"sasl.password: {PASSWORD}==", "NAME=VALUE"),
     ],
 )
 def test_a_setting_is_refused_as_a_flag_and_in_a_file(freshlake, silent_address, setting, cause):
@@ -364,3 +365,18 @@ def test_a_first_message_that_does_not_fit_leaves_no_table(freshlake, broker):
 
     assert "offset 0" in outcome.stderr
     assert not has_table(freshlake)
+
+
+def test_skipped_messages_identify_a_topic_too(freshlake, broker):
+    topic = topic_with(broker, range(2))
+    ingest(freshlake, topic)
+    topic.recreate()
+    ingest(freshlake, topic, "--accept-data-loss")
+    topic.send([({"id": key}, None) for key in range(3)])
+    for _ in range(2):
+        assert_no_alarm(ingest(freshlake, topic))
+
+    topic.recreate()
+    topic.send(rows_of(range(10, 15)))
+
+    assert "made again" in ingest(freshlake, topic, code=1).stderr

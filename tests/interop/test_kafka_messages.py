@@ -235,3 +235,23 @@ def test_a_debezium_tombstone_without_a_sequence_value_is_passed_over(freshlake,
     topic.send([created[0], ({"id": 1}, None), created[1]])
     freshlake(*INGEST, topic.url, "--schema", "id int, v string", "--sequence-column", "v")
     assert stored_ids(freshlake) == [1, 2]
+
+
+def test_a_tombstone_needs_all_that_a_computed_key_reads(freshlake, topic):
+    flags = ["--compute", "region = coalesce(region, 'eu')"]
+    rows = [{"id": 1, "region": "eu"}, {"id": 1, "region": "us"}]
+    topic.send([*rows, ({"id": 1, "region": "us"}, None), ({"id": 1}, None)])
+
+    outcome = freshlake("ingest", "t", topic.url, "--key", "id,region", *flags, code=1)
+
+    assert "offset 3" in outcome.stderr
+    assert freshlake.scan("t") == rows[:1]
+
+
+@pytest.mark.parametrize(("column", "key"), [("string", b"\0\0\0\1"), ("binary", b"abcd")])
+def test_a_tombstone_whose_key_is_not_text_is_a_bad_row(freshlake, topic, column, key):
+    freshlake("create", "t", "--schema", f"id {column}", "--key", "id")
+    topic.send([{"id": "abcd"}, (key, None)])
+
+    assert "offset 1" in freshlake("ingest", "t", topic.url, code=1).stderr
+    assert freshlake.count("t") == 1

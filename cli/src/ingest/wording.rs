@@ -58,6 +58,8 @@ pub fn error_before_table(failure: Error) -> anyhow::Error {
 fn bad_row(row: &BadRow, outcome: &str) -> anyhow::Error {
     let advice = if row.is_fatal {
         String::new()
+    } else if row.place_in_topic.is_some() {
+        format!("\n{outcome} To go on, set bad messages aside with --rejects FILE.")
     } else {
         format!(
             "\n{outcome} Mend it and run this again, or set bad rows aside with --rejects FILE."

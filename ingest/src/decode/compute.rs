@@ -199,8 +199,12 @@ impl Lineage {
         self.computed.iter().any(|name| name == column)
     }
 
+    pub fn reads_source(&self) -> bool {
+        !self.members.is_empty()
+    }
+
     pub fn reads_metadata(&self) -> bool {
-        !self.members.is_empty() || !self.kafka_members.is_empty()
+        self.reads_source() || !self.kafka_members.is_empty()
     }
 }
 

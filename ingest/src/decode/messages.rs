@@ -11,6 +11,7 @@ use freshlake::types::timestamp;
 use super::cells::Row;
 use super::record::Records;
 use crate::message::Message;
+use crate::topic::TopicMessage;
 
 /// The name under which expressions see a message's metadata.
 pub const KAFKA: &str = "kafka";
@@ -25,6 +26,8 @@ pub struct Messages {
     pub to: i64,
     /// One for each record.
     pub envelopes: Vec<Envelope>,
+    /// The last of them, which may be no record.
+    pub last: Option<Envelope>,
     /// How many messages among them are no record, since they rightly change nothing.
     pub skipped: u64,
     /// If the chunk is columnar and has tombstones: a JSON object for each row, with a tombstone's key.
@@ -39,6 +42,16 @@ pub struct Envelope {
     pub timestamp_ms: Option<i64>,
     /// The message has no value. Its record has its key.
     pub is_tombstone: bool,
+}
+
+impl Envelope {
+    pub fn of(message: &TopicMessage) -> Self {
+        Self {
+            offset: message.offset,
+            timestamp_ms: message.timestamp_ms,
+            is_tombstone: message.value.is_none(),
+        }
+    }
 }
 
 fn members() -> Fields {

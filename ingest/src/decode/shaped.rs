@@ -97,7 +97,7 @@ impl Shaped {
     }
 
     /// Leaves each bad record one problem and no row.
-    pub(super) fn without_bad_rows(mut self) -> freshlake::Result<Self> {
+    pub fn without_bad_rows(mut self) -> freshlake::Result<Self> {
         let curable = self.problems.iter().filter(|problem| problem.message.is_cured_by_evolving());
         self.misfits = curable.filter_map(|problem| problem.column.clone()).collect();
         self.misfits.dedup();

@@ -11,10 +11,13 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::cells::{Cells, Problem};
+use super::compute::{Computed, Metadata};
 use super::messages::Messages;
-use super::names::find_column;
+use super::names::{are_alike, find_column};
 use super::shaped::Shaped;
+use crate::error::OptionsError;
 use crate::message::Message;
+use crate::options::IngestOptions;
 
 type Members<'a> = IndexMap<String, &'a RawValue>;
 
@@ -53,24 +56,51 @@ impl<'a> Key<'a> {
         serde_json::from_str(self.text).ok()
     }
 
-    /// A JSON object of those of its columns that the table has. `None` if it has none.
-    pub fn as_row(&self, config: &TableConfig) -> Option<String> {
+    /// A JSON object of those of its columns that the table has. `None` if it lacks one of the
+    /// [`key_inputs`], since an expression might then make another row's key of the null.
+    pub fn as_row(&self, config: &TableConfig, key_inputs: &[String]) -> Option<String> {
+        let fields = config.schema().fields();
         if let Some(mut members) = self.members() {
-            members.retain(|name, _| find_column(config.schema().fields(), name).is_some());
-            return serde_json::to_string(&members).ok().filter(|_| !members.is_empty());
+            members.retain(|name, _| find_column(fields, name).is_some());
+            let is_given = |input: &String| members.keys().any(|name| are_alike(name, input));
+            return serde_json::to_string(&members)
+                .ok()
+                .filter(|_| key_inputs.iter().all(is_given));
         }
-        let [column] = config.key() else { return None };
+
+        // A serializer's own bytes, as of a number, would pass for text and name no row or another.
+        let [column] = key_inputs else { return None };
+        let is_binary = fields[find_column(fields, column)?].data_type().is_binary();
+        if is_binary || self.text.contains(char::is_control) {
+            return None;
+        }
         let value: String = serde_json::from_str(self.text).unwrap_or_else(|_| self.text.into());
         Some(json!({ column: value }).to_string())
     }
 
     /// A Debezium event that deletes the row.
-    pub fn as_event(&self, config: &TableConfig) -> Option<String> {
-        let event = format!(r#"{{"op":"d","before":{}}}"#, self.as_row(config)?);
+    pub fn as_event(&self, config: &TableConfig, key_inputs: &[String]) -> Option<String> {
+        let event = format!(r#"{{"op":"d","before":{}}}"#, self.as_row(config, key_inputs)?);
         let Some(fields) = self.schema.get("fields") else { return Some(event) };
         let schema = json!({"fields": [{"field": "before", "type": "struct", "fields": fields}]});
         Some(format!(r#"{{"schema":{schema},"payload":{event}}}"#))
     }
+}
+
+/// The columns from which the table's key comes. `None` if no message key could give them all.
+pub fn key_inputs(
+    config: &TableConfig,
+    options: &IngestOptions,
+) -> Result<Option<Vec<String>>, OptionsError> {
+    let computed = Computed::bind(&options.computed, config.schema(), Metadata::of(options))?;
+    let lineage = computed.lineage(config.key());
+    if lineage.reads_source() {
+        return Ok(None);
+    }
+    let mut inputs = lineage.inputs;
+    inputs.sort();
+    inputs.dedup();
+    Ok(Some(inputs))
 }
 
 /// Whether a Debezium event is a delete. The tombstone that follows one has nothing left to do.

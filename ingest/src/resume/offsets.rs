@@ -69,7 +69,12 @@ pub fn with_fingerprint(
     messages: &Messages,
     records: &Range<usize>,
 ) -> WriteBatch {
-    let Some(last) = messages.envelopes[records.clone()].last() else { return batch };
+    let last = if records.end == messages.envelopes.len() {
+        messages.last
+    } else {
+        messages.envelopes[records.clone()].last().copied()
+    };
+    let Some(last) = last else { return batch };
     let Some(timestamp_ms) = last.timestamp_ms else { return batch };
     let name = |part| part_name(part, &messages.topic, messages.partition);
     batch

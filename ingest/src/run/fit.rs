@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use freshlake::TableConfig;
+use freshlake::arrow::array::{ArrayRef, NullArray, RecordBatch};
 use freshlake::arrow::datatypes::SchemaRef;
+use freshlake::arrow::error::ArrowError;
 
 use super::evolve::Evolution;
 use super::feed::Feed;
@@ -65,6 +67,7 @@ impl Feed {
         let mut may_add = self.options.evolves;
         let mut chunk = read.chunk.clone();
         let mut refusal = None;
+        let mut clash = None;
         let mut shaped = loop {
             let shape = || {
                 context.shape(
@@ -89,7 +92,19 @@ impl Feed {
                     {
                         continue;
                     }
-                    return Err(Error::columns(&input, cause));
+                    // Nobody can mend a message, so `rejects` must be able to set it aside.
+                    let is_hopeless = self.options.evolves || !cause.is_cured_by_evolving();
+                    match (&chunk, &read.messages, &clash) {
+                        (Chunk::Columnar(batch), Some(_), None) if is_hopeless => {
+                            chunk = Chunk::Columnar(
+                                blanked(batch)
+                                    .map_err(|error| Error::columns(&input, error.into()))?,
+                            );
+                            clash = Some(cause);
+                            continue;
+                        }
+                        _ => return Err(Error::columns(&input, cause)),
+                    }
                 }
                 Err(ShapeError::Failed(cause)) => return Err(Error::columns(&input, cause)),
             };
@@ -123,6 +138,10 @@ impl Feed {
             chunk = chunk.slice(0..index);
             refusal = Some(Problem::new(index, None, message).fatal());
         };
+        if let Some((cause, messages)) = clash.zip(read.messages.as_deref()) {
+            shaped = refuse_values(shaped, messages, &cause)
+                .map_err(|error| Error::columns(&input, error.into()))?;
+        }
         if let Some(problem) = refusal {
             read.chunk = read.chunk.slice(0..problem.record + 1);
             shaped.problems.push(problem);
@@ -172,4 +191,23 @@ impl Feed {
         }
         Ok(())
     }
+}
+
+/// The same columns with no type and no values, which fit any table.
+fn blanked(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let nulls: ArrayRef = Arc::new(NullArray::new(batch.num_rows()));
+    let names = batch.schema_ref().fields().iter().map(|field| field.name());
+    RecordBatch::try_from_iter_with_nullable(names.map(|name| (name, nulls.clone(), true)))
+}
+
+/// Makes a bad row of each message that has a value. The tombstones among them still count.
+fn refuse_values(
+    mut shaped: Shaped,
+    messages: &Messages,
+    cause: &Message,
+) -> freshlake::Result<Shaped> {
+    shaped.problems.retain(|problem| messages.is_tombstone(problem.record));
+    let valued = (0..messages.envelopes.len()).filter(|&record| !messages.is_tombstone(record));
+    shaped.problems.extend(valued.map(|record| Problem::new(record, None, cause.clone())));
+    shaped.without_bad_rows()
 }

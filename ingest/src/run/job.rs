@@ -146,6 +146,7 @@ impl Job<'_> {
             if record_count == 0 {
                 return self
                     .write_position(|batch| {
+                        let batch = offsets::with_fingerprint(batch, messages, &(0..0));
                         offsets::attach(batch, WriteBatch::move_position, messages, &(0..0))
                     })
                     .await;

@@ -9,6 +9,7 @@ use freshlake::Writer;
 use super::job::Progress;
 use super::outages::{Party, RETRY_PAUSE};
 use super::rounds::Rounds;
+use crate::decode::tombstones::key_inputs;
 use crate::error::{Error, Result};
 use crate::source::Resume;
 use crate::source::topic::{PassState, Reading, SharedTopic, TopicSource};
@@ -45,9 +46,15 @@ impl Rounds<'_> {
                 true
             }
         });
+        let key_inputs = key_inputs(&writer.table().config(), &self.job.setup.options)?;
         let observer = self.job.setup.observer.clone();
-        let reading =
-            Reading { table: writer.table().clone(), state: state.clone(), patience, observer };
+        let reading = Reading {
+            table: writer.table().clone(),
+            key_inputs,
+            state: state.clone(),
+            patience,
+            observer,
+        };
         let source = Box::new(TopicSource::new(topic, Some(reading)));
 
         let taken = tokio::select! {

@@ -14,7 +14,7 @@ use crate::decode::record::{Chunk, Records, Span, Syntax};
 use crate::decode::shaped::all_nullable;
 use crate::decode::tombstones::{Key, is_delete_event};
 use crate::message::Message;
-use crate::topic::{Batch, TopicMessage, Values};
+use crate::topic::{Batch, Values};
 
 /// The record of a tombstone whose key names no row, which the table then refuses for its null key.
 const NO_KEY: &str = "{}";
@@ -24,6 +24,8 @@ pub struct Chunker<'a> {
     pub syntax: &'a Arc<Syntax>,
     /// `None` if there is no table yet.
     pub config: Option<&'a TableConfig>,
+    /// What a tombstone's key must have.
+    pub key_inputs: Option<&'a [String]>,
     pub records_before: u64,
 }
 
@@ -46,12 +48,7 @@ impl Chunker<'_> {
                     start..start + record.len()
                 }
             };
-            let &TopicMessage { offset, timestamp_ms, .. } = message;
-            envelopes.push(Envelope {
-                offset,
-                timestamp_ms,
-                is_tombstone: message.value.is_none(),
-            });
+            envelopes.push(Envelope::of(message));
             spans.push(Span::new(self.records_before + envelopes.len() as u64, bytes));
         }
 
@@ -62,6 +59,7 @@ impl Chunker<'_> {
             to: batch.to,
             skipped: (batch.messages.len() - envelopes.len()) as u64,
             envelopes,
+            last: batch.messages.last().map(Envelope::of),
             keys: None,
             refusal: None,
         };
@@ -104,7 +102,8 @@ impl Chunker<'_> {
             |range: &Option<Range<usize>>| range.clone().map(|range| &batch.bytes[range]);
         let message = &batch.messages[index];
         let Syntax::Debezium(tables) = &**self.syntax else {
-            let row = bytes_of(&message.key).and_then(|key| Key::of(key, false)?.as_row(config));
+            let row = bytes_of(&message.key)
+                .and_then(|key| Key::of(key, false)?.as_row(config, self.key_inputs?));
             return Some(row.unwrap_or_else(|| NO_KEY.into()));
         };
 
@@ -115,7 +114,7 @@ impl Chunker<'_> {
         if follows_delete || tables.has_pattern() {
             return None;
         }
-        Key::of(bytes_of(&message.key)?, true)?.as_event(config)
+        Key::of(bytes_of(&message.key)?, true)?.as_event(config, self.key_inputs?)
     }
 }
 

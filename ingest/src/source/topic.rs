@@ -51,6 +51,8 @@ pub type Patience = Box<dyn Fn(Option<&str>) -> bool + Send>;
 /// What a pass needs of its run.
 pub struct Reading {
     pub table: Table,
+    /// What a tombstone's key must have.
+    pub key_inputs: Option<Vec<String>>,
     pub state: Arc<PassState>,
     pub patience: Patience,
     pub observer: Observer,
@@ -147,6 +149,7 @@ impl SharedTopic {
                 topic: &self.name,
                 syntax: &syntax,
                 config: None,
+                key_inputs: None,
                 records_before: messages as u64,
             };
             let read =
@@ -306,6 +309,7 @@ impl Source for TopicSource {
                         topic: &self.topic.name,
                         syntax: &self.syntax,
                         config: Some(&config),
+                        key_inputs: reading.key_inputs.as_deref(),
                         records_before: self.records_read,
                     };
                     let read = chunker

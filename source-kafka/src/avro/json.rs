@@ -1,6 +1,6 @@
 //! Decoded Avro values as JSON.
 //!
-//! Arrow's own writer would not do: it gives null for NaN, and bytes in hexadecimal.
+//! Arrow's own writer would not do: it gives null for NaN, and has no base64, which Kafka Connect uses.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
-    /// Dates and times are text.
+    /// Dates and times are text, and bytes are hexadecimal.
     Plain,
     /// As Kafka Connect writes it: in an envelope with its schema, and with dates and times as counts.
     Connect,
@@ -73,6 +73,9 @@ impl Json<'_> {
             DataType::Float32 => self.float(array.as_primitive::<Float32Type>().value(row)),
             DataType::Float64 => self.float(array.as_primitive::<Float64Type>().value(row)),
             DataType::Utf8 => self.scalar(array.as_string::<i32>().value(row)),
+            DataType::Binary | DataType::FixedSizeBinary(_) if self.dialect == Dialect::Plain => {
+                self.scalar(text()?)
+            }
             DataType::Binary => {
                 self.scalar(BASE64_STANDARD.encode(array.as_binary::<i32>().value(row)))
             }
