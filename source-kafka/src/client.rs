@@ -136,6 +136,11 @@ impl Client {
 
     pub fn partitions(&self, patience: Duration) -> Result<Vec<i32>, Setback> {
         let metadata = self.consumer.fetch_metadata(Some(&self.topic), patience);
+        if let Err(KafkaError::MetadataFetch(RDKafkaErrorCode::BrokerTransportFailure)) = metadata {
+            // The client does not report every lost connection by itself.
+            let mut state = self.consumer.context().lock();
+            state.last_error.get_or_insert_with(|| "no broker can be reached".into());
+        }
         let metadata = metadata.map_err(|error| self.setback(&error))?;
         let topic = metadata
             .topics()

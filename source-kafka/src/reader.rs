@@ -33,7 +33,7 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 const LOOK_PATIENCE: Duration = Duration::from_secs(2);
 /// How often a pass looks for new partitions, and so learns that the brokers still answer.
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
-/// A pass that has not looked at the topic for this long no longer trusts it.
+/// A pass that has not seen the topic described for this long no longer trusts it.
 const MAX_STALL: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -72,6 +72,8 @@ struct PassState {
     ready: VecDeque<Polled>,
     is_over: bool,
     last_look: Option<Instant>,
+    /// When a look last succeeded.
+    last_seen: Option<Instant>,
     /// Why the last look failed.
     fault: Option<String>,
 }
@@ -158,6 +160,7 @@ impl Reader {
         self.made_again.clear();
         self.pass.ready.extend(losses.into_iter().map(Polled::Loss));
         self.pass.has_started = true;
+        self.pass.last_seen = Some(Instant::now());
         self.pass.last_look = Some(Instant::now());
         Ok(())
     }
@@ -218,7 +221,7 @@ impl Reader {
 
     /// Takes the messages that are at hand, and waits only for the first.
     fn gather(&mut self, most: usize, mut wait: Duration) -> Result<(), Setback> {
-        self.pass.is_over |= self.pass.last_look.is_some_and(|last| last.elapsed() > MAX_STALL);
+        self.pass.is_over |= self.pass.last_seen.is_some_and(|last| last.elapsed() > MAX_STALL);
         let mut count = 0;
         let mut bytes = 0;
         while count < most && bytes < MAX_GATHERED_BYTES && !self.pass.is_over {
@@ -272,6 +275,7 @@ impl Reader {
                     self.pass.partitions.as_ref().is_some_and(|known| all.len() > known.len());
                 self.pass.is_over |= has_more && self.pass.follows && !self.is_in_group();
                 self.client.forget_errors();
+                self.pass.last_seen = Some(Instant::now());
                 None
             }
             Err(Setback::Away(cause)) => {
