@@ -18,6 +18,7 @@ use crate::partition::Bounds;
 use crate::settings::{Secrets, Settings};
 
 const REQUEST_TIME: Duration = Duration::from_secs(10);
+const CLOSING_POLL: Duration = Duration::from_millis(2);
 const DIAGNOSIS_TIME: Duration = Duration::from_millis(250);
 
 /// Why a step was not taken.
@@ -224,6 +225,14 @@ impl Drop for Client {
         state.is_closing = true;
         if state.unanswered.take().is_some() {
             self.consumer.unassign().ok();
+        }
+        drop(state);
+
+        // Left to itself, it would look only every 100 ms whether it has closed.
+        if self.consumer.close_queue().is_ok() {
+            while !self.consumer.closed() {
+                self.consumer.poll(CLOSING_POLL);
+            }
         }
     }
 }
