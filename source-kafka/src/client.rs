@@ -140,7 +140,7 @@ impl Client {
         if let Err(KafkaError::MetadataFetch(RDKafkaErrorCode::BrokerTransportFailure)) = metadata {
             // The client does not report every lost connection by itself.
             let mut state = self.consumer.context().lock();
-            state.last_error.get_or_insert_with(|| "no broker can be reached".into());
+            state.last_error.get_or_insert_with(|| "the connection fails".into());
         }
         let metadata = metadata.map_err(|error| self.setback(&error))?;
         let topic = metadata

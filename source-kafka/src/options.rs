@@ -54,7 +54,8 @@ impl KafkaOptions {
     /// # Errors
     /// If a line has no `=`.
     pub fn properties(mut self, text: &str) -> Result<Self, InvalidOptions> {
-        for (line, number) in text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..) {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        for (line, number) in text.split(['\r', '\n']).map(str::trim).zip(1..) {
             if !line.is_empty() && !line.starts_with('#') {
                 let setting = line.split_once('=').filter(|(name, _)| is_name(name.trim()));
                 let (name, value) =
@@ -91,6 +92,14 @@ impl fmt::Debug for KafkaOptions {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_comment_ends_at_any_kind_of_line_end() {
+        for end in ["\n", "\r\n", "\r"] {
+            let options = KafkaOptions::new().properties(&format!("# TLS{end}a=b{end}")).unwrap();
+            assert_eq!(options.settings["a"], "b");
+        }
+    }
 
     #[test]
     fn a_file_of_settings_is_read_as_people_save_it() {

@@ -172,7 +172,9 @@ impl Reader {
             match self.client.partitions_or_cause(LOOK_PATIENCE) {
                 Err(Setback::Away(cause)) if !self.has_connected => {
                     if started.elapsed() >= FIRST_PATIENCE {
-                        return Err(Setback::unreadable(format!("no broker answers: {cause}")));
+                        return Err(Setback::unreadable(format!(
+                            "no broker answers: {cause}; check the address and security.protocol"
+                        )));
                     }
                 }
                 outcome => {
