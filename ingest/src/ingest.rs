@@ -1,6 +1,5 @@
 //! The entry point: an ingest is set up step by step, and then run.
 
-use crate::topic::Topic;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -18,6 +17,7 @@ use crate::monitor::Monitor;
 use crate::options::{Format, IngestOptions, OnTruncate};
 use crate::run::{self, Rejects, Setup, StopHandle};
 use crate::source::{Inputs, survey};
+use crate::topic::Topic;
 
 const CLOSING_TIME: Duration = Duration::from_secs(5);
 

@@ -2,15 +2,14 @@
 
 import random
 import re
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
+from contextlib import contextmanager
 
 import pytest
 from support.command import PATIENCE_SECONDS
 from support.delta_log import entries
 from support.mirror import Mirror
 from support.postgres import Database
-from support.service import log_records
+from support.service import METRICS_ANNOUNCEMENT, get_from_announced, log_records
 from test_terminal import on_terminal
 
 pytest_plugins = ["support.s3_server"]
@@ -89,13 +88,8 @@ def held_after_the_slot(mirror, table, *flags):
 
 def get(mirror, path):
     """The status and body of an answer from a run that was started with `METRICS`."""
-    announcement = re.compile(r"metrics at http://127\.0\.0\.1:(\d+)/metrics")
-    mirror.freshlake.wait_until(lambda: announcement.search(mirror.log))
-    port = int(announcement.search(mirror.log)[1])
-    with closing(HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)) as connection:
-        connection.request("GET", path)
-        response = connection.getresponse()
-        return response.status, response.read().decode()
+    mirror.freshlake.wait_until(lambda: METRICS_ANNOUNCEMENT.search(mirror.log))
+    return get_from_announced(mirror.log, path)
 
 
 def metrics(mirror):

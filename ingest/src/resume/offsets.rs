@@ -64,11 +64,13 @@ pub fn attach<T>(
     move_position(carrier, position_name(&messages.topic, messages.partition), from, to)
 }
 
-pub fn with_fingerprint(
+/// Makes a write move the position past these records, and leave the last one's fingerprint.
+pub fn attach_to_write(
     batch: WriteBatch,
     messages: &Messages,
     records: &Range<usize>,
 ) -> WriteBatch {
+    let batch = attach(batch, WriteBatch::move_position, messages, records);
     let last = if records.end == messages.envelopes.len() {
         messages.last
     } else {

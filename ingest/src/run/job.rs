@@ -1,7 +1,5 @@
 //! The writing half of the [run loop](super): each source's rows go in, with their position.
 
-use crate::decode::messages::Messages;
-use crate::resume::offsets;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,11 +16,13 @@ use super::outages::Outages;
 use super::rejects::bad_row;
 use super::{Setup, missed_deletes};
 use crate::decode::cells::{Problem, Row};
+use crate::decode::messages::Messages;
 use crate::decode::shaped::Shaped;
 use crate::error::{Error, Result};
 use crate::event::{Event, Report};
 use crate::options::Format;
 use crate::resume::journal::{self, Journal};
+use crate::resume::offsets;
 use crate::resume::{Position, Recorded, marks};
 use crate::source::SourceChunk;
 
@@ -145,10 +145,7 @@ impl Job<'_> {
             self.count_skipped(messages.skipped);
             if record_count == 0 {
                 return self
-                    .write_position(|batch| {
-                        let batch = offsets::with_fingerprint(batch, messages, &(0..0));
-                        offsets::attach(batch, WriteBatch::move_position, messages, &(0..0))
-                    })
+                    .write_position(|batch| offsets::attach_to_write(batch, messages, &(0..0)))
                     .await;
             }
         }
@@ -357,8 +354,7 @@ impl Job<'_> {
             batch = recorded.attach(batch, WriteBatch::move_position, &part.position);
         }
         if let Some(messages) = &part.messages {
-            batch = offsets::attach(batch, WriteBatch::move_position, messages, &part.records);
-            batch = offsets::with_fingerprint(batch, messages, &part.records);
+            batch = offsets::attach_to_write(batch, messages, &part.records);
         }
         Ok(batch)
     }

@@ -24,11 +24,13 @@ impl StopHandle {
     }
 
     /// Whether it has been asked to stop.
+    #[doc(hidden)]
     pub fn is_stopped(&self) -> bool {
         *self.is_stopped.borrow()
     }
 
     /// Waits until it is asked to stop.
+    #[doc(hidden)]
     pub async fn stopped(&self) {
         let mut changes = self.is_stopped.subscribe();
         // Waiting cannot fail, since `self` keeps the channel open.

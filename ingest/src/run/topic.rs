@@ -36,7 +36,7 @@ impl Rounds<'_> {
         outages.outlast(|| writer.refresh()).await?;
 
         let state = Arc::new(PassState::default());
-        let _end = EndPass(&state);
+        let end_pass = EndPass(&state);
         let label = topic.label();
         let mut progress = Progress { name: label.clone(), ..Progress::default() };
         let patience = Box::new(move |fault: Option<&str>| match fault {
@@ -61,7 +61,7 @@ impl Rounds<'_> {
             taken = self.take(source, Resume::default(), false, &mut progress) => taken,
             never = end_pass_on_failure(writer, &state) => match never {},
         };
-        state.is_over.store(true, Ordering::SeqCst);
+        drop(end_pass);
         taken?;
 
         // A partition is given up only after this, so that its next owner finds the position that counts.

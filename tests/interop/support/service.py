@@ -11,6 +11,7 @@ from support.command import PATIENCE_SECONDS, Outcome
 from support.delta_log import entries
 
 QUICK = ["--poll-interval", "20ms", "--commit-interval", "50ms"]
+METRICS_ANNOUNCEMENT = re.compile(r"metrics at http://127\.0\.0\.1:(\d+)/metrics")
 
 
 class Service:
@@ -71,13 +72,8 @@ class Service:
 
     def get(self, path):
         """The status and body of an answer from the server of `--metrics 127.0.0.1:0`."""
-        announcement = re.compile(r"metrics at http://127\.0\.0\.1:(\d+)/metrics")
-        self.wait_until(lambda: announcement.search(self.stderr))
-        port = int(announcement.search(self.stderr)[1])
-        with closing(HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)) as connection:
-            connection.request("GET", path)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
+        self.wait_until(lambda: METRICS_ANNOUNCEMENT.search(self.stderr))
+        return get_from_announced(self.stderr, path)
 
     def metrics(self):
         """Each metric's value, by its name without `freshlake_ingest_`."""
@@ -85,6 +81,15 @@ class Service:
         assert status == 200, body
         samples = re.findall(r"^freshlake_ingest_(\w+) (\S+)$", body, re.MULTILINE)
         return {name: float(value) for name, value in samples}
+
+
+def get_from_announced(log, path):
+    """The status and body of an answer from the metrics server that this log announces."""
+    port = int(METRICS_ANNOUNCEMENT.search(log)[1])
+    with closing(HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
 
 
 def follow(freshlake, table, *args):
