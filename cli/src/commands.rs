@@ -12,6 +12,7 @@ use crate::ingest::{self, IngestArgs};
 use crate::maintain::{self, CompactArgs, DeleteArgs, UpdateArgs, VacuumArgs};
 use crate::mirror::{self, MirrorArgs};
 use crate::query::{self, GetArgs, ScanArgs};
+use crate::serve::{self, ServeArgs};
 use crate::sql::{self, SqlArgs};
 use crate::tail::{self, TailArgs};
 use crate::{Stats, output};
@@ -71,11 +72,20 @@ until the next run has read it, so use --drop on a mirror that will not run agai
         after_help = "Examples:\n  freshlake get orders 1002 1003\n  freshlake get stock berlin 17    # a key of two columns"
     )]
     Get(GetArgs),
-    /// Run a SQL query over tables; needs a build with the `sql` feature
-    #[command(
-        after_help = "Example:\n  freshlake sql --table o=orders 'SELECT status, sum(amount) FROM o GROUP BY status'"
-    )]
+    /// Run a SQL statement over tables, or on a server; needs a build with the `sql` feature
+    #[command(after_help = "Examples:
+  freshlake sql --table o=orders 'SELECT status, sum(amount) FROM o GROUP BY status'
+  freshlake sql --lake lake 'DELETE FROM public.orders WHERE amount = 0'
+  freshlake sql --server grpc://127.0.0.1:8815 'SHOW TABLES'")]
     Sql(SqlArgs),
+    /// Answer Flight SQL for a folder of tables; needs a build with the `serve` feature
+    #[command(after_help = "Examples:
+  freshlake serve lake
+  freshlake serve lake --store log:lake.log
+  freshlake serve lake --listen 0.0.0.0:8815 --token-file token --tls-cert cert.pem --tls-key key.pem
+
+Without --listen, the address is 127.0.0.1:8815.")]
+    Serve(Box<ServeArgs>),
     /// Delete committed rows
     #[command(
         after_help = "Example:\n  freshlake delete orders --where \"status = 'new' AND amount < 10\""
@@ -143,6 +153,7 @@ impl Command {
             Self::Vacuum(args) => maintain::vacuum(args).await,
             Self::Verify(table) => maintain::verify(table).await,
             Self::Sql(args) => sql::run(args).await,
+            Self::Serve(args) => serve::run(*args).await,
             Self::Tail(args) => tail::run(args),
             Self::Info(args) => describe::info(args).await,
             Self::History(args) => describe::history(args).await,

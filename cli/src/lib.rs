@@ -2,7 +2,7 @@
 //!
 //! The library exists so that you can build the command with a store of your own. See [`Command`].
 
-// `commands` imports the subcommands. They import `args`, `logging`, `metrics`, `output`, `service`,
+// `commands` imports the subcommands. They import `args`, `listen`, `logging`, `metrics`, `output`, `service`,
 // `signals`, `stores` and `wording`, none of which imports a subcommand.
 mod alter;
 mod args;
@@ -11,12 +11,14 @@ mod commands;
 mod create;
 mod describe;
 mod ingest;
+mod listen;
 mod logging;
 mod maintain;
 mod metrics;
 mod mirror;
 mod output;
 mod query;
+mod serve;
 mod service;
 mod signals;
 mod sql;

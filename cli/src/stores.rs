@@ -66,14 +66,17 @@ impl Store {
         }
     }
 
+    pub fn is_inside(&self, outer: &str) -> std::io::Result<bool> {
+        let Some(folder) = self.folder() else { return Ok(false) };
+        Ok(std::path::absolute(folder)?.starts_with(std::path::absolute(outer)?))
+    }
+
     /// Refuses a store inside the table's folder, where another Delta tool's vacuum would remove
     /// its files as strays.
     pub fn check_outside(&self, table: &str) -> anyhow::Result<()> {
-        let Some(folder) = self.folder() else { return Ok(()) };
-
-        let store_path = std::path::absolute(folder)?;
-        let table_path = std::path::absolute(table)?;
-        if store_path.starts_with(table_path) {
+        if let Some(folder) = self.folder()
+            && self.is_inside(table)?
+        {
             return Err(misuse(format!(
                 "the store {} is inside the table's folder; put it beside the table",
                 folder.display()

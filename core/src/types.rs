@@ -31,3 +31,15 @@ pub fn conform(array: &ArrayRef, column: &Field) -> Result<ArrayRef> {
 pub fn conform_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     conform::conform_batch(batch, schema, Provenance::Caller)
 }
+
+/// Converts an array as [`conform()`] does, and also from any type of number to any other.
+///
+/// It is for languages such as SQL and Python, where 5 does not say how many bits it has. So 5 and 5.0
+/// fit a `short`, while 5.5 and 70000 do not. A `float` or a `double` takes the nearest value to a
+/// fraction.
+///
+/// # Errors
+/// As [`conform()`].
+pub fn conform_by_value(array: &ArrayRef, column: &Field) -> Result<ArrayRef> {
+    conform::conform(array, column, Provenance::LooselyTyped)
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use freshlake::arrow::datatypes::Schema;
 use freshlake::store::StoreFactory;
-use freshlake::{Aggregate, Table, TableDefinition};
+use freshlake::{Aggregate, Table, TableDefinition, Writer};
 
 use crate::copy;
 use crate::error::{BadRow, OptionsError, Result};
@@ -158,6 +158,15 @@ impl Ingest {
     /// It is called from the run's task and from the threads that read, so it should not block.
     pub fn observer(mut self, observer: impl Fn(Event) + Send + Sync + 'static) -> Self {
         self.setup.observer = Observer::new(observer);
+        self
+    }
+
+    /// Calls `observer` with each writer that the run opens, so that queries can see its uncommitted rows.
+    ///
+    /// The run closes its writers itself. Keep only a weak reference, and do not write through it. A run
+    /// that [copies a table](Self::add_table) opens none.
+    pub fn on_writer(mut self, observer: impl Fn(&Arc<Writer>) + Send + Sync + 'static) -> Self {
+        self.setup.writer_observer = Some(Box::new(observer));
         self
     }
 

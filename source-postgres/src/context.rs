@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use freshlake::{Location, Version};
+use freshlake::{Location, Version, Writer};
 use freshlake_ingest::{Monitor, StopHandle};
 use pgwire_replication::Lsn;
 use tokio::time::Instant;
@@ -19,6 +19,7 @@ use crate::server::address::Address;
 const OUTAGE_WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub type Observer = Arc<dyn Fn(Event) + Send + Sync>;
+pub type WriterObserver = Box<dyn Fn(&str, &str, &Arc<Writer>) + Send + Sync>;
 
 /// What the caller has given.
 pub struct Setup {
@@ -27,6 +28,7 @@ pub struct Setup {
     pub options: MirrorOptions,
     pub wishes: Wishes,
     pub observer: Observer,
+    pub writer_observer: WriterObserver,
     pub monitor: Monitor,
     pub stop: StopHandle,
 }

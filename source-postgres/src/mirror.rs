@@ -23,7 +23,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshlake::{Location, MemoryBudget};
+use freshlake::{Location, MemoryBudget, Writer};
 use freshlake_ingest::{Monitor, StopHandle};
 use futures::FutureExt;
 use pgwire_replication::Lsn;
@@ -67,6 +67,7 @@ impl Mirror {
             wishes: Wishes::of(&options)?,
             options,
             observer: Arc::new(|_| {}),
+            writer_observer: Box::new(|_, _, _| {}),
             monitor: Monitor::new(),
             stop: StopHandle::new(),
         };
@@ -77,6 +78,19 @@ impl Mirror {
     #[must_use]
     pub fn observer(mut self, observer: impl Fn(Event) + Send + Sync + 'static) -> Self {
         self.setup.observer = Arc::new(observer);
+        self
+    }
+
+    /// Calls `observer` with each writer that the run opens, so that queries can see its uncommitted rows.
+    /// The first two arguments are the names of the table's folders, as in `LAKE/<schema>/<table>`.
+    ///
+    /// The run closes its writers itself. Keep only a weak reference, and do not write through it.
+    #[must_use]
+    pub fn on_writer(
+        mut self,
+        observer: impl Fn(&str, &str, &Arc<Writer>) + Send + Sync + 'static,
+    ) -> Self {
+        self.setup.writer_observer = Box::new(observer);
         self
     }
 

@@ -1,7 +1,19 @@
 //! SQL over Freshlake tables with DataFusion.
 //!
-//! Register a [`FreshlakeProvider`] with a DataFusion session, and query it like any other table. A
-//! provider that is made from a writer also sees the rows that are not yet committed.
+//! A [`Catalog`] names the tables in a folder, and a [`Session`] runs statements over them:
+//!
+//! ```
+//! use freshlake_sql::{Catalog, Session, Statement};
+//!
+//! async fn close_orders() -> freshlake_sql::Result<u64> {
+//!     let session = Session::new(Catalog::new("lake"));
+//!     let update = Statement::parse("UPDATE orders SET status = 'closed' WHERE amount = 0")?;
+//!     session.write(&update).await
+//! }
+//! ```
+//!
+//! Or register a [`FreshlakeProvider`] with a DataFusion session of your own, and query it like any other
+//! table. A provider that is made from a writer also sees the rows that are not yet committed.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -16,16 +28,30 @@
 //! }
 //! ```
 
+mod catalog;
+mod error;
 mod filter;
+mod interrupt;
+mod lake;
+mod name;
 mod provider;
+mod query;
+mod session;
 mod sink;
 mod source;
+mod statement;
 mod statistics;
+mod write;
 
 use datafusion::error::DataFusionError;
 
+pub use catalog::Catalog;
 pub use datafusion;
+pub use error::{Error, Result};
+pub use name::TableName;
 pub use provider::FreshlakeProvider;
+pub use session::Session;
+pub use statement::Statement;
 
 /// Wraps an error so that the caller of a query can downcast it to [`freshlake::Error`] again.
 fn to_datafusion_error(error: freshlake::Error) -> DataFusionError {
@@ -54,6 +80,7 @@ mod manual {
         merge_rules = "docs/merge-rules.md",
         modes = "docs/modes.md",
         queries = "docs/queries.md",
+        sql = "docs/sql.md",
         stores = "docs/stores.md",
         writers = "docs/writers.md",
     }

@@ -37,6 +37,8 @@ use crate::{filter, to_datafusion_error};
 pub struct FreshlakeProvider {
     handle: Handle,
     schema: SchemaRef,
+    /// What every scan reads, in place of the handle's latest view.
+    pinned: Option<ReadView>,
 }
 
 /// What a provider reads from and inserts into.
@@ -51,7 +53,7 @@ impl FreshlakeProvider {
     /// A provider whose queries all see exactly this view. An `INSERT` into it fails.
     pub fn from_view(view: ReadView) -> Self {
         let schema = view.schema().clone();
-        Self { handle: Handle::View(view), schema }
+        Self { handle: Handle::View(view), schema, pinned: None }
     }
 
     /// A provider whose scans each see the table's latest committed version.
@@ -59,7 +61,7 @@ impl FreshlakeProvider {
     /// Each `INSERT` stages its rows, and commits them as one version. It fences no writer.
     pub fn from_table(table: Table) -> Self {
         let schema = table.config().schema().clone();
-        Self { handle: Handle::Table(table), schema }
+        Self { handle: Handle::Table(table), schema, pinned: None }
     }
 
     /// A provider whose scans each see every row that the writer has accepted, committed or not.
@@ -68,10 +70,19 @@ impl FreshlakeProvider {
     /// other rows. If it fails partway, the earlier batches stay written.
     pub fn from_writer(writer: Arc<Writer>) -> Self {
         let schema = writer.table().config().schema().clone();
-        Self { handle: Handle::Writer(writer), schema }
+        Self { handle: Handle::Writer(writer), schema, pinned: None }
+    }
+
+    /// A provider whose queries all see exactly this view of the table, and whose inserts go to the table.
+    pub(crate) fn pinned(table: Table, view: ReadView) -> Self {
+        let schema = view.schema().clone();
+        Self { handle: Handle::Table(table), schema, pinned: Some(view) }
     }
 
     async fn view(&self) -> freshlake::Result<ReadView> {
+        if let Some(view) = &self.pinned {
+            return Ok(view.clone());
+        }
         match &self.handle {
             Handle::View(view) => Ok(view.clone()),
             Handle::Table(table) => table.view().await,

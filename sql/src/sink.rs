@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::datasource::sink::DataSink;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
-use freshlake::{CommitOptions, StageOptions, Staging, Table, Writer};
+use freshlake::{CommitOptions, StageOptions, Table, Writer};
 use futures::TryStreamExt;
 
 use crate::provider::Handle;
-use crate::to_datafusion_error;
+use crate::write::stage;
+use crate::{Error, to_datafusion_error};
 
 #[derive(Debug)]
 pub struct InsertSink {
@@ -50,25 +51,15 @@ impl DataSink for InsertSink {
 
 /// Commits the rows as one version, or none of them. It moves no watermark, and so fences no writer.
 async fn stage_and_commit(table: &Table, batches: SendableRecordBatchStream) -> Result<u64> {
-    let mut staging = table.stage(StageOptions::new()).await.map_err(to_datafusion_error)?;
-    if let Err(error) = stage_batches(&mut staging, batches).await {
-        staging.abandon().await;
-        return Err(error);
-    }
-    let staged = staging.finish().await.map_err(to_datafusion_error)?;
+    let staged = match stage(table, StageOptions::new(), batches.err_into()).await {
+        Ok(staged) => staged,
+        Err(Error::DataFusion(error)) => return Err(error),
+        Err(Error::Table(error)) => return Err(to_datafusion_error(error)),
+        Err(other) => return Err(DataFusionError::External(Box::new(other))),
+    };
     let rows = staged.rows();
     table.commit_staged(&[staged], CommitOptions::new()).await.map_err(to_datafusion_error)?;
     Ok(rows)
-}
-
-async fn stage_batches(
-    staging: &mut Staging,
-    mut batches: SendableRecordBatchStream,
-) -> Result<()> {
-    while let Some(batch) = batches.try_next().await? {
-        staging.write(batch).await.map_err(to_datafusion_error)?;
-    }
-    Ok(())
 }
 
 /// Returns the number of rows written.

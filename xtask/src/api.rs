@@ -12,13 +12,14 @@ use serde_json::Value;
 use crate::process::{Run, root, target};
 use crate::{everywhere, wrapper};
 
-const LIBRARIES: [&str; 13] = [
+const LIBRARIES: [&str; 14] = [
     "freshlake",
     "freshlake_cli",
     "freshlake_core",
     "freshlake_committer",
     "freshlake_changefeed",
     "freshlake_ingest",
+    "freshlake_server",
     "freshlake_source_kafka",
     "freshlake_source_postgres",
     "freshlake_sql",
@@ -29,8 +30,13 @@ const LIBRARIES: [&str; 13] = [
 ];
 
 /// The libraries that no release has had yet.
-const UNRELEASED: [&str; 4] =
-    ["freshlake_cli", "freshlake_ingest", "freshlake_source_kafka", "freshlake_source_postgres"];
+const UNRELEASED: [&str; 5] = [
+    "freshlake_cli",
+    "freshlake_ingest",
+    "freshlake_server",
+    "freshlake_source_kafka",
+    "freshlake_source_postgres",
+];
 
 /// The modules that users can name. Any other in a path only says where an item is defined.
 const PUBLIC_MODULES: [&str; 3] =

@@ -27,7 +27,8 @@ const CRATES: &[(&str, &[&str])] = &[
     ("source-kafka", &["freshlake", "ingest"]),
     ("source-postgres", &["freshlake", "ingest"]),
     ("sql", &["freshlake"]),
-    ("cli", &["freshlake", "ingest", "source-kafka", "source-postgres", "sql"]),
+    ("server", &["freshlake", "sql"]),
+    ("cli", &["freshlake", "ingest", "server", "source-kafka", "source-postgres", "sql"]),
     ("bench", &["freshlake"]),
     ("fuzz", &["freshlake", "ingest"]),
     ("kafka-broker", &[]),
@@ -38,8 +39,8 @@ const CRATES: &[(&str, &[&str])] = &[
 const CORE_LAYERS: [&str; 7] = ["base", "schema", "expr", "table", "files", "merge", "read"];
 
 /// The folders that must do with the public API, so that users can do all that they do.
-const PUBLIC_API_ONLY: [&str; 7] =
-    ["ingest", "source-kafka", "source-postgres", "sql", "cli", "bench", "examples"];
+const PUBLIC_API_ONLY: [&str; 8] =
+    ["ingest", "source-kafka", "source-postgres", "sql", "server", "cli", "bench", "examples"];
 
 pub fn check() -> Result<()> {
     check_crates()?;

@@ -83,17 +83,11 @@ fn everywhere(subcommand: &str) -> Result<Command> {
     Ok(cargo)
 }
 
-/// Makes a cargo command for the release profile. It leaves out the features that need DataFusion,
-/// which would double the time of the build.
+/// Makes a cargo command for the release profile. It has only what the benchmark runs.
 fn optimised(subcommand: &str) -> Result<Command> {
     librdkafka::require()?;
     let mut cargo = cargo(subcommand);
-    cargo.args([
-        "--release",
-        "--locked",
-        "--features",
-        "freshlake-bench/rocks,freshlake-cli/kafka",
-    ]);
+    cargo.args(["--release", "--locked", "--features", "freshlake-bench/rocks,freshlake-cli/full"]);
     cargo.args(["--package", "freshlake-bench", "--package", "freshlake-cli"]);
     cargo.args(["--package", "freshlake-kafka-broker"]);
     cargo.envs(rocksdb::environment()?);

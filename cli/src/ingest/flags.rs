@@ -10,6 +10,7 @@ use freshlake_ingest::{DateOrder, DecimalMark, Format, IngestOptions, InputOptio
 use super::kafka::KafkaFlags;
 use crate::args::{TableArg, interval, positive_size};
 use crate::create::TableFlags;
+use crate::listen::ListenFlags;
 use crate::service::ServiceFlags;
 use crate::stores::Store;
 
@@ -30,6 +31,8 @@ pub struct IngestArgs {
     pub commits: CommitFlags,
     #[command(flatten)]
     pub service: ServiceFlags,
+    #[command(flatten)]
+    pub listen: ListenFlags,
     // A heading holds until the next one, so the last must be ended for the arguments that follow.
     #[command(flatten, next_help_heading = None::<&str>)]
     pub table: TableArg,

@@ -24,6 +24,7 @@ use self::rejects::RejectsFile;
 use self::rerun::Rerun;
 use crate::args::misuse;
 use crate::create::TableFlags;
+use crate::listen::Listener;
 use crate::output::{self, counted};
 use crate::stores::Store;
 use crate::{Stats, create};
@@ -41,10 +42,17 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
     }
 
     let mut ingest = set_up(&args, console.clone()).await?.stop_handle(stop);
+    let listener = Listener::start(&args.listen, None).await?;
     let table = open_table(&args, &mut ingest).await?;
+
+    let name = table_name(&args.table.location);
+    listener.add_table(&name, &table);
     if args.commits.store != Store::Memory {
-        ingest = ingest.store(args.commits.store.open().await?);
+        ingest = ingest.store(listener.open_store(&name, &args.commits.store).await?);
     }
+    let observe_writer = listener.writer_observer();
+    ingest = ingest.on_writer(move |writer| observe_writer("", &name, writer));
+
     let rerun = Rerun::new(&args, &table.config());
     let outcome = ingest.run(&table).await;
 
@@ -62,6 +70,12 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
         "commits": report.commits,
         "rows_per_second": rows_per_second(&report, seconds),
     }))
+}
+
+/// What `--listen` calls the table: the name of its folder.
+fn table_name(location: &str) -> String {
+    let path = std::path::absolute(location).unwrap_or_else(|_| location.into());
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// Checks all that can be checked before the table is opened or made.

@@ -15,6 +15,7 @@ use clap::builder::NonEmptyStringValueParser;
 #[cfg(feature = "postgres")]
 pub use self::run::run;
 use crate::args::{interval, positive_size};
+use crate::listen::ListenFlags;
 use crate::service::ServiceFlags;
 
 #[derive(Args)]
@@ -41,7 +42,7 @@ pub struct MirrorArgs {
     #[arg(long)]
     follow: bool,
     /// Remove the slot and the publications, and leave the lake's tables as they are
-    #[arg(long, conflicts_with = "follow")]
+    #[arg(long, conflicts_with_all = ["follow", "listen"])]
     drop: bool,
     /// Commit each table that has changes at least this often
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = interval)]
@@ -54,6 +55,8 @@ pub struct MirrorArgs {
     memory: Option<u64>,
     #[command(flatten)]
     service: ServiceFlags,
+    #[command(flatten)]
+    listen: ListenFlags,
 }
 
 #[cfg(not(feature = "postgres"))]

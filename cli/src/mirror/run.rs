@@ -9,6 +9,7 @@ use freshlake_source_postgres::{Error, Mirror, MirrorOptions, Removal, StopHandl
 use super::MirrorArgs;
 use super::console::Console;
 use crate::args::misuse;
+use crate::listen::Listener;
 use crate::output::{self, counted};
 use crate::signals::{EXIT_INTERRUPTED, Signals};
 use crate::{Stats, wording};
@@ -26,6 +27,7 @@ pub async fn run(args: MirrorArgs) -> Result<Stats> {
         return Ok(show_removal(&mirror.remove().await.map_err(with_flags)?));
     }
 
+    let listener = Listener::start(&args.listen, Some(&args.lake)).await?;
     let console = Arc::new(Console::new(!is_service));
     let observer = console.clone();
     let stop = StopHandle::new();
@@ -33,6 +35,7 @@ pub async fn run(args: MirrorArgs) -> Result<Stats> {
     let mirror = mirror
         .observer(move |event| observer.show(event))
         .monitor(args.service.serve_metrics("freshlake_mirror").await?)
+        .on_writer(listener.writer_observer())
         .stop_handle(stop);
 
     let outcome = mirror.run().await;

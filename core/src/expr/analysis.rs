@@ -50,6 +50,7 @@ impl Bound {
                 | Op::Cast(_)
                 | Op::ExactCast(_)
                 | Op::Concat
+                | Op::Function(_)
                 | Op::SinceEpoch(_)
                 | Op::VariantGet { is_lenient: false, .. }
         );

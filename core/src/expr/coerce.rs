@@ -70,7 +70,8 @@ pub(super) fn arguments(op: &Op, args: Vec<Bound>, rounding: Rounding) -> Result
         | Op::IsNull
         | Op::Negate
         | Op::Cast(_)
-        | Op::ExactCast(_) => Ok(args),
+        | Op::ExactCast(_)
+        | Op::Function(_) => Ok(args),
     }
 }
 

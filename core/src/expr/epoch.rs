@@ -7,8 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 
-use super::exact;
-use crate::schema::timestamp;
+use crate::schema::{exact, timestamp};
 
 /// What a count since 1970 counts.
 #[derive(Clone, Copy, Debug, PartialEq)]

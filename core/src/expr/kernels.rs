@@ -16,11 +16,11 @@ use arrow::error::ArrowError;
 use freshlake_store_api::Comparison;
 use freshlake_store_api::internal::{Keys, is_key_type};
 
-use super::{Arithmetic, Op, epoch, exact, nested};
+use super::{Arithmetic, Op, epoch, nested, quotient};
 use crate::base::Result;
 use crate::base::error::invalid_expression;
 use crate::base::kernels::{checked_cast, repeat};
-use crate::schema::variant;
+use crate::schema::{exact, variant};
 
 /// Past this many values, searching a sorted `IN` list beats comparing with each.
 const MAX_COMPARED_VALUES: usize = 16;
@@ -139,6 +139,8 @@ pub(super) fn run_kernel(op: &Op, args: &[Operand], rows: usize) -> Result<Array
             variant::get(&variants.array, path, to, *is_lenient)
         }
 
+        (Op::Function(function), args) => function.call(args, rows),
+
         _ => {
             let reason = format!("{op:?} does not take {} arguments", args.len());
             Err(ArrowError::InvalidArgumentError(reason))
@@ -240,7 +242,7 @@ fn calculate(
             let quotient = numeric::div(left, &null_if_zero(right)?)?;
             let dividend = left.to_array(quotient.len())?;
             let divisor = right.to_array(quotient.len())?;
-            exact::check_quotient(&quotient, &dividend, &divisor)?;
+            quotient::check_quotient(&quotient, &dividend, &divisor)?;
             Ok(quotient)
         }
         Arithmetic::Remainder => numeric::rem(left, &null_if_zero(right)?),

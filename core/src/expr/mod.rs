@@ -17,13 +17,14 @@ mod computed;
 mod convert;
 mod epoch;
 mod eval;
-mod exact;
+mod function;
 mod guard;
 mod hint;
 mod kernels;
 mod nested;
 mod parse;
 mod pinned;
+mod quotient;
 
 use std::sync::Arc;
 
@@ -101,6 +102,8 @@ enum Op {
     Length,
     /// The timestamp that lies so many units after the start of 1970 in UTC.
     SinceEpoch(epoch::Unit),
+    /// A caller's own code.
+    Function(function::Function),
     /// A map with only the keys that the other arguments name.
     PickKeys,
     /// The part of a variant at a path, as the type of `to`. A value of another type gives null if

@@ -13,7 +13,7 @@ use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Fields, Schema
 use arrow::error::ArrowError;
 
 use super::{
-    any_field, canonical_scalar, children, data_type_name, is_variant, position_of, variant,
+    any_field, canonical_scalar, children, data_type_name, exact, is_variant, position_of, variant,
 };
 use crate::base::kernels::{batch_of, checked_cast};
 use crate::base::{Error, Result};
@@ -23,6 +23,9 @@ use crate::base::{Error, Result};
 pub enum Provenance {
     /// A caller: names must match exactly, no field may be dropped, and no value may change.
     Caller,
+    /// A caller who does not choose the types of numbers. It is as `Caller`, but a number may have any
+    /// numeric type, as long as the column holds its value.
+    LooselyTyped,
     /// A file or a store: names may differ in case, unwanted fields are dropped, and physical types
     /// are cast.
     Stored,
@@ -61,7 +64,7 @@ fn conform_fields(
         conformed.push(column);
     }
 
-    if source == Provenance::Caller
+    if source != Provenance::Stored
         && let Some(unused) = is_used.iter().position(|used| !used)
     {
         let extra = &given[unused];
@@ -82,7 +85,7 @@ fn find_given(given: &Fields, name: &str, position: usize, source: Provenance) -
         return Some(position);
     }
     match source {
-        Provenance::Caller => given.find(name).map(|(index, _)| index),
+        Provenance::Caller | Provenance::LooselyTyped => given.find(name).map(|(index, _)| index),
         Provenance::Stored => position_of(given, name),
     }
 }
@@ -186,6 +189,11 @@ fn conform_scalar(array: &ArrayRef, field: &Field, source: Provenance) -> Result
     }
 
     let is_widening = canonical_scalar(from).is_some_and(|canonical| widens(&canonical, to));
+    if !is_widening && source == Provenance::LooselyTyped && from.is_numeric() && to.is_numeric() {
+        let cast = exact::cast(array, to).map_err(invalid)?;
+        check_values(array, &cast).map_err(invalid)?;
+        return Ok(cast);
+    }
     if !is_widening {
         let reason = format!(
             "is {} in the table, but {} in the batch; cast it first",

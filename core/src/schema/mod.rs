@@ -7,6 +7,7 @@ mod canonical;
 pub mod conform;
 pub mod ddl;
 pub mod delta;
+pub mod exact;
 pub mod mapping;
 mod type_names;
 pub mod variant;

@@ -97,7 +97,10 @@ pub struct Setup {
     pub observer: Observer,
     pub stop: StopHandle,
     pub monitor: Monitor,
+    pub writer_observer: Option<Box<WriterObserver>>,
 }
+
+type WriterObserver = dyn Fn(&Arc<Writer>) + Send + Sync;
 
 impl Setup {
     /// Fails unless a table of these columns has the offset column, as an integer.

@@ -1,5 +1,7 @@
 //! Opening the writer that a run needs.
 
+use std::sync::Arc;
+
 use freshlake::arrow::array::RecordBatch;
 use freshlake::store::TailId;
 use freshlake::{ShardId, Snapshot, Table, Writer, WriterOptions};
@@ -10,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::message::{Message, Remedy};
 use crate::resume::marks;
 
-pub async fn open_writer(table: &Table, setup: &Setup) -> Result<Writer> {
+pub async fn open_writer(table: &Table, setup: &Setup) -> Result<Arc<Writer>> {
     let mut options = WriterOptions::new().anonymous();
     if !setup.moves_watermarks() {
         options = options.shared();
@@ -60,11 +62,14 @@ pub async fn open_writer(table: &Table, setup: &Setup) -> Result<Writer> {
         }
         other => other.into(),
     });
-    let writer = opened?;
+    let writer = Arc::new(opened?);
     if let Some(tail) = setup.durable_tail()
         && before.is_replayable(tail)
     {
         mark_dropped_offsets(&writer, tail, &before).await?;
+    }
+    if let Some(observer) = &setup.writer_observer {
+        observer(&writer);
     }
     Ok(writer)
 }

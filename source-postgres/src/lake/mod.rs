@@ -44,7 +44,7 @@ pub fn location_of(lake: &Location, table: &TableName) -> Location {
 
 /// A name as a folder. A character that has a meaning in paths or URLs becomes its bytes in brackets, as in
 /// `a(2F)b`. Percent signs would not do, since Delta's readers differ in whether they decode them.
-fn folder_name(name: &str) -> String {
+pub fn folder_name(name: &str) -> String {
     let is_reserved = RESERVED_FOLDERS.iter().any(|reserved| name.eq_ignore_ascii_case(reserved));
     let mut folder = String::new();
     for (index, character) in name.char_indices() {

@@ -5,6 +5,7 @@
 //! transaction has ended.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
 use freshlake::{CommitOptions, StageOptions, Staging, Table, Writer, WriterOptions};
@@ -20,7 +21,7 @@ use crate::decode::pgoutput::{Change, Relation};
 use crate::definition::{Definition, TableName};
 use crate::error::{Error, Result};
 use crate::lake::record::{EmptyPartition, Entry};
-use crate::lake::{POSITION, as_position, position_of};
+use crate::lake::{POSITION, as_position, folder_name, position_of};
 
 /// What a cell takes in a column beside its text, at a guess. A null takes that too.
 const CELL_BYTES: usize = 8;
@@ -40,7 +41,7 @@ pub struct TableStream<'a> {
     run: &'a Run<'a>,
     definition: Definition,
     empty_partitions: Vec<EmptyPartition>,
-    writer: Writer,
+    writer: Arc<Writer>,
     decoder: ChangeDecoder,
     /// Whether the stream's last description of the table fits its definition.
     is_admitted: bool,
@@ -77,6 +78,10 @@ impl<'a> TableStream<'a> {
             .writer(writer_options)
             .await
             .map_err(|error| Error::in_table(&definition.name, error))?;
+        let writer = Arc::new(writer);
+        let TableName { schema, name } = &definition.name;
+        (run.setup.writer_observer)(&folder_name(schema), &folder_name(name), &writer);
+
         Ok(Self {
             run,
             definition: definition.clone(),

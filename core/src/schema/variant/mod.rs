@@ -45,7 +45,7 @@ pub fn canonical(array: &ArrayRef, source: Provenance) -> Result<ArrayRef, Arrow
     guarded(|| {
         let unshredded = unshred_variant(&VariantArray::try_new(array)?)?;
         let variants = from_unshredded(&unshredded)?;
-        if source == Provenance::Caller {
+        if source != Provenance::Stored {
             validate(variants.as_struct())?;
         }
         Ok(variants)

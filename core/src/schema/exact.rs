@@ -1,18 +1,13 @@
-//! Arithmetic and casts that give the exact result or fail, for values that an update stores.
-//!
-//! A query may divide longs as doubles, since it changes nothing. A value that is stored must not
-//! be rounded unless the user has asked for that with `CAST`.
-
-use std::sync::Arc;
+//! Casts that give the same value in another type, or fail.
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
-use arrow::compute::kernels::{cmp, numeric};
+use arrow::compute::kernels::cmp;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
+use super::{data_type_name, with_article};
 use crate::base::kernels::checked_cast;
-use crate::schema::{data_type_name, with_article};
 
 /// From here on, a double cannot tell a whole number from the next one.
 const MAX_EXACT_DOUBLE: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
@@ -48,36 +43,6 @@ pub fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     }
 }
 
-/// Fails if a quotient of decimals has lost digits, which multiplying it by the divisor shows.
-pub fn check_quotient(
-    quotient: &ArrayRef,
-    dividend: &ArrayRef,
-    divisor: &ArrayRef,
-) -> Result<(), ArrowError> {
-    let product = numeric::mul(&to_decimal256(quotient)?, &to_decimal256(divisor)?)?;
-    let expected = checked_cast(dividend, product.data_type())?;
-    let is_cut = cmp::neq(&product, &expected)?;
-
-    match first_true(&is_cut) {
-        None => Ok(()),
-        Some(row) => Err(ArrowError::CastError(format!(
-            "{} / {} would be rounded; use CAST if that is meant",
-            array_value_to_string(dividend, row)?,
-            array_value_to_string(divisor, row)?
-        ))),
-    }
-}
-
-/// The same decimals with 256 bits, so that a product of two does not overflow.
-fn to_decimal256(decimals: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    match decimals.data_type() {
-        &DataType::Decimal128(precision, scale) => {
-            checked_cast(decimals, &DataType::Decimal256(precision, scale))
-        }
-        _ => Ok(Arc::clone(decimals)),
-    }
-}
-
 /// Tests each pair of numbers as doubles. The result is null where either is null.
 fn test_as_doubles(
     before: &ArrayRef,
@@ -92,6 +57,6 @@ fn test_as_doubles(
     Ok(pairs.map(|(before, after)| Some(test(before?, after?))).collect())
 }
 
-fn first_true(flags: &BooleanArray) -> Option<usize> {
+pub fn first_true(flags: &BooleanArray) -> Option<usize> {
     flags.iter().position(|flag| flag == Some(true))
 }

@@ -1,65 +1,16 @@
 //! SQL over a table with a tail agrees with DataFusion's own table of the same rows.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use freshlake::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
+use freshlake::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use freshlake::arrow::util::pretty::pretty_format_batches;
-use freshlake::{
-    Mode, RowKind, Table, TableDefinition, WriteBatch, Writer, WriterOptions, parse_schema,
-};
+use freshlake::{Mode, Table, TableDefinition, WriteBatch, WriterOptions, parse_schema};
 use freshlake_sql::FreshlakeProvider;
 use freshlake_sql::datafusion::catalog::TableProvider;
 use freshlake_sql::datafusion::prelude::SessionContext;
 
-struct Row {
-    id: i64,
-    v: Option<i64>,
-    s: String,
-    x: f64,
-}
-
-fn batch(rows: &[Row]) -> RecordBatch {
-    let id: ArrayRef = Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.id)));
-    let v: ArrayRef = Arc::new(rows.iter().map(|row| row.v).collect::<Int64Array>());
-    let s: ArrayRef = Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.s)));
-    let x: ArrayRef = Arc::new(Float64Array::from_iter_values(rows.iter().map(|row| row.x)));
-
-    let columns = [("id", id, false), ("v", v, true), ("s", s, true), ("x", x, true)];
-    RecordBatch::try_from_iter_with_nullable(columns).unwrap()
-}
-
-fn random_row(rng: &mut Rng) -> Row {
-    Row {
-        id: rng.i64(0..40),
-        v: (rng.u8(..5) > 0).then(|| rng.i64(0..9)),
-        s: rng.char('a'..='e').to_string(),
-        x: [-0.0, 0.0, 1.5, f64::NAN][rng.usize(..4)],
-    }
-}
-
-/// A condition nested at most `depth` deep. Those on `x` and those with `%` are not pushed down.
-fn random_condition(rng: &mut Rng, depth: u8) -> String {
-    let operator = ["=", "<>", "<", ">="][rng.usize(..4)];
-    let form_count = if depth == 0 { 7 } else { 11 };
-    match rng.u8(..form_count) {
-        0 => format!("id {operator} {}", rng.u8(..40)),
-        1 => format!("v {operator} {}", rng.u8(..9)),
-        2 => format!("s {operator} '{}'", rng.char('a'..='e')),
-        3 => format!("x {operator} 0.0"),
-        4 => "v IS NULL".into(),
-        5 => format!("v IN (1, 2, 3, {}, NULL)", rng.u8(..9)),
-        6 => format!("id % 3 {operator} v"),
-        7 => format!("NOT ({})", random_condition(rng, depth - 1)),
-        form => {
-            let connective = if form == 8 { "OR" } else { "AND" };
-            let left = random_condition(rng, depth - 1);
-            let right = random_condition(rng, depth - 1);
-            format!("({left}) {connective} ({right})")
-        }
-    }
-}
+use crate::random::{COLUMNS, Row, batch, random_condition, write_random_rows};
 
 fn random_query(rng: &mut Rng) -> String {
     let filter = random_condition(rng, 2);
@@ -77,30 +28,6 @@ fn random_query(rng: &mut Rng) -> String {
     }
 }
 
-/// Writes and deletes random rows, and leaves the last few uncommitted. Returns the rows that the
-/// table should now hold.
-async fn write_random_rows(writer: &Writer, rng: &mut Rng) -> Vec<Row> {
-    let mut model = BTreeMap::new();
-    for round in 0..40 {
-        let rows: Vec<Row> = (0..3).map(|_| random_row(rng)).collect();
-        let kind = if round % 5 == 4 { RowKind::Delete } else { RowKind::Insert };
-        writer.write(WriteBatch::new(batch(&rows)).kinds([kind; 3])).await.unwrap();
-
-        for row in rows {
-            if kind == RowKind::Delete {
-                model.remove(&row.id);
-            } else {
-                model.insert(row.id, row);
-            }
-        }
-
-        if round % 12 == 6 {
-            writer.commit().await.unwrap();
-        }
-    }
-    model.into_values().collect()
-}
-
 /// Runs a statement, and returns its result as text.
 async fn answer(session: &SessionContext, sql: &str) -> String {
     let mut batches = session.sql(sql).await.unwrap().collect().await.unwrap();
@@ -109,7 +36,7 @@ async fn answer(session: &SessionContext, sql: &str) -> String {
 }
 
 async fn create(folder: &tempfile::TempDir, mode: Mode) -> Table {
-    let schema = parse_schema("id long, v long, s string, x double").unwrap();
+    let schema = parse_schema(COLUMNS).unwrap();
     let definition = TableDefinition::new(schema).key(["id"]).mode(mode);
     Table::create(folder.path(), definition).await.unwrap()
 }

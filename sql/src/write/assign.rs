@@ -1,0 +1,53 @@
+//! Converting a statement's values to the type of the column that stores them.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, new_empty_array};
+use datafusion::arrow::compute::{CastOptions, cast_with_options, concat};
+use datafusion::arrow::datatypes::{DataType, Field};
+use freshlake::Expr;
+use freshlake::types::{conform_by_value, is_variant};
+
+use crate::{Error, Result};
+
+/// The same values in the column's type. It fails if one would change.
+pub fn assign(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
+    let from = values.data_type();
+    let to = column.data_type();
+    if from.is_string() && !to.is_string() && !to.is_nested() {
+        return parse_each(values, column);
+    }
+
+    conform_by_value(values, column).or_else(|mismatch| {
+        // SQL also stores a number as text, or a date as a timestamp.
+        let is_settled = is_variant(column) || (from.is_numeric() && to.is_numeric());
+        let cast = if is_settled { None } else { reversible_cast(values, to) };
+        cast.ok_or(mismatch.into())
+    })
+}
+
+/// Reads each text as a constant of an update is read, which refuses digits that the column cannot hold.
+fn parse_each(texts: &ArrayRef, column: &Field) -> Result<ArrayRef> {
+    let mut values = vec![new_empty_array(column.data_type())];
+    for row in 0..texts.len() {
+        let text = texts.slice(row, 1);
+        let constant = if text.is_null(0) { Expr::null() } else { Expr::scalar(&text) };
+        let one_row = RecordBatch::try_from_iter([("text", text)])?;
+
+        let parsed =
+            constant.bind(one_row.schema_ref(), column).and_then(|bound| bound.evaluate(&one_row));
+        values.push(
+            parsed
+                .map_err(|error| Error::invalid(format!("column `{}`: {error}", column.name())))?,
+        );
+    }
+    let values: Vec<&dyn Array> = values.iter().map(Arc::as_ref).collect();
+    Ok(concat(&values)?)
+}
+
+fn reversible_cast(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let cast = cast_with_options(values, to, &strict).ok()?;
+    let round_trip = cast_with_options(&cast, values.data_type(), &strict).ok()?;
+    (&round_trip == values).then_some(cast)
+}
