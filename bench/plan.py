@@ -21,15 +21,21 @@ from results import (
     MIXED,
     NO_COMPACT,
     RULES,
+    SERVER,
+    SERVER_EXTRAS,
     SYNTHETIC_EXTRAS,
+    TABLE_KINDS,
+    WRITE_WAYS,
     Sample,
     duckdb_on,
+    in_process,
     ours,
     paimon_with,
     peer_on,
     plain_beside,
     tenfold,
 )
+from server_measure import ServerBench
 from text_cases import COMPARED_CASES, NARROW_CASES, REJECT_CASES
 from text_measure import TextBench
 
@@ -45,6 +51,7 @@ EXTRAS = [
     INGEST,
     *MIRROR_EXTRAS,
     KAFKA,
+    *SERVER_EXTRAS,
     *FLAT_EXTRAS,
     *SYNTHETIC_EXTRAS,
 ]
@@ -149,6 +156,29 @@ def mirror_plan(bench: Bench, extras: list[str]) -> list[Job]:
     return part_jobs(Parts(bench, mirror_measure.measure_part), wanted)
 
 
+def server_jobs(server: ServerBench, extras: list[str]) -> list[Job]:
+    """One round of Flight SQL. The library is part of it, whichever peers were chosen."""
+    parts = {part for extra in extras for part in SERVER_EXTRAS.get(extra, [])}
+    if parts & {"scan", "lookup"}:
+        server.prepare_reads()
+
+    jobs: list[Job] = []
+    if "scan" in parts:
+        jobs.append((in_process("scan"), server.library_scan))
+        jobs.append((ours(SERVER, "scan"), server.adbc_scan))
+    if "ingest" in parts:
+        for kind in TABLE_KINDS:
+            for way in WRITE_WAYS:
+                jobs.append((in_process(kind, way), partial(server.library_ingest, kind, way)))
+            jobs.append((ours(SERVER, kind), partial(server.adbc_ingest, kind)))
+    if "lookup" in parts:
+        jobs.append((in_process("lookup"), server.library_lookup))
+        jobs.append((ours(SERVER, "lookup"), server.adbc_lookup))
+    if "delay" in parts:
+        jobs.append((ours(SERVER, "delay"), server.delay))
+    return jobs
+
+
 def plan(bench: Bench, choice: Choice) -> list[Job]:
     """Whole rounds first, so that a noisy minute falls on every contender alike."""
     each = main_jobs(bench, choice)
@@ -172,4 +202,5 @@ def plan(bench: Bench, choice: Choice) -> list[Job]:
     jobs += mirror_plan(bench, choice.extras)
     if KAFKA in choice.extras:
         jobs += part_jobs(Parts(bench, kafka_measure.measure_part), kafka_measure.MEASUREMENTS)
+    jobs += server_jobs(ServerBench(bench), choice.extras) * choice.runs
     return jobs

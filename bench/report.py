@@ -18,11 +18,16 @@ from results import (
     MODES,
     NO_COMPACT,
     PEERS,
+    PGBENCH_RATE,
     RULES,
+    SERVER,
     SYNTHETIC_EXTRAS,
+    TABLE_KINDS,
+    WRITE_WAYS,
     Results,
     bare_consumer,
     duckdb_on,
+    in_process,
     kafka_loop,
     ours,
     paimon_with,
@@ -37,7 +42,11 @@ from targets import (
     MIRROR_LIMITS,
     MIRROR_TARGETS,
     RULE_TARGETS,
+    SERVER_LIMITS,
+    SERVER_MARGINS,
+    SERVER_TARGETS,
     Limit,
+    Margin,
     Target,
     compare,
     kafka_limits,
@@ -81,6 +90,11 @@ SOURCE_COLUMNS: list[Column] = [
     ("rows_per_s", "rows/s", 1),
     ("peak_rss_mb", "peak memory, MiB", 1),
 ]
+LATENCY_COLUMNS: list[Column] = [
+    ("median_ms", "median, ms", 1),
+    ("p99_ms", "99th percentile, ms", 1),
+    ("probes", "changes timed", 1),
+]
 MIRROR_LABELS = {
     ours(MIRROR, "copy"): "Copy: Freshlake",
     BARE_COPY: "Copy: binary `COPY` to nowhere",
@@ -90,6 +104,11 @@ MIRROR_LABELS = {
     ours(MIRROR, "tables-copy"): "200 tables, copied: Freshlake",
     ours(MIRROR, "tables-drain"): "200 tables, drained: Freshlake",
     ours(MIRROR, "transaction"): "One large transaction: Freshlake",
+}
+SERVER_LATENCY_LABELS = {
+    ours(SERVER, "lookup"): "Lookup: ADBC",
+    in_process("lookup"): "Lookup: the library",
+    ours(SERVER, "delay"): f"From PostgreSQL to a query, under {PGBENCH_RATE:,} transactions/s",
 }
 RULE_LABELS = {
     ours(RULES, "sequence"): "Freshlake, sequence column",
@@ -125,8 +144,19 @@ def kafka_labels() -> dict[str, str]:
     return labels
 
 
+def server_rate_labels() -> dict[str, str]:
+    labels = {ours(SERVER, "scan"): "Scan: ADBC", in_process("scan"): "Scan: the library"}
+    for kind in TABLE_KINDS:
+        labels[ours(SERVER, kind)] = f"Ingest, {kind} table: ADBC"
+        for way, title in WRITE_WAYS.items():
+            labels[in_process(kind, way)] = f"Ingest, {kind} table: the library, with {title}"
+    return labels
+
+
 INGEST_LABELS = ingest_labels()
 KAFKA_LABELS = kafka_labels()
+SERVER_RATE_LABELS = server_rate_labels()
+SERVER_LABELS = SERVER_RATE_LABELS | SERVER_LATENCY_LABELS
 PEER_LABELS = {
     "delta": "deltalake",
     "paimon": "Paimon",
@@ -151,6 +181,7 @@ LABELS = {
     **INGEST_LABELS,
     **MIRROR_LABELS,
     **KAFKA_LABELS,
+    **SERVER_LABELS,
 }
 CONTENDERS = [*map(ours, MODES), *PEERS, FLOOR]
 VERDICT_HEADINGS = ["measure", "against", "ratio", "target", "result"]
@@ -275,6 +306,35 @@ def kafka_sections(results: Results) -> list[str]:
     ]
 
 
+def margin_verdict(results: Results, margin: Margin) -> list[str]:
+    bound = f"at most {margin.bound:g}"
+    mine = results.median(margin.name, margin.key)
+    theirs = results.median(margin.rival, margin.key)
+    if mine is None or theirs is None:
+        return [margin.title, "-", "-", bound, "not measured"]
+
+    excess = mine - theirs
+    word = "met" if excess <= margin.bound else "missed"
+    if not (results.is_correct(margin.name) and results.is_correct(margin.rival)):
+        word = "wrong result"
+    return [margin.title, LABELS[margin.rival], number(excess), bound, word]
+
+
+def server_sections(results: Results) -> list[str]:
+    if not results.measured(list(SERVER_LABELS)):
+        return []
+    rows = [verdict(results, SERVER, target) for target in SERVER_TARGETS]
+    rows += [margin_verdict(results, margin) for margin in SERVER_MARGINS]
+    rows += [limit_verdict(results, limit) for limit in SERVER_LIMITS]
+    return [
+        figures(results, "Flight SQL, with default settings", SERVER_RATE_LABELS, SOURCE_COLUMNS),
+        figures(results, "Flight SQL, latency", SERVER_LATENCY_LABELS, LATENCY_COLUMNS),
+        "The client is ADBC in Python. It runs on the server's cores, and connects over loopback.",
+        "No time counts the start of a process, or connecting.",
+        table("Targets: Flight SQL", SOURCE_HEADINGS, rows),
+    ]
+
+
 def limits(results: Results) -> str:
     """A row for each limit and mode that was measured."""
     rows = []
@@ -324,6 +384,7 @@ def render(results: Results) -> str:
         *ingest_sections(results),
         *mirror_sections(results),
         *kafka_sections(results),
+        *server_sections(results),
         *(flat_extra(results, name) for name in results.measured(FLAT_EXTRAS + SYNTHETIC_EXTRAS)),
         failures(results),
     ]

@@ -50,6 +50,13 @@ BARE_DRAIN = f"{MIRROR}/drain-pg_recvlogical"
 MERGE_LOOP = f"{MIRROR}/drain-merge-loop"
 KAFKA = "kafka"  # The extra of a topic, and the first part of its measurements' names.
 KAFKA_FORMATS = {"json": "JSON", "avro": "Avro"}  # With the title of each.
+SERVER = "server"  # The extra of Flight SQL, and the first part of its measurements' names.
+SERVER_PARTS = ["scan", "ingest", "lookup", "delay"]
+# The parts that each extra runs.
+SERVER_EXTRAS = {SERVER: SERVER_PARTS} | {f"{SERVER}-{part}": [part] for part in SERVER_PARTS}
+TABLE_KINDS = ["append", "keyed"]  # A bulk ingest makes each, which is the name of its variant.
+WRITE_WAYS = {"writer": "a writer", "staged": "a staged write"}  # With the title of each.
+PGBENCH_RATE = 1000  # Transactions a second, while the mirror's delay is measured.
 
 Sample = dict[str, Any]
 
@@ -93,6 +100,11 @@ def bare_consumer(format: str) -> str:
 
 def kafka_loop(format: str) -> str:
     return f"{KAFKA}/{format}-merge-loop"
+
+
+def in_process(variant: str, way: str = "library") -> str:
+    """The name of the measurement in which the library does the work of a server's variant."""
+    return f"{SERVER}/{variant}-{way}"
 
 
 @dataclass

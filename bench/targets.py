@@ -17,10 +17,15 @@ from results import (
     MODES,
     NO_COMPACT,
     PEERS,
+    PGBENCH_RATE,
+    SERVER,
     SYNTHETIC_EXTRAS,
+    TABLE_KINDS,
+    WRITE_WAYS,
     Results,
     bare_consumer,
     duckdb_on,
+    in_process,
     kafka_loop,
     ours,
     paimon_with,
@@ -69,6 +74,17 @@ class Limit:
 
     def is_met_by(self, value: float) -> bool:
         return value <= self.bound if self.at_most else value >= self.bound
+
+
+@dataclass(frozen=True)
+class Margin:
+    """A bound on how much one figure of a measurement exceeds that of a rival."""
+
+    title: str
+    name: str
+    key: str
+    bound: float
+    rival: str
 
 
 def rewrite_limits(rewrite: str, title: str) -> list[Limit]:
@@ -248,6 +264,31 @@ def kafka_limits(format: str) -> list[Limit]:
         title = f"{KAFKA_FORMATS[format]}, {backlog}: peak memory, MiB"
         limits.append(ceiling(title, ours(KAFKA, variant), "peak_rss_mb", BUDGETS_MIB))
     return limits
+
+
+def against_library(kind: str) -> Target:
+    """The rival is whichever of the library's ways to write is the faster."""
+    rivals = [in_process(kind, way) for way in WRITE_WAYS]
+    return Target(f"Bulk ingest, {kind} table", "rows_per_s", 0.7, rivals, kind)
+
+
+def lookup_margin(title: str, key: str) -> Margin:
+    title = f"Lookup by key, {title}: ms more"
+    return Margin(title, ours(SERVER, "lookup"), key, 3, in_process("lookup"))
+
+
+SERVER_TARGETS = [
+    Target("Full scan", "rows_per_s", 0.7, [in_process("scan")], "scan"),
+    *map(against_library, TABLE_KINDS),
+]
+SERVER_MARGINS = [lookup_margin("median", "median_ms"), lookup_margin("99th percentile", "p99_ms")]
+DELAY = ours(SERVER, "delay")
+SERVER_LIMITS = [
+    ceiling("From PostgreSQL to a query, median: ms", DELAY, "median_ms", 20),
+    ceiling("From PostgreSQL to a query, 99th percentile: ms", DELAY, "p99_ms", 200),
+    # A pgbench that falls behind would make the delay that of a lighter load.
+    Limit("pgbench meanwhile: transactions/s", DELAY, "transactions_per_s", 0.95 * PGBENCH_RATE),
+]
 
 
 def compare(results: Results, mode: str, target: Target) -> Outcome | None:

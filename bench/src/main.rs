@@ -9,6 +9,7 @@ mod digest;
 mod extras;
 mod feed;
 mod group_commit;
+mod in_process;
 mod log_io;
 mod measure;
 mod queries;
@@ -29,7 +30,10 @@ usage: freshlake-bench run MODE DATA_DIR VARIANT
        freshlake-bench prepare NAME TABLE SCALE
        freshlake-bench extra NAME DATA_DIR
        freshlake-bench rule RULE DATA_DIR
-       freshlake-bench rewrite KIND TABLE";
+       freshlake-bench rewrite KIND TABLE
+       freshlake-bench scan TABLE FILE
+       freshlake-bench lookup TABLE FILE
+       freshlake-bench ingest WAY KIND TABLE FILE";
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -50,6 +54,11 @@ async fn main() -> Result<()> {
         ["extra", name, data] => extras::run(name, Path::new(data)).await?,
         ["rule", rule, data] => rules::run(rule.parse()?, Path::new(data)).await?,
         ["rewrite", kind, table] => rewrite::run(kind.parse()?, Path::new(table)).await?,
+        ["scan", table, file] => in_process::scan(Path::new(table), Path::new(file)).await?,
+        ["lookup", table, file] => in_process::lookup(Path::new(table), Path::new(file)).await?,
+        ["ingest", way, kind, table, file] => {
+            in_process::ingest(way, kind, Path::new(table), Path::new(file)).await?
+        }
         _ => bail!("{USAGE}"),
     };
     println!("{figures}");
