@@ -3,7 +3,6 @@
 import os
 import pwd
 import shutil
-import socket
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -11,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
+
+from support.ports import ReservedPort
 
 SETTINGS = {
     "listen_addresses": "127.0.0.1",
@@ -28,18 +29,13 @@ def programs() -> Path | None:
     return found[-1].parent if found else None
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
 class Server:
     """It trusts every user, and is running from its making until it is removed."""
 
     def __init__(self, programs: Path, settings: Mapping[str, str] | None = None) -> None:
         self.programs = programs
-        self.port = free_port()
+        self.reserved = ReservedPort()
+        self.port = self.reserved.number
         self.folder = Path(tempfile.mkdtemp(prefix="freshlake-postgres-"))
         self.data = self.folder / "data"
         self.give(self.folder)
@@ -75,6 +71,7 @@ class Server:
         if (self.data / "postmaster.pid").exists():
             self.stop("immediate")
         shutil.rmtree(self.folder)
+        self.reserved.close()
 
     def url(self, database: str = "postgres", user: str = "postgres") -> str:
         return f"postgres://{user}@127.0.0.1:{self.port}/{database}"

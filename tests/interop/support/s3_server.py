@@ -11,6 +11,8 @@ from moto.server import create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
+from support.ports import ReservedPort
+
 
 class S3:
     """The server, with a record of its requests and one bucket that holds the table `t`."""
@@ -24,14 +26,13 @@ class S3:
         self.bucket = uuid.uuid4().hex
         self.table = f"s3://{self.bucket}/t"
         self.client = None
-        self.port = 0
+        self.port = ReservedPort()
         self.start()
-        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.endpoint = f"http://127.0.0.1:{self.port.number}"
 
     def start(self):
-        """Listens on a free port at first, and on the same one after `stop`."""
-        self.server = make_server("127.0.0.1", self.port, self.serve, threaded=True)
-        self.port = self.server.server_port
+        """Listens, on the same port each time."""
+        self.server = make_server("127.0.0.1", self.port.number, self.serve, threaded=True)
         self.thread = threading.Thread(target=self.server.serve_forever, args=[0.02])
         self.thread.start()
 
@@ -93,3 +94,4 @@ def s3(monkeypatch, caplog):
         yield s3
     finally:
         s3.stop()
+        s3.port.close()
