@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 
 import pytest
-from support import postgres
+from support import clients, postgres
 from support.command import REPO, Freshlake
 from support.kafka import Broker, Cluster
 from support.mirror import Mirror
 from support.registry import Registry
+from support.server import HOLDING_LOG, Server
 
 
 @pytest.fixture(scope="session")
@@ -109,3 +110,45 @@ def registry():
     made = Registry()
     yield made
     made.close()
+
+
+@pytest.fixture
+def listen(freshlake, monkeypatch):
+    """Starts a command of the binary with `--listen`. Its clients are closed at the end."""
+    # gRPC would send even a call to loopback through a proxy.
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    started = []
+
+    def start(*args):
+        started.append(Server(freshlake, *args))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.close()
+
+
+@pytest.fixture
+def serve(listen):
+    """Starts `freshlake serve` with the flags that it is given, on the test's folder `lake`."""
+    return lambda *flags: listen("serve", "lake", *flags)
+
+
+@pytest.fixture
+def server(serve):
+    """The server of an empty lake. Inserted rows stay in its log until it is stopped."""
+    return serve(*HOLDING_LOG)
+
+
+@pytest.fixture(params=[clients.Adbc, clients.Flight], ids=["adbc", "pyarrow"])
+def driver(request):
+    """Each kind of Flight SQL client in turn."""
+    return request.param
+
+
+@pytest.fixture
+def client(server, driver):
+    """Each kind of client in turn, connected to `server`."""
+    return server.connect(driver)
