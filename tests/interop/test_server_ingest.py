@@ -5,7 +5,6 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
-import pytest
 from support import readers
 from support.clients import Flight, keyed, refused
 from support.results import column_types
