@@ -55,6 +55,7 @@ fn flags() {
         "vacuum -h",
         "verify -h",
         "sql -h",
+        "serve -h",
         "tail -h",
         "info -h",
         "history -h",

@@ -86,7 +86,15 @@ impl Client {
             }
         };
         let endpoint = endpoint.map_err(cannot_connect)?.connect_timeout(CONNECT_TIMEOUT);
-        let channel = endpoint.connect().await.map_err(cannot_connect)?;
+        let channel = endpoint.connect().await.map_err(|error| {
+            // `openssl req -x509` makes such a certificate by default.
+            if with_causes(&error).contains("CaUsedAsEndEntity") {
+                return Error::invalid_option(
+                    "the server's certificate is an authority's; make it again with basicConstraints=CA:FALSE",
+                );
+            }
+            cannot_connect(error)
+        })?;
 
         // One row is never split, so a message can be of any size.
         let unlimited = FlightServiceClient::new(channel).max_decoding_message_size(usize::MAX);

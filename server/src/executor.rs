@@ -140,7 +140,7 @@ impl Place {
                 Err(Status::internal(format!("the statement failed unexpectedly: {failure}")))
             }
             Err(_) => Err(Status::deadline_exceeded(format!(
-                "the statement was stopped at the server's time limit of {}; a write that was just ending may still have taken effect",
+                "the statement was stopped at the server's time limit of {}; if it was a write, it may still have taken effect",
                 format_duration(limits.statement_time)
             ))),
         }

@@ -43,18 +43,21 @@ impl Shared {
         let batches = batches.map_err(to_sql_error);
 
         let existing = self.find_or_create(&name, &wanted, modes.if_not_exist()).await?;
-        let written = match (existing, modes.if_exists()) {
+        let if_exists =
+            if existing.is_some() { modes.if_exists() } else { TableExistsOption::Append };
+        let written = match (existing, if_exists) {
             (Some(table), TableExistsOption::Replace) => {
                 self.writers.check_readable(std::slice::from_ref(&name)).await?;
                 let definition = (!wanted.can_keep(&table)).then_some(wanted.definition);
-                self.catalog.overwrite(&name, definition, batches).await.map_err(status_of)?
+                let overwritten = self.catalog.overwrite(&name, definition, batches).await;
+                overwritten.map_err(|error| status_of_overwrite(&name, error))?
             }
-            (existing @ None, _) | (existing, TableExistsOption::Append) => {
+            (existing, TableExistsOption::Append) => {
                 existing.map_or(Ok(()), |table| wanted.check_key(&name, &table))?;
                 let insert = async { self.catalog.insert(&name, batches).await.map_err(status_of) };
                 self.writers.durably(&name, insert).await?
             }
-            (Some(_), _) => {
+            _ => {
                 return Err(Status::already_exists(format!(
                     "there is already a table {name}; use the mode append to add rows, or replace"
                 )));
@@ -83,6 +86,19 @@ impl Shared {
             }
             Err(error) => Err(status_of(error)),
         }
+    }
+}
+
+fn status_of_overwrite(name: &TableName, error: SqlError) -> Status {
+    match &error {
+        SqlError::Table(freshlake::Error::Unsupported { feature, .. })
+            if feature == "watermarks" =>
+        {
+            Status::failed_precondition(format!(
+                "{name} has taken rows through a log, and so keeps its key, partitions and buckets; give the same ones, or ingest under a new name"
+            ))
+        }
+        _ => status_of(error),
     }
 }
 

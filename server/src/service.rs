@@ -121,7 +121,9 @@ impl FlightService for Service {
         let info = |session| async move {
             match Subject::of(&descriptor)? {
                 Subject::Table(name) => shared.table_info(&name).await,
-                Subject::Statement(handle) => shared.flight_info(session, handle).await,
+                Subject::Statement(handle) => {
+                    Ok(shared.flight_info(session, handle).await?.with_descriptor(descriptor))
+                }
                 Subject::Metadata(command) => {
                     let schema = schema_bytes(shared.describe(*command).await?.schema_ref())?;
                     let endpoint =
@@ -187,6 +189,12 @@ impl FlightService for Service {
         let place = shared.executor.admit()?;
         let (descriptor, upload) =
             Upload::start(request.into_inner(), shared.limits.idle_time).await?;
+
+        if !descriptor.path.is_empty() {
+            return Err(Status::unimplemented(
+                "a path takes no rows; use Flight SQL's bulk ingest, such as ADBC's adbc_ingest",
+            ));
+        }
 
         let rows = match unpack(descriptor.cmd)? {
             Command::CommandStatementIngest(command) => {

@@ -39,7 +39,7 @@ impl Upload {
         upload.first = upload.next().await?;
         let descriptor = upload.first.as_mut().and_then(|first| first.flight_descriptor.take());
         let descriptor = descriptor
-            .ok_or_else(|| Status::invalid_argument("the first message needs a descriptor"))?;
+            .ok_or_else(|| Status::invalid_argument("the upload is empty, or its first message has no descriptor; to make an empty table, send one batch without rows"))?;
         Ok((descriptor, upload))
     }
 

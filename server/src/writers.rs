@@ -3,6 +3,8 @@
 //! A write is acknowledged only once it is durable. With a log, the writer has synced it. Without one, the writer
 //! holds it in memory and is asked to commit; writes that arrive during a commit share the next.
 //!
+//! A table that an offset column feeds gets no log, since rows in a log take the table's next offsets.
+//!
 //! A log may hold acknowledged rows that are not committed. So every log gets its writer before the first call is
 //! taken, and no statement reads a table whose logged writer has ended and cannot be opened again.
 
@@ -13,7 +15,8 @@ use std::sync::Arc;
 use freshlake::store::log::LogReader;
 use freshlake::store::{LogStoreFactory, StoreError};
 use freshlake::{Table, Writer, WriterOptions};
-use freshlake_sql::{Catalog, TableName};
+use freshlake_ingest::{has_offset_column, rule_out_offset_column};
+use freshlake_sql::{Catalog, Error as SqlError, TableName};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tonic::Status;
@@ -28,7 +31,13 @@ pub struct Log {
     pub factory: Arc<LogStoreFactory>,
 }
 
-type Slot = Arc<tokio::sync::Mutex<Option<Arc<Writer>>>>;
+#[derive(Clone)]
+struct OpenWriter {
+    writer: Arc<Writer>,
+    has_log: bool,
+}
+
+type Slot = Arc<tokio::sync::Mutex<Option<OpenWriter>>>;
 
 pub struct Writers {
     catalog: Catalog,
@@ -64,7 +73,11 @@ impl Writers {
         })?;
 
         for name in names {
-            self.open(&name).await.map_err(|error| Error::of_writer(&name, error))?;
+            let opened = self.open(&name).await.map_err(|error| match error {
+                SqlError::NoTable { .. } => self.orphaned_log(&name).into(),
+                other => other,
+            });
+            opened.map_err(|error| Error::of_writer(&name, error))?;
         }
         Ok(())
     }
@@ -75,9 +88,9 @@ impl Writers {
         name: &TableName,
         insert: impl Future<Output = Reply<u64>>,
     ) -> Reply<u64> {
-        let writer = self.open_in_background(name).await?;
+        let OpenWriter { writer, has_log } = self.open_in_background(name).await?;
         let rows = insert.await?;
-        if self.log_folder.is_none() {
+        if !has_log {
             writer.commit().await.map_err(|error| {
                 let cause = status_of(error);
                 Status::unknown(format!(
@@ -96,7 +109,8 @@ impl Writers {
         }
         for name in names {
             let Some(slot) = self.slots.lock().get(name).cloned() else { continue };
-            let is_open = slot.lock().await.as_ref().is_some_and(|writer| writer.status().is_open);
+            let is_open =
+                slot.lock().await.as_ref().is_some_and(|open| open.writer.status().is_open);
             if !is_open {
                 self.open_in_background(name).await?;
             }
@@ -126,7 +140,7 @@ impl Writers {
         let slots = std::mem::take(&mut *self.slots.lock());
         let mut outcome = Ok(());
         for (name, slot) in slots {
-            let Some(writer) = slot.lock().await.take() else { continue };
+            let Some(OpenWriter { writer, .. }) = slot.lock().await.take() else { continue };
             if let Err(error) = writer.close().await {
                 outcome = outcome.and(Err(Error::of_writer(&name, error)));
             }
@@ -135,44 +149,81 @@ impl Writers {
     }
 
     /// It runs to its end even if the statement is cancelled.
-    async fn open_in_background(self: &Arc<Self>, name: &TableName) -> Reply<Arc<Writer>> {
+    async fn open_in_background(self: &Arc<Self>, name: &TableName) -> Reply<OpenWriter> {
         let writers = self.clone();
         let name = name.clone();
         let opening = self.runtime.spawn(async move { writers.open(&name).await });
         opening.await.map_err(|_| Status::unavailable("the server is stopping"))?.map_err(status_of)
     }
 
-    async fn open(&self, name: &TableName) -> freshlake_sql::Result<Arc<Writer>> {
+    async fn open(&self, name: &TableName) -> freshlake_sql::Result<OpenWriter> {
         let table = self.catalog.table(name).await?;
         let slot = self.slots.lock().entry(name.clone()).or_default().clone();
         let mut slot = slot.lock().await;
 
-        if let Some(writer) = slot.take() {
+        if let Some(open) = slot.take() {
+            let writer = &open.writer;
             if writer.status().is_open && writer.table().config().id() == table.config().id() {
-                return Ok(slot.insert(writer).clone());
+                return Ok(slot.insert(open).clone());
             }
             // This releases its log, even if it fails.
             writer.abandon().await.ok();
         }
-        let writer = Arc::new(self.new_writer(name, &table).await?);
-        self.catalog.add_writer(name.clone(), &writer);
-        Ok(slot.insert(writer).clone())
+        let open = self.new_writer(name, &table).await?;
+        self.catalog.add_writer(name.clone(), &open.writer);
+        Ok(slot.insert(open).clone())
     }
 
-    async fn new_writer(&self, name: &TableName, table: &Table) -> freshlake::Result<Writer> {
+    async fn new_writer(&self, name: &TableName, table: &Table) -> freshlake::Result<OpenWriter> {
         let options = self.options.clone();
-        let Some(root) = &self.log_folder else { return table.writer(options.shared()).await };
+        let Some(folder) = self.folder_for_log(name, table).await? else {
+            let writer = Arc::new(table.writer(options.shared()).await?);
+            return Ok(OpenWriter { writer, has_log: false });
+        };
 
+        let factory = Arc::new(LogStoreFactory::open(&folder).await?);
+        let writer = match table.writer(options.anonymous().shared_store(factory.clone())).await {
+            Err(freshlake::Error::Store(StoreError::WrongTable { .. })) => {
+                return Err(self.orphaned_log(name));
+            }
+            opened => opened?,
+        };
+        rule_out_offset_column(&writer).await?;
+        self.add_log(name.clone(), Log { folder, factory });
+        Ok(OpenWriter { writer: Arc::new(writer), has_log: true })
+    }
+
+    fn orphaned_log(&self, name: &TableName) -> freshlake::Error {
+        let mut folder = self.log_folder.clone().unwrap_or_default();
+        folder.extend(name.folders().unwrap_or_default());
+        let cause = "this is the log of a table that is gone; if that was deleted on purpose, remove this folder too";
+        StoreError::io(folder)(std::io::Error::other(cause)).into()
+    }
+
+    /// `None` if the table is to have no log.
+    async fn folder_for_log(
+        &self,
+        name: &TableName,
+        table: &Table,
+    ) -> freshlake::Result<Option<PathBuf>> {
+        let Some(root) = &self.log_folder else { return Ok(None) };
         let folders = name.folders().ok_or_else(|| {
             StoreError::io(root)(std::io::Error::other(format!(
                 "{name} cannot be the name of a log's folder"
             )))
         })?;
-        let folder: PathBuf = root.join(folders.iter().collect::<PathBuf>());
-        let factory = Arc::new(LogStoreFactory::open(&folder).await?);
-        let writer = table.writer(options.anonymous().shared_store(factory.clone())).await?;
-        self.add_log(name.clone(), Log { folder, factory });
-        Ok(writer)
+        let folder = root.join(folders.iter().collect::<PathBuf>());
+        if !has_offset_column(&table.last_snapshot()) {
+            return Ok(Some(folder));
+        }
+
+        // A log from before the offset column came may hold acknowledged rows, and must not be passed over.
+        let exists = tokio::fs::try_exists(&folder).await.map_err(StoreError::io(&folder))?;
+        if exists {
+            let cause = "the table is now fed by an offset column, so this log cannot be committed; save its rows with `freshlake tail`, and remove it";
+            return Err(StoreError::io(folder)(std::io::Error::other(cause)).into());
+        }
+        Ok(None)
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use freshlake::arrow::array::{AsArray, RecordBatch};
 use freshlake::arrow::datatypes::Int64Type;
 use freshlake::{Table, TableDefinition, WriterOptions, parse_schema};
+use freshlake_ingest::{Ingest, IngestOptions};
 use freshlake_server::{Client, ClientOptions, Error, Server, ServerOptions, Token};
 use freshlake_sql::{Catalog, Session, Statement, TableName};
 use futures::TryStreamExt;
@@ -130,5 +131,82 @@ async fn only_the_whole_token_is_let_in() {
     for (options, is_let_in) in cases {
         let client = Client::connect(&server.url, options).await.unwrap();
         assert_eq!(client.query("SELECT 1").await.is_ok(), is_let_in);
+    }
+}
+
+async fn ingest_by_offset(table: &Table, csv: &str) -> freshlake_ingest::Result<u64> {
+    let file = tempfile::NamedTempFile::with_suffix(".csv").unwrap();
+    std::fs::write(&file, csv).unwrap();
+    let mut ingest = Ingest::new(IngestOptions::new().offset_column("id"))?;
+    ingest.add_files(&file)?;
+    Ok(ingest.run(table).await?.rows)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_log_never_takes_the_offsets_of_an_offset_column() {
+    for is_fed_first in [true, false] {
+        let lake = tempfile::tempdir().unwrap();
+        let logs = tempfile::tempdir().unwrap();
+        let table = create_table(lake.path()).await;
+        if is_fed_first {
+            ingest_by_offset(&table, "id\n0\n").await.unwrap();
+        }
+
+        let options = ServerOptions::new().log_folder(logs.path());
+        let server = Running::start(Catalog::new(lake.path()), options).await;
+        run(&server.client().await, "INSERT INTO t SELECT * FROM range(100, 200)").await;
+        server.stop().await;
+
+        let later = ingest_by_offset(&table, "id\n1\n2\n").await;
+        assert_eq!(later.ok(), is_fed_first.then_some(2));
+        assert_eq!(committed_rows(&table).await, if is_fed_first { 103 } else { 100 });
+    }
+}
+
+#[tokio::test]
+async fn rows_have_the_schema_that_was_announced_before_the_plan_was_optimised() {
+    let lake = tempfile::tempdir().unwrap();
+    create_table(lake.path()).await;
+    let server = Running::start(Catalog::new(lake.path()), ServerOptions::new()).await;
+    let client = server.client().await;
+    run(&client, "INSERT INTO t VALUES (1)").await;
+
+    for value in [
+        "current_date",
+        "abs(-1)",
+        "[1, 2]",
+        "{a: 1}",
+        "(SELECT count(*) FROM t u WHERE u.id = t.id)",
+    ] {
+        let rows = client.query(&format!("SELECT {value} FROM t")).await.unwrap();
+        let announced = rows.schema();
+        let batches: Vec<RecordBatch> = rows.try_collect().await.unwrap();
+        assert_eq!(batches[0].schema(), announced, "{value}");
+    }
+}
+
+#[tokio::test]
+async fn the_log_of_a_deleted_table_is_named() {
+    let lake = tempfile::tempdir().unwrap();
+    let logs = tempfile::tempdir().unwrap();
+    create_table(lake.path()).await;
+    let options = ServerOptions::new().log_folder(logs.path());
+    let server = Running::start(Catalog::new(lake.path()), options.clone()).await;
+    run(&server.client().await, "INSERT INTO t VALUES (1)").await;
+    server.stop().await;
+
+    for is_made_again in [false, true] {
+        std::fs::remove_dir_all(lake.path().join("t")).ok();
+        if is_made_again {
+            create_table(lake.path()).await;
+        }
+        let error = Server::bind(Catalog::new(lake.path()), on_any_port(options.clone()))
+            .await
+            .unwrap_err();
+        let folder = logs.path().join("t").display().to_string();
+        assert!(
+            error.to_string().contains(&folder) && error.to_string().contains("remove"),
+            "{error}"
+        );
     }
 }

@@ -56,8 +56,10 @@ impl Catalog {
     /// Gives a writer's table a name. While the writer is open, statements see its uncommitted rows, and
     /// insert through it. The catalog does not keep it alive.
     pub fn add_writer(&self, name: TableName, writer: &Arc<Writer>) {
-        let entry = Entry { writer: Arc::downgrade(writer), ..Entry::new(writer.table().clone()) };
-        self.entries.lock().insert(name, entry);
+        let mut entries = self.entries.lock();
+        let editing = entries.get(&name).map(|entry| entry.editing.clone()).unwrap_or_default();
+        let table = writer.table().clone();
+        entries.insert(name, Entry { table, writer: Arc::downgrade(writer), editing });
     }
 
     /// Lists the tables, in order.
@@ -155,10 +157,11 @@ impl Catalog {
         Ok(Some(entries.entry(name.clone()).or_insert_with(|| Entry::new(table)).clone()))
     }
 
-    /// Removes an entry, unless another has taken its place meanwhile.
+    /// Removes an entry, unless that of a new table has taken its place meanwhile.
     fn forget(&self, name: &TableName, entry: &Entry) {
         let mut entries = self.entries.lock();
-        if entries.get(name).is_some_and(|now| Arc::ptr_eq(&now.editing, &entry.editing)) {
+        if entries.get(name).is_some_and(|now| now.table.config().id() == entry.table.config().id())
+        {
             entries.remove(name);
         }
     }

@@ -32,7 +32,9 @@ pub enum Error {
         reason: String,
     },
     /// The statement could reach outside the lake or change a setting, and was not run.
-    #[error("this statement is not allowed; only queries, INSERT, UPDATE and DELETE are")]
+    #[error(
+        "this statement is not allowed; only queries, INSERT, UPDATE and DELETE are, and each is a transaction of its own"
+    )]
     NotAllowed,
     /// An `UPDATE` or `DELETE` failed for one row of its parameters, after it was committed for those before.
     #[error("{source} (at row {} of the parameters; the statement is committed for those before)", .done + 1)]
@@ -66,7 +68,7 @@ impl From<ArrowError> for Error {
 fn list(tables: &[TableName]) -> String {
     let names: Vec<String> = tables.iter().take(MAX_LISTED).map(ToString::to_string).collect();
     match tables.len() {
-        0 => "there are no tables yet".into(),
+        0 => "there are no tables yet, or the lake's folder is misspelled".into(),
         1..=MAX_LISTED => format!("the tables are {}", names.join(", ")),
         _ => format!("SHOW TABLES lists them all, among them {}", names.join(", ")),
     }

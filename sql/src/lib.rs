@@ -34,6 +34,7 @@ mod filter;
 mod interrupt;
 mod lake;
 mod name;
+mod numbers;
 mod provider;
 mod query;
 mod session;

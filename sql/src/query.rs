@@ -6,7 +6,8 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
@@ -20,12 +21,10 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use crate::statement::values_in_row;
+use crate::statement::{is_of_metadata, values_in_row};
 use crate::{Catalog, Error, FreshlakeProvider, Result, Session, Statement, interrupt};
-
-const INFORMATION_SCHEMA: &str = "information_schema";
 
 pub struct Planner {
     session: Session,
@@ -41,17 +40,13 @@ impl Planner {
         let mut pinned = PinnedTables::default();
         let mut missing = None;
 
-        let (of_metadata, of_tables): (Vec<_>, Vec<_>) = statement
-            .references
-            .iter()
-            .partition(|reference| reference.schema() == Some(INFORMATION_SCHEMA));
-        for reference in of_tables {
+        for reference in statement.references.iter().filter(|name| !is_of_metadata(name)) {
             let is_found = pinned.pin(catalog, reference).await?;
             if !is_found && !state.table_functions().contains_key(reference.table()) {
                 missing.get_or_insert_with(|| reference.clone());
             }
         }
-        if !of_metadata.is_empty() {
+        if statement.lists_tables() {
             for name in catalog.names().await? {
                 let reference =
                     TableReference::partial(name.schema().unwrap_or_default(), name.table());
@@ -113,7 +108,7 @@ impl Planner {
         let schema = self.schema_of(&plan, &parameters)?;
         if parameters.num_rows() == 1 {
             let batches = self.run_once(bind(&plan, &parameters, 0)?).await?;
-            return Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)));
+            return Ok(with_schema(schema, batches));
         }
 
         let planner = Arc::new(self);
@@ -122,7 +117,7 @@ impl Planner {
             let bound = bind(&plan, &parameters, row);
             async move { planner.run_once(bound?).await }
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, runs.try_flatten())))
+        Ok(with_schema(schema, runs.try_flatten()))
     }
 
     async fn run_once(
@@ -157,6 +152,28 @@ impl Session {
         });
         state
     }
+}
+
+/// Gives each batch the schema that was announced. The optimiser may since have found that a column has no nulls.
+fn with_schema(
+    schema: SchemaRef,
+    batches: impl Stream<Item = Result<RecordBatch, DataFusionError>> + Send + 'static,
+) -> SendableRecordBatchStream {
+    let announced = schema.clone();
+    let batches = batches.map(move |batch| {
+        let batch = batch?;
+        let strict = CastOptions { safe: false, ..CastOptions::default() };
+        let columns = batch.columns().iter().zip(announced.fields());
+        let columns =
+            columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+        let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(
+            announced.clone(),
+            columns.collect::<Result<_, _>>()?,
+            &rows,
+        )?)
+    });
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
 fn bind(

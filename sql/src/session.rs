@@ -8,10 +8,12 @@ use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::optimizer::Analyzer;
 use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::prelude::SessionConfig;
 
 use crate::interrupt::YieldAfterJoins;
+use crate::numbers::CompareExactly;
 use crate::query::Planner;
 use crate::statement::Shape;
 use crate::{Catalog, Error, Result, Statement, write};
@@ -41,7 +43,10 @@ impl Session {
             .with_default_catalog_and_schema(Catalog::NAME, "")
             .with_create_default_catalog_and_schema(false)
             .with_information_schema(true);
+        let mut analyzer_rules = Analyzer::new().rules;
+        analyzer_rules.insert(0, Arc::new(CompareExactly));
         let state = SessionStateBuilder::new_with_default_features()
+            .with_analyzer_rules(analyzer_rules)
             .with_config(config)
             .with_physical_optimizer_rule(Arc::new(YieldAfterJoins))
             .build();

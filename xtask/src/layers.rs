@@ -27,7 +27,7 @@ const CRATES: &[(&str, &[&str])] = &[
     ("source-kafka", &["freshlake", "ingest"]),
     ("source-postgres", &["freshlake", "ingest"]),
     ("sql", &["freshlake"]),
-    ("server", &["freshlake", "sql"]),
+    ("server", &["freshlake", "ingest", "sql"]),
     ("cli", &["freshlake", "ingest", "server", "source-kafka", "source-postgres", "sql"]),
     ("bench", &["freshlake"]),
     ("fuzz", &["freshlake", "ingest"]),

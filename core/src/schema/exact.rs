@@ -17,14 +17,20 @@ const MAX_EXACT_DOUBLE: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 /// A fraction may become the nearest float, as it does wherever floats are used.
 pub fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     let from = values.data_type();
-    let cast = checked_cast(values, to)?;
+    let is_float_to_decimal = from.is_floating() && to.is_decimal();
+    let cast =
+        if is_float_to_decimal { cast_by_digits(values, to)? } else { checked_cast(values, to)? };
 
     let is_changed = if to.is_floating() && !from.is_integer() {
         // Rounding is expected here, so only an overflow counts.
         test_as_doubles(values, &cast, |before, after| before.is_finite() && !after.is_finite())?
     } else if from.is_floating() {
         // A double this large may have been rounded already, by the arithmetic that gave it.
-        let round_trip = checked_cast(&cast, from)?;
+        let round_trip = if is_float_to_decimal {
+            cast_by_digits(&cast, from)?
+        } else {
+            checked_cast(&cast, from)?
+        };
         test_as_doubles(values, &round_trip, |before, after| {
             before != after || before.abs() >= MAX_EXACT_DOUBLE
         })?
@@ -41,6 +47,11 @@ pub fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
             with_article(data_type_name(to))
         ))),
     }
+}
+
+/// Casts by way of the shortest text. Arrow would multiply, and make 1.100000000000000128 of 1.1.
+fn cast_by_digits(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    checked_cast(&checked_cast(values, &DataType::Utf8)?, to)
 }
 
 /// Tests each pair of numbers as doubles. The result is null where either is null.

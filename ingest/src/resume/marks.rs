@@ -7,8 +7,12 @@
 //!
 //! A watermark means something only for the column and the buckets that it was reached with, so the
 //! mark records both of those as well.
+//!
+//! A writer that is not ingest's, such as the server's, does not record how far it has come. It
+//! marks the table once, which rules out every offset column.
 
-use freshlake::{Snapshot, TableConfig, WriteBatch};
+use freshlake::arrow::array::RecordBatch;
+use freshlake::{Snapshot, TableConfig, WriteBatch, Writer};
 
 use super::position::NEXT_OFFSET;
 use super::stored;
@@ -19,6 +23,33 @@ use crate::message::Message;
 const OFFSET_COLUMN: &str = "offset-column";
 /// A position cannot be removed, so a mark that no longer holds has this for its buckets.
 const WITHDRAWN: i64 = 0;
+const NO_OFFSET_COLUMN: &str = "no-offset-column";
+
+/// Whether an [offset column](crate::IngestOptions::offset_column) feeds the table.
+///
+/// Only a [shared](freshlake::WriterOptions::shared) writer or a staged write may add other rows to it. An
+/// owner's rows would take the source's next offsets, and the source's own rows would then be skipped.
+pub fn has_offset_column(snapshot: &Snapshot) -> bool {
+    !offset_marks(snapshot).is_empty()
+}
+
+/// Makes the table refuse every [offset column](crate::IngestOptions::offset_column), from the writer's next
+/// commit on. Call it on opening a writer that owns its shards and assigns its own offsets.
+///
+/// # Errors
+/// Those of [`Writer::write`].
+pub async fn rule_out_offset_column(writer: &Writer) -> freshlake::Result<()> {
+    let snapshot = writer.table().last_snapshot();
+    if !is_ruled_out(&snapshot) {
+        let no_rows = WriteBatch::new(RecordBatch::new_empty(snapshot.config().schema().clone()));
+        writer.write(no_rows.source_position(stored::name(NO_OFFSET_COLUMN, "-"), 1)).await?;
+    }
+    Ok(())
+}
+
+fn is_ruled_out(snapshot: &Snapshot) -> bool {
+    !stored::subjects(snapshot, NO_OFFSET_COLUMN).is_empty()
+}
 
 /// The offset columns that the table is marked with, each with its number of buckets.
 fn offset_marks(snapshot: &Snapshot) -> Vec<(&str, i64)> {
@@ -48,6 +79,12 @@ pub fn is_marked(snapshot: &Snapshot, column: &str) -> bool {
 
 /// For a run that moves watermarks: refuses it if its offsets cannot be compared with the table's watermarks.
 pub fn check(snapshot: &Snapshot, offset_column: Option<&str>) -> Result<()> {
+    if offset_column.is_some() && is_ruled_out(snapshot) {
+        return Err(Error::CannotResume(Message::new(
+            "a server or another writer has given this table's offsets to its own rows, so rows of an offset column would be skipped; ingest without one, or use a new table",
+        )));
+    }
+
     let config = snapshot.config();
     let marks = offset_marks(snapshot);
     for &(marked, marked_buckets) in &marks {

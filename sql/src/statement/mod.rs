@@ -11,9 +11,10 @@ use datafusion::common::{ScalarValue, TableReference};
 use datafusion::error::DataFusionError;
 use datafusion::sql::parser::{self, DFParserBuilder};
 use datafusion::sql::resolve::resolve_table_references;
+use datafusion::sql::sqlparser::ast;
 
 pub use self::shape::{Edit, Insert, Shape, Source};
-use crate::{Error, Result, TableName};
+use crate::{Error, Result, TableName, numbers};
 
 /// One SQL statement in DataFusion's dialect. It has looked at no table, so it can be run again and again.
 ///
@@ -39,7 +40,8 @@ impl Statement {
         let mut tokens = tokens::tokenize(sql)?;
         let parameter_count = tokens::number_parameters(&mut tokens)?;
 
-        let mut trees = DFParserBuilder::new(tokens).build()?.parse_statements()?;
+        let mut trees =
+            DFParserBuilder::new(numbers::keep_digits(tokens)).build()?.parse_statements()?;
         let (Some(tree), None) = (trees.pop_front(), trees.front()) else {
             return Err(Error::invalid("give exactly one SQL statement"));
         };
@@ -87,6 +89,15 @@ impl Statement {
         matches!(*self.shape, Shape::Query { has_limit: true })
     }
 
+    /// Whether its result depends on all tables, and not only on those that it names.
+    pub(crate) fn lists_tables(&self) -> bool {
+        let is_show_tables = matches!(
+            &*self.tree,
+            parser::Statement::Statement(tree) if matches!(**tree, ast::Statement::ShowTables { .. })
+        );
+        is_show_tables || self.references.iter().any(is_of_metadata)
+    }
+
     pub(crate) fn parameter_count(&self) -> usize {
         self.parameter_count
     }
@@ -113,6 +124,10 @@ impl Statement {
             "the number of parameters is {wanted} in the statement, but {given} in the values"
         ))
     }
+}
+
+pub fn is_of_metadata(reference: &TableReference) -> bool {
+    reference.schema() == Some("information_schema")
 }
 
 /// The values of the parameters for one run.

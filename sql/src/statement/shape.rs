@@ -57,12 +57,15 @@ impl Shape {
         let statement = match tree {
             parser::Statement::Statement(statement) => &**statement,
             parser::Statement::Explain(explain) => {
-                let explains_query = matches!(Self::of(&explain.statement), Ok(Self::Query { .. }));
-                return Ok(if explains_query {
-                    Self::Query { has_limit: false }
-                } else {
-                    Self::Other
-                });
+                return match Self::of(&explain.statement) {
+                    Ok(Self::Query { .. }) => Ok(Self::Query { has_limit: false }),
+                    Ok(Self::Insert(_) | Self::Edit(_)) | Err(_) if explain.options.analyze => {
+                        Err(Error::invalid(
+                            "EXPLAIN ANALYZE would run this write without checking that its values are exact; run the write itself",
+                        ))
+                    }
+                    _ => Ok(Self::Other),
+                };
             }
             _ => return Ok(Self::Other),
         };

@@ -19,9 +19,8 @@ pub fn assign(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
     }
 
     conform_by_value(values, column).or_else(|mismatch| {
-        // SQL also stores a number as text, or a date as a timestamp.
-        let is_settled = is_variant(column) || (from.is_numeric() && to.is_numeric());
-        let cast = if is_settled { None } else { reversible_cast(values, to) };
+        let may_cast = !is_variant(column) && is_assignable(from, to);
+        let cast = if may_cast { reversible_cast(values, to) } else { None };
         cast.ok_or(mismatch.into())
     })
 }
@@ -43,6 +42,31 @@ fn parse_each(texts: &ArrayRef, column: &Field) -> Result<ArrayRef> {
     }
     let values: Vec<&dyn Array> = values.iter().map(Arc::as_ref).collect();
     Ok(concat(&values)?)
+}
+
+/// The casts that SQL makes unasked. Arrow has others, which would take a number for a count of days, or match
+/// a struct's fields by position.
+fn is_assignable(from: &DataType, to: &DataType) -> bool {
+    use DataType::{Date32, Date64, List, Struct, Timestamp};
+
+    match (from, to) {
+        (Date32 | Date64 | Timestamp(..), Date32 | Timestamp(..)) => true,
+        (List(from), List(to)) => is_assignable(from.data_type(), to.data_type()),
+        (Struct(from), Struct(to)) => {
+            from.len() == to.len()
+                && from.iter().zip(to).all(|(from, to)| {
+                    from.name() == to.name() && is_assignable(from.data_type(), to.data_type())
+                })
+        }
+        _ if from.is_nested() || to.is_nested() => from == to,
+        _ => {
+            from == to
+                || from.is_null()
+                || from.is_string()
+                || to.is_string()
+                || (from.is_integer() && to.is_integer())
+        }
+    }
 }
 
 fn reversible_cast(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {

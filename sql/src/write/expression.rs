@@ -19,12 +19,11 @@ use datafusion::sql::sqlparser::ast;
 use freshlake::types::children;
 
 use crate::Session;
+use crate::numbers::{compare_exactly, compute_exactly};
 
 /// Compiles expressions over the columns of one schema.
 pub struct Compiler {
     state: SessionState,
-    /// The same, but `0.1` is a decimal in it.
-    decimal_state: SessionState,
     schema: DFSchemaRef,
     simplifier: ExprSimplifier,
 }
@@ -32,16 +31,13 @@ pub struct Compiler {
 impl Compiler {
     pub fn new(session: &Session, schema: DFSchema) -> Self {
         let state = session.start_statement();
-        let mut decimal_state = state.clone();
-        decimal_state.config_mut().options_mut().sql_parser.parse_float_as_decimal = true;
-
         let schema = Arc::new(schema);
         let context = SimplifyContext::builder()
             .with_schema(schema.clone())
             .with_config_options(state.config_options().clone())
             .with_query_execution_start_time(state.execution_props().query_execution_start_time)
             .build();
-        Self { state, decimal_state, schema, simplifier: ExprSimplifier::new(context) }
+        Self { state, schema, simplifier: ExprSimplifier::new(context) }
     }
 
     pub fn schema(&self) -> &DFSchema {
@@ -50,14 +46,16 @@ impl Compiler {
 
     /// A condition, as a query would evaluate it. `parameters` has what stands for `$1`, `$2` and so on.
     pub fn condition(&self, tree: &ast::Expr, parameters: &[Expr]) -> Result<Expr> {
-        let expr = self.plan(&self.state, tree, parameters)?;
+        let expr = self.plan(tree, parameters)?;
         self.simplifier.simplify(self.simplifier.coerce(expr, &self.schema)?)
     }
 
-    /// A value for a column. Its constants keep every digit, and an overflow is an error.
+    /// A value for a column. Its constants keep every digit where they can, and an overflow is an error.
     pub fn value(&self, tree: &ast::Expr, column: &Field, parameters: &[Expr]) -> Result<Expr> {
-        let state = if has_float(column) { &self.state } else { &self.decimal_state };
-        let expr = self.plan(state, tree, parameters)?;
+        let mut expr = self.plan(tree, parameters)?;
+        if !has_float(column) {
+            expr = compute_exactly(expr, &self.schema)?;
+        }
         if let Expr::Literal(..) | Expr::Column(_) = expr {
             return Ok(expr);
         }
@@ -71,12 +69,12 @@ impl Compiler {
         self.state.create_physical_expr(expr, input)
     }
 
-    fn plan(&self, state: &SessionState, tree: &ast::Expr, parameters: &[Expr]) -> Result<Expr> {
+    fn plan(&self, tree: &ast::Expr, parameters: &[Expr]) -> Result<Expr> {
         if is_default(tree) {
             return Ok(Expr::default());
         }
         let tree = ast::ExprWithAlias { expr: tree.clone(), alias: None };
-        let expr = state.create_logical_expr_from_sql_expr(tree, &self.schema)?;
+        let expr = self.state.create_logical_expr_from_sql_expr(tree, &self.schema)?;
 
         let bound = expr.transform_up(|node| {
             let Expr::Placeholder(placeholder) = &node else { return Ok(Transformed::no(node)) };
@@ -87,7 +85,7 @@ impl Compiler {
                 value.ok_or_else(|| plan_datafusion_err!("{} has no value", placeholder.id))?;
             Ok(Transformed::yes(value.clone()))
         })?;
-        Ok(bound.data)
+        Ok(compare_exactly(bound.data, &self.schema)?.data)
     }
 }
 

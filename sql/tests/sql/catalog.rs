@@ -21,6 +21,9 @@ async fn folders_are_tables_and_schemas() {
     let names: Vec<String> = names.iter().map(ToString::to_string).collect();
     assert_eq!(names, ["t", "sales.\"Orders\""]);
 
+    let shown = lake.rows("SHOW TABLES").await;
+    assert!(shown.iter().any(|line| line.starts_with("freshlake,sales,Orders,")), "{shown:?}");
+
     lake.rows("INSERT INTO sales.\"Orders\" VALUES (7)").await;
     assert_eq!(lake.rows("SELECT * FROM freshlake.sales.\"Orders\"").await, ["7"]);
 
@@ -92,7 +95,7 @@ async fn nothing_outside_the_lake_is_reached() {
         format!("CREATE EXTERNAL TABLE e STORED AS CSV LOCATION '{outer}'"),
         "SET datafusion.execution.batch_size = 1".into(),
         "SELECT * INTO u FROM t".into(),
-        "EXPLAIN ANALYZE INSERT INTO t VALUES (1)".into(),
+        "EXPLAIN INSERT INTO t VALUES (1)".into(),
         "DROP TABLE t".into(),
     ];
     for sql in not_allowed {

@@ -60,6 +60,19 @@ async fn a_value_is_stored_as_written_or_refused() {
         ("double", "0.1", Some("0.1")),
         ("double", "9007199254740993", None),
         ("decimal(38,20)", "0.12345678901234567891", Some("0.12345678901234567891")),
+        ("decimal(38,18)", "CAST(1.1 AS DOUBLE)", Some("1.100000000000000000")),
+        ("decimal(38,18)", "sqrt(1e-14)", Some("0.000000100000000000")),
+        ("decimal(5,2)", "0.1 + 0.2", Some("0.30")),
+        ("decimal(10,2)", "round(10000 * (2 / 3.0), 2)", Some("6666.67")),
+        ("integer", "CAST(2 / 3.0 * 1000000 AS INT)", Some("666666")),
+        ("string", "CAST(1 / 3.0 AS VARCHAR)", Some("0.3333333333333333")),
+        ("double", "0.10000000000000001", Some("0.1")),
+        ("array<decimal(38,18)>", "[-1.123456789012345678]", Some("[-1.123456789012345678]")),
+        ("array<date>", "['2026-02-28']", Some("[2026-02-28]")),
+        ("struct<lat:int,lon:int>", "{lon: 1, lat: 2}", Some("{lat: 2, lon: 1}")),
+        ("struct<lat:int,lon:int>", "{lon: 1, latt: 2}", None),
+        ("date", "20200101", None),
+        ("timestamp", "1600000000", None),
         ("decimal(5,2)", "1.005", None),
         ("decimal(5,2)", "1000", None),
         ("date", "'2026-02-28'", Some("2026-02-28")),
@@ -84,6 +97,37 @@ async fn a_value_is_stored_as_written_or_refused() {
         let case = format!("{value} as {column_type}: {insert:?}, {update:?}");
         assert_eq!([insert.is_ok(), update.is_ok()], [expected.is_some(); 2], "{case}");
         assert_eq!(stored, expected.map_or(vec!["null"], |value| vec![value; 2]), "{case}");
+    }
+}
+
+#[tokio::test]
+async fn a_constant_finds_just_the_row_that_has_it() {
+    let cases = [
+        ("decimal(20,0)", "18446744073709551617", "18446744073709551616"),
+        ("decimal(38,18)", "-1.123456789012345678", "-1.123456789012345679"),
+        ("decimal(38,18)", "0.1234567890123456", "0.123456789012346"),
+        ("long", "9007199254740993.0", "9007199254740992"),
+        ("long", "9007199254740992.0", "9007199254740993"),
+        ("double", "0.10000000000000001", "0.2"),
+    ];
+    for (column_type, value, neighbour) in cases {
+        let lake = Lake::new();
+        lake.create("t", &format!("id long, c {column_type}")).await;
+        lake.rows(&format!("INSERT INTO t VALUES (1, {value}), (2, {neighbour})")).await;
+
+        for test in [
+            format!("= {value}"),
+            format!("IN (7, {value})"),
+            format!("BETWEEN {value} AND {value}"),
+        ] {
+            assert_eq!(
+                lake.rows(&format!("SELECT id FROM t WHERE c {test}")).await,
+                ["1"],
+                "{test}"
+            );
+        }
+        lake.rows(&format!("DELETE FROM t WHERE {value} = c")).await;
+        assert_eq!(lake.rows("SELECT id FROM t").await, ["2"], "{value}");
     }
 }
 
@@ -129,4 +173,10 @@ async fn updates_of_one_row_at_once_lose_none() {
     let increments = (0..12).map(|_| lake.rows("UPDATE t SET v = v + 1 WHERE id = 1"));
     futures::future::join_all(increments).await;
     assert_eq!(lake.rows("SELECT v FROM t").await, ["12"]);
+}
+
+#[test]
+fn a_write_cannot_be_run_around_its_checks() {
+    let parsed = Statement::parse("EXPLAIN ANALYZE INSERT INTO t VALUES (19.999)");
+    assert!(matches!(parsed, Err(Error::Invalid { .. })));
 }
