@@ -114,7 +114,9 @@ fn test_interop() -> Result<()> {
         (postgres::VARIABLE, postgres::require()?),
     ];
     let mut pytest = python::tests()?.module("pytest");
-    pytest.arg("tests/interop").envs(programs).envs(rocksdb::environment()?);
+    // The tests spend much of their time waiting for other processes, so there are more workers than cores.
+    pytest.args(["tests/interop", "--numprocesses", "3", "--dist", "loadfile"]);
+    pytest.envs(programs).envs(rocksdb::environment()?);
     pytest.run()
 }
 
