@@ -49,6 +49,7 @@ mod rewrite;
 mod row_edit;
 mod sequence;
 mod side_files;
+mod split_keys;
 mod staged;
 mod stream;
 mod tombstones;
@@ -77,6 +78,7 @@ pub mod internal {
     pub use crate::create::create;
     pub use crate::row_edit::{edit, plan_edit};
     pub use crate::sequence::Role;
+    pub use crate::split_keys::count_split_keys;
     pub use crate::stream::{commit, commit_staged};
     pub use crate::vacuum::vacuum;
     pub use crate::writer::{Settings, TailUsage, Totals, Writer, stage, view_with_tail};

@@ -108,7 +108,7 @@ async fn open_writes(
 }
 
 /// The stored columns. They always include the marker, which staged writes may have before the table.
-fn writes_config(table: &TableConfig) -> Result<Arc<TableConfig>> {
+pub fn writes_config(table: &TableConfig) -> Result<Arc<TableConfig>> {
     let mut fields: Vec<FieldRef> = table.internal.stored_schema.fields().to_vec();
     if table.internal.rules.marker_place.is_none() {
         fields.push(Arc::new(marker::field()));

@@ -292,4 +292,16 @@ impl Table {
     ) -> Result<CommitOutcome> {
         committer::commit_staged(&self.lake, values, options).await
     }
+
+    /// Counts the keys that more than one of these values writes or deletes. For those, the order of the
+    /// values decides the row, unless a merge rule does. Call it before their commit.
+    ///
+    /// It reads only their keys, and holds those of one shard at a time. A table without a key gives 0.
+    ///
+    /// # Errors
+    /// - [`Error::InvalidArgument`] if a value was staged for another table, or another definition.
+    /// - [`Error::MissingFile`] if a value's files are gone.
+    pub async fn count_split_keys(&self, values: &[Staged]) -> Result<u64> {
+        committer::count_split_keys(&self.lake, values).await
+    }
 }

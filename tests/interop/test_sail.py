@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,8 @@ def coordinate(binary, tmp_path):
 
 @pytest.fixture
 def spark(monkeypatch):
+    # pyspark takes a process without a main file, such as a worker of pytest's, for its doctests.
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", __file__, raising=False)
     monkeypatch.setenv("SAIL_MODE", "local-cluster")
     monkeypatch.setenv("SAIL_CLUSTER__DRIVER_LISTEN_HOST", "127.0.0.1")
     monkeypatch.setenv("SAIL_CLUSTER__WORKER_LISTEN_HOST", "127.0.0.1")

@@ -1,6 +1,6 @@
 //! Installing Freshlake as its users would, outside the checkout, from the last commit.
 //!
-//! It is installed twice: with `cargo install --git`, and from the archives that would be
+//! The command is installed twice: with `cargo install --git`, and from the archives that would be
 //! published. The second catches a file that the build needs but that a package leaves out.
 
 use std::fs;
@@ -10,12 +10,14 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::process::{Run, cargo, command, root, target};
+use crate::wheel;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const UNPUBLISHED: [&str; 5] = [
+const UNPUBLISHED: [&str; 6] = [
     "xtask",
     "freshlake-bench",
     "freshlake-fuzz",
+    "freshlake-python",
     "freshlake-kafka-broker",
     "freshlake-example-store",
 ];
@@ -25,7 +27,9 @@ pub fn check() -> Result<()> {
     fs::create_dir(&scratch)?;
 
     // The scratch folder is removed whether or not the checks pass.
-    let outcome = check_from_git(&scratch).and_then(|()| check_from_archives(&scratch));
+    let outcome = wheel::check_install(&scratch)
+        .and_then(|()| check_from_git(&scratch))
+        .and_then(|()| check_from_archives(&scratch));
     fs::remove_dir_all(&scratch)?;
     outcome
 }

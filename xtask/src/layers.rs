@@ -28,6 +28,7 @@ const CRATES: &[(&str, &[&str])] = &[
     ("source-postgres", &["freshlake", "ingest"]),
     ("sql", &["freshlake"]),
     ("server", &["freshlake", "ingest", "sql"]),
+    ("python", &["freshlake", "ingest"]),
     ("cli", &["freshlake", "ingest", "server", "source-kafka", "source-postgres", "sql"]),
     ("bench", &["freshlake"]),
     ("fuzz", &["freshlake", "ingest"]),
@@ -39,8 +40,17 @@ const CRATES: &[(&str, &[&str])] = &[
 const CORE_LAYERS: [&str; 7] = ["base", "schema", "expr", "table", "files", "merge", "read"];
 
 /// The folders that must do with the public API, so that users can do all that they do.
-const PUBLIC_API_ONLY: [&str; 8] =
-    ["ingest", "source-kafka", "source-postgres", "sql", "server", "cli", "bench", "examples"];
+const PUBLIC_API_ONLY: [&str; 9] = [
+    "ingest",
+    "source-kafka",
+    "source-postgres",
+    "sql",
+    "server",
+    "python",
+    "cli",
+    "bench",
+    "examples",
+];
 
 pub fn check() -> Result<()> {
     check_crates()?;

@@ -12,6 +12,7 @@ mod postgres;
 mod process;
 mod python;
 mod rocksdb;
+mod wheel;
 mod wrapper;
 
 use std::ops::Range;
@@ -23,14 +24,14 @@ use crate::process::{Run, cargo, target};
 
 const USAGE: &str = "usage: cargo xtask TASK
 
-  test [FILTER]      set everything up, then run the Rust tests and the outside readers
+  test [FILTER]      set everything up, then run the Rust tests, the outside readers and the Python package
   lint               rustfmt, clippy, rustdoc, the crates' layers, the API listing, ruff and mypy
   api                write the listing of the public API, after a change that is meant
   conformance PATH   run the conformance kit on a store plugin's crate
   simulate           run the engine against its model: --seeds N (1000), or --seed S to replay one
   fuzz SECONDS [TARGET...]
                      fuzz each parser, or only those named, for this long
-  install-check      install from git and from the package archives, and run the main job
+  install-check      install the Python package and the command as users would, and run them
   bench [ARGS...]    run Freshlake and its peers on one workload; --help lists the arguments";
 
 /// Every task that builds the workspace uses the same features, so that Arrow compiles only once.
@@ -89,7 +90,7 @@ fn optimised(subcommand: &str) -> Result<Command> {
     let mut cargo = cargo(subcommand);
     cargo.args(["--release", "--locked", "--features", "freshlake-bench/rocks,freshlake-cli/full"]);
     cargo.args(["--package", "freshlake-bench", "--package", "freshlake-cli"]);
-    cargo.args(["--package", "freshlake-kafka-broker"]);
+    cargo.args(["--package", "freshlake-kafka-broker", "--package", "freshlake-python"]);
     cargo.envs(rocksdb::environment()?);
     Ok(cargo)
 }
@@ -98,13 +99,14 @@ fn test(filter: &[String]) -> Result<()> {
     everywhere("test")?.args(filter).run()?;
     if filter.is_empty() {
         test_interop()?;
+        test_package()?;
     }
     Ok(())
 }
 
 /// Runs the Python tests, which try our programs against other Delta readers and writers.
 fn test_interop() -> Result<()> {
-    everywhere("build")?.args(["--bins", "--examples", "--tests"]).run()?;
+    everywhere("build")?.args(["--lib", "--bins", "--examples", "--tests"]).run()?;
     java::require()?;
 
     let programs = [
@@ -118,6 +120,18 @@ fn test_interop() -> Result<()> {
     pytest.args(["tests/interop", "--numprocesses", "3", "--dist", "loadfile"]);
     pytest.envs(programs).envs(rocksdb::environment()?);
     pytest.run()
+}
+
+/// Tests the Python package that [`test_interop`] has built, by itself and on Spark.
+fn test_package() -> Result<()> {
+    let paths =
+        [("PYTHONPATH", wheel::lay_out()?), ("FRESHLAKE_BIN", target().join("debug/freshlake"))];
+    for (python, folder) in [(python::tests()?, "python/tests"), (python::spark()?, "tests/spark")]
+    {
+        let mut pytest = python.module("pytest");
+        pytest.arg(folder).envs(paths.clone()).envs(rocksdb::environment()?).run()?;
+    }
+    Ok(())
 }
 
 fn lint() -> Result<()> {

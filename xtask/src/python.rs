@@ -1,6 +1,6 @@
 //! The Python environments of the outside readers and of the benchmark's peers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -23,6 +23,11 @@ pub fn old_readers() -> Result<Python> {
     Python::for_folder("tests/interop/old_readers")
 }
 
+/// Sets up real Spark. It cannot share an environment with the Spark client of the interop tests.
+pub fn spark() -> Result<Python> {
+    Python::for_folder("tests/spark")
+}
+
 /// Sets up the environment for the benchmark's script and its peers.
 pub fn benchmarks() -> Result<Python> {
     Python::for_folder("bench")
@@ -43,12 +48,7 @@ impl Python {
         if installed.is_ok_and(|installed| installed == requirements) {
             return Ok(python);
         }
-
-        command("python3")
-            .args(["-m", "venv", "--clear"])
-            .arg(&home)
-            .run()
-            .context("Python 3.11 or later is needed, with its venv module")?;
+        Self::create(&home)?;
         python
             .module("pip")
             .args(["install", "--quiet", "--no-compile", "--requirement"])
@@ -56,6 +56,16 @@ impl Python {
             .run()?;
         std::fs::write(installed_path, requirements)?;
         Ok(python)
+    }
+
+    /// Makes an empty environment, in place of any that is there.
+    pub fn create(home: &Path) -> Result<Self> {
+        command("python3")
+            .args(["-m", "venv", "--clear"])
+            .arg(home)
+            .run()
+            .context("Python 3.11 or later is needed, with its venv module")?;
+        Ok(Self { interpreter: home.join("bin/python") })
     }
 
     pub fn module(&self, name: &str) -> Command {

@@ -1,0 +1,85 @@
+"""Handing rows to pyarrow, Polars and pandas, and taking them from pandas.
+
+Each library is imported only when it is asked for.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from freshlake._native import Rows, Schema
+from freshlake.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+    import pyarrow
+
+
+def require(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise
+        raise ModuleNotFoundError(
+            f"this call needs {name}; run `pip install {name}`", name=name
+        ) from None
+
+
+def to_arrow(rows: Rows) -> pyarrow.Table:
+    return require("pyarrow").RecordBatchReader.from_stream(rows).read_all()
+
+
+def to_polars(rows: Rows) -> polars.DataFrame:
+    return require("polars").DataFrame(rows)
+
+
+def to_pandas(rows: Rows) -> pandas.DataFrame:
+    # NumPy's types would turn a column of integers into floats as soon as it has a null.
+    arrow_dtype = require("pandas").ArrowDtype
+    return to_arrow(rows).to_pandas(types_mapper=arrow_dtype)
+
+
+def as_stream(data: Any, schema: Schema | None) -> Any:
+    """The same rows as an Arrow stream if they are a frame that is not rightly one already."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.DataFrame):
+        return _from_pandas(data, schema)
+
+    polars = sys.modules.get("polars")
+    if polars and isinstance(data, polars.LazyFrame):
+        return data.collect()
+    return data
+
+
+def _from_pandas(frame: pandas.DataFrame, schema: Schema | None) -> pyarrow.Table:
+    """A named index is a column. One without a name only numbers the rows, and is left out."""
+    pyarrow = require("pyarrow")
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if levels:
+        frame = frame.reset_index(level=levels)
+
+    names = [str(name) for name in frame.columns]
+    columns = [_column_from_pandas(str(name), series, schema) for name, series in frame.items()]
+    return pyarrow.Table.from_arrays(columns, names=names)
+
+
+def _column_from_pandas(name: str, series: pandas.Series, schema: Schema | None) -> pyarrow.Array:
+    pyarrow = require("pyarrow")
+    column_type = schema.types.get(name) if schema else None
+
+    # pyarrow would guess a type from the objects, and cannot tell a map from a struct or a variant.
+    if schema and series.dtype == object and column_type not in (None, "string"):
+        cells = zip(series.tolist(), series.isna(), strict=True)
+        rows = [{name: None if is_missing else value} for value, is_missing in cells]
+        column = pyarrow.schema([pyarrow.schema(schema).field(name)])
+        return to_arrow(Rows(rows, column)).column(0)
+
+    try:
+        return pyarrow.array(series, from_pandas=True)
+    except (pyarrow.ArrowException, OverflowError, UnicodeError) as error:
+        raise InputError(f"column `{name}` cannot be converted to Arrow: {error}") from error

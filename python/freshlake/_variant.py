@@ -1,0 +1,28 @@
+"""A variant is written and read as JSON. These keep the digits that a float would lose."""
+
+import json
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+
+def to_json(value: Any) -> str:
+    if isinstance(value, Decimal) and value.is_finite():
+        return format(value, "f")
+    if isinstance(value, Mapping):
+        if not all(isinstance(key, str) for key in value):
+            raise TypeError("the keys of a variant must be strings")
+        members = (f"{json.dumps(key)}:{to_json(member)}" for key, member in value.items())
+        return "{" + ",".join(members) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(to_json, value)) + "]"
+    return json.dumps(value, allow_nan=False)
+
+
+def from_json(text: str) -> Any:
+    return json.loads(text, parse_float=_parse_fraction)
+
+
+def _parse_fraction(digits: str) -> float | Decimal:
+    nearest = float(digits)
+    return nearest if Decimal(repr(nearest)) == Decimal(digits) else Decimal(digits)

@@ -1,0 +1,117 @@
+//! The arguments that several calls take.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshlake::Location;
+use freshlake::store::{LogStoreFactory, StoreFactory};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDelta, PyString};
+
+use crate::error::{Result, invalid};
+
+pub type StorageOptions = BTreeMap<String, String>;
+
+/// For each source, the position that it must have, and its next one.
+pub type Positions = BTreeMap<String, (Option<i64>, i64)>;
+
+/// The text of a folder's path or of a URL, and the location that it names.
+pub fn location(path: PathBuf, options: Option<StorageOptions>) -> Result<(String, Location)> {
+    let text = path.into_os_string().into_string();
+    let text = text.map_err(|_| invalid("a table's location must be valid Unicode"))?;
+    let mut location = Location::new(&text);
+    for (name, value) in options.unwrap_or_default() {
+        location = location.storage_option(name, value);
+    }
+    Ok((text, location))
+}
+
+/// One name, or a list of them.
+#[derive(Default)]
+pub struct Names(pub Vec<String>);
+
+impl FromPyObject<'_, '_> for Names {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if object.is_instance_of::<PyString>() {
+            return Ok(Self(vec![object.extract()?]));
+        }
+        object.extract().map(Self)
+    }
+}
+
+/// A `timedelta`, or a number of seconds.
+pub struct Time(pub Duration);
+
+impl FromPyObject<'_, '_> for Time {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if object.is_instance_of::<PyDelta>() {
+            return object.extract().map(Self);
+        }
+        let time = Duration::try_from_secs_f64(object.extract()?);
+        Ok(Self(
+            time.map_err(|_| {
+                invalid("a time must be a finite number of seconds, and not negative")
+            })?,
+        ))
+    }
+}
+
+/// A class of `freshlake.stores`, with its folder.
+pub enum Store {
+    Log(PathBuf),
+    Rocks(PathBuf),
+}
+
+impl FromPyObject<'_, '_> for Store {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let stores = object.py().import("freshlake.stores")?;
+        if object.is_instance(&stores.getattr("LogStore")?)? {
+            Ok(Self::Log(object.getattr("folder")?.extract()?))
+        } else if object.is_instance(&stores.getattr("RocksStore")?)? {
+            Ok(Self::Rocks(object.getattr("folder")?.extract()?))
+        } else {
+            Err(PyTypeError::new_err(
+                "a store is freshlake.LogStore(folder) or freshlake.RocksStore(folder)",
+            ))
+        }
+    }
+}
+
+impl Store {
+    /// Opens the store for the table at this location.
+    pub async fn open(&self, table: &str) -> Result<Arc<dyn StoreFactory>> {
+        self.check_outside(table)?;
+        match self {
+            Self::Log(folder) => Ok(Arc::new(LogStoreFactory::open(folder).await?)),
+            #[cfg(feature = "rocks")]
+            Self::Rocks(folder) => {
+                Ok(Arc::new(freshlake::store::RocksStoreFactory::open(folder).await?))
+            }
+            #[cfg(not(feature = "rocks"))]
+            Self::Rocks(_) => {
+                Err(invalid("this package was built without the feature `rocks`; use LogStore"))
+            }
+        }
+    }
+
+    /// Another Delta tool's vacuum would remove the store's files as strays.
+    fn check_outside(&self, table: &str) -> Result<()> {
+        let (Self::Log(folder) | Self::Rocks(folder)) = self;
+        match (std::path::absolute(folder), std::path::absolute(table)) {
+            (Ok(store), Ok(table)) if store.starts_with(&table) => Err(invalid(format!(
+                "the store {} is inside the table's folder; put it beside the table",
+                folder.display()
+            ))),
+            _ => Ok(()),
+        }
+    }
+}

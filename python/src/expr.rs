@@ -1,0 +1,149 @@
+//! Filters that are built from Python's values, so that no user's text needs quoting.
+
+use freshlake::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field};
+use freshlake::types::timestamp;
+use pyo3::basic::CompareOp;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDate, PyDateTime, PyString};
+
+use crate::error::{Error, Result, invalid};
+use crate::values::{array_of, decimal_class};
+
+/// A condition, or a part of one. Start with `col`, compare with `==`, `<` and the like, and combine
+/// with `&`, `|` and `~`. Nulls follow SQL.
+#[pyclass(frozen, module = "freshlake")]
+pub struct Expr(freshlake::Expr);
+
+/// The column of this name, for a filter such as `(col("id") > 1) & (col("name") == name)`.
+#[pyfunction]
+pub fn col(name: String) -> Expr {
+    Expr(freshlake::col(name))
+}
+
+#[pymethods]
+impl Expr {
+    /// A struct's field, a map's value, or a list's element, counted from 0.
+    fn get(&self, part: &Bound<'_, PyAny>) -> Result<Self> {
+        Ok(Self(self.0.clone().get(operand(part)?)))
+    }
+
+    /// Whether it is one of these values.
+    fn is_in(&self, values: &Bound<'_, PyAny>) -> Result<Self> {
+        if values.is_instance_of::<PyString>() || values.is_instance_of::<PyBytes>() {
+            return Err(PyTypeError::new_err("is_in takes a list of values").into());
+        }
+        let values: Vec<_> =
+            values.try_iter()?.map(|value| operand(&value?)).collect::<Result<_>>()?;
+        Ok(Self(self.0.clone().is_in(values)))
+    }
+
+    /// Whether it is null.
+    fn is_null(&self) -> Self {
+        Self(self.0.clone().is_null())
+    }
+
+    /// Whether it is not null.
+    fn is_not_null(&self) -> Self {
+        Self(self.0.clone().is_not_null())
+    }
+
+    fn __richcmp__(&self, other: &Bound<'_, PyAny>, operator: CompareOp) -> Result<Self> {
+        let compare: fn(freshlake::Expr, freshlake::Expr) -> freshlake::Expr = match operator {
+            CompareOp::Eq => freshlake::Expr::eq,
+            CompareOp::Ne => freshlake::Expr::not_eq,
+            CompareOp::Lt => freshlake::Expr::lt,
+            CompareOp::Le => freshlake::Expr::lt_eq,
+            CompareOp::Gt => freshlake::Expr::gt,
+            CompareOp::Ge => freshlake::Expr::gt_eq,
+        };
+        Ok(Self(compare(self.0.clone(), operand(other)?)))
+    }
+
+    fn __and__(&self, other: &Self) -> Self {
+        Self(self.0.clone().and(other.0.clone()))
+    }
+
+    fn __or__(&self, other: &Self) -> Self {
+        Self(self.0.clone().or(other.0.clone()))
+    }
+
+    fn __invert__(&self) -> Self {
+        Self(!self.0.clone())
+    }
+
+    // `a and b` would quietly be `b`, and a delete would take too much.
+    fn __bool__(&self) -> PyResult<bool> {
+        Err(PyTypeError::new_err(
+            "combine conditions with &, | and ~, and put each comparison in brackets",
+        ))
+    }
+}
+
+fn operand(value: &Bound<'_, PyAny>) -> Result<freshlake::Expr> {
+    if let Ok(expr) = value.cast::<Expr>() {
+        return Ok(expr.get().0.clone());
+    }
+    if value.is_none() {
+        return Err(invalid(
+            "nothing is equal to a null, or unequal; use is_null() or is_not_null()",
+        ));
+    }
+    constant(value, &Field::new("the constant", natural_type(value)?, true))
+}
+
+pub fn constant(value: &Bound<'_, PyAny>, field: &Field) -> Result<freshlake::Expr> {
+    if value.is_none() {
+        return Ok(freshlake::Expr::null());
+    }
+    Ok(freshlake::Expr::scalar(&array_of(std::slice::from_ref(value), field)?))
+}
+
+/// The type that holds a value as it is.
+fn natural_type(value: &Bound<'_, PyAny>) -> Result<DataType> {
+    Ok(if value.extract::<bool>().is_ok() {
+        DataType::Boolean
+    } else if value.is_instance_of::<PyString>() {
+        DataType::Utf8
+    } else if value.is_instance_of::<PyBytes>() {
+        DataType::Binary
+    } else if value.is_instance_of::<PyDateTime>() {
+        timestamp(!value.call_method0("utcoffset")?.is_none())
+    } else if value.is_instance_of::<PyDate>() {
+        DataType::Date32
+    } else if value.extract::<i64>().is_ok() {
+        DataType::Int64
+    } else if value.hasattr("__index__")? {
+        DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0)
+    } else if value.is_instance(&decimal_class(value.py())?)? {
+        decimal_type(&value.call_method1("__format__", ("f",))?.extract::<String>()?)
+    } else {
+        DataType::Float64
+    })
+}
+
+fn decimal_type(digits: &str) -> DataType {
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let limit = |count: usize| count.min(DECIMAL128_MAX_PRECISION.into()) as u8;
+    let precision = whole.trim_start_matches(['-', '0']).len() + fraction.len();
+    DataType::Decimal128(limit(precision.max(1)), limit(fraction.len()) as i8)
+}
+
+/// SQL text, or an [`Expr`].
+pub struct Filter(pub freshlake::Expr);
+
+impl FromPyObject<'_, '_> for Filter {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if let Ok(expr) = object.cast::<Expr>() {
+            return Ok(Self(expr.get().0.clone()));
+        }
+        let text: String = object.extract().map_err(|_| {
+            PyTypeError::new_err(
+                "a filter is SQL such as \"id > 1\", or is built with freshlake.col",
+            )
+        })?;
+        Ok(Self(freshlake::Expr::parse(&text).map_err(Error::from)?))
+    }
+}

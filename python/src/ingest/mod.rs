@@ -1,0 +1,155 @@
+//! Ingesting files.
+
+mod options;
+
+use std::path::PathBuf;
+use std::pin::pin;
+
+use freshlake::TableDefinition;
+use freshlake_ingest::{BadRow, Event, Ingest, StopHandle};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arguments::{self, Names, StorageOptions, Store};
+use crate::error::{Error, FreshlakeError, Result, invalid, warn};
+use crate::report::{Report, report};
+use crate::runtime::wait;
+use crate::table::Table;
+
+/// Adds the rows of files to a table, each exactly once: a second call adds only what is new.
+///
+/// `files` are paths, folders, patterns or URLs of CSV, JSON lines, Parquet, Arrow or Debezium events. If
+/// `table` is a location without a table, one is created with `key` and the columns that the files suggest.
+///
+/// A bad row stops the call, unless `on_bad_row` takes it. The other options are the flags of the command
+/// `freshlake ingest`, such as `op_column="op"`, `evolve=True` or `follow=True`. Ctrl-C commits the rows so far.
+#[pyfunction]
+#[pyo3(signature = (table, files, *, key = None, store = None, on_bad_row = None, storage_options = None, **options))]
+pub fn ingest(
+    py: Python<'_>,
+    table: &Bound<'_, PyAny>,
+    files: &Bound<'_, PyAny>,
+    key: Option<Names>,
+    store: Option<Store>,
+    on_bad_row: Option<Py<PyAny>>,
+    storage_options: Option<StorageOptions>,
+    options: Option<&Bound<'_, PyDict>>,
+) -> Result<Report> {
+    let stop = StopHandle::new();
+    let options = options::parse(options, storage_options.as_ref())?;
+    let mut ingest = Ingest::new(options)?.stop_handle(stop.clone()).observer(show_warning);
+    if let Some(handler) = on_bad_row {
+        ingest = ingest.rejects(move |rows| Ok(Python::attach(|py| pass_on(py, &handler, rows))?));
+    }
+    let files: Vec<PathBuf> =
+        files.extract().map(|file| vec![file]).or_else(|_| files.extract())?;
+    let add_files =
+        move |ingest: &mut Ingest| files.iter().try_for_each(|file| ingest.add_files(file));
+    (ingest, ()) = wait(py, blocking(ingest, add_files))?;
+
+    let key = key.map(|Names(key)| key);
+    let (location, table) = match table.cast::<Table>() {
+        Ok(table) => (table.get().location.clone(), table.get().get()?.clone()),
+        Err(_) => {
+            let (text, location) = arguments::location(table.extract()?, storage_options)?;
+            let table;
+            (ingest, table) =
+                wait(py, open_or_create(ingest, location, key.clone().unwrap_or_default()))?;
+            (text, table)
+        }
+    };
+    if key.is_some_and(|key| key != table.config().key()) {
+        return Err(invalid(format!(
+            "the table's key is {:?}; leave out `key`",
+            table.config().key()
+        )));
+    }
+    if let Some(store) = store {
+        ingest = ingest.store(wait(py, store.open(&location))?);
+    }
+
+    let done = run(py, ingest, &table, &stop)?;
+    Ok(report!(
+        py,
+        IngestReport {
+            rows: done.rows,
+            skipped: done.skipped,
+            rejected: done.rejected,
+            commits: done.commits,
+            version: done.version.get(),
+        }
+    ))
+}
+
+/// The first Ctrl-C lets the run commit what it has. A second one gives up on that.
+fn run(
+    py: Python<'_>,
+    ingest: Ingest,
+    table: &freshlake::Table,
+    stop: &StopHandle,
+) -> Result<freshlake_ingest::Report> {
+    let mut running = pin!(async { Ok::<_, Error>(ingest.run(table).await) });
+    match wait(py, &mut running) {
+        Ok(outcome) => Ok(outcome?),
+        Err(interrupt) => {
+            stop.stop();
+            match wait(py, &mut running)? {
+                Ok(_) | Err(freshlake_ingest::Error::Stopped) => Err(interrupt),
+                Err(error) => Err(error.into()),
+            }
+        }
+    }
+}
+
+async fn open_or_create(
+    ingest: Ingest,
+    location: freshlake::Location,
+    key: Vec<String>,
+) -> Result<(Ingest, freshlake::Table)> {
+    match freshlake::Table::open(location.clone()).await {
+        Err(freshlake::Error::NotATable { .. }) => {}
+        opened => return Ok((ingest, opened?)),
+    }
+
+    let define = move |ingest: &mut Ingest| {
+        let definition = TableDefinition::new(ingest.infer_schema(&key)?);
+        Ok(if key.is_empty() { definition } else { definition.key(key) })
+    };
+    let (mut ingest, definition) = blocking(ingest, define).await?;
+    ingest.check_new_table(&definition).await?;
+    Ok((ingest, freshlake::Table::open_or_create(location, definition).await?))
+}
+
+/// Runs a step that reads files on another thread, so that the caller's can answer Ctrl-C.
+async fn blocking<T: Send + 'static>(
+    mut ingest: Ingest,
+    step: impl FnOnce(&mut Ingest) -> freshlake_ingest::Result<T> + Send + 'static,
+) -> Result<(Ingest, T)> {
+    let task =
+        tokio::task::spawn_blocking(move || step(&mut ingest).map(|outcome| (ingest, outcome)));
+    Ok(task.await.map_err(|failure| FreshlakeError::new_err(failure.to_string()))??)
+}
+
+fn show_warning(event: Event) {
+    if let Event::Notice { kind, message, .. } = event
+        && kind.is_warning()
+    {
+        warn(&message.to_string());
+    }
+}
+
+fn pass_on(py: Python<'_>, handler: &Py<PyAny>, rows: &[BadRow]) -> PyResult<()> {
+    for row in rows {
+        let row = report!(
+            py,
+            BadRow {
+                input: &row.input,
+                line: row.line,
+                column: &row.column,
+                message: row.message.to_string(),
+            }
+        );
+        handler.call1(py, (row,))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! Running the library's futures for Python's threads.
+//!
+//! One Tokio runtime serves the process, and starts at the first call. A call polls its future on the caller's
+//! thread without the GIL, and takes the GIL back now and then to see whether a signal has come.
+//!
+//! A forked child has the runtime's memory but none of its threads, and any of its locks may be held for good.
+//! So every handle is in a [`Handle`], which raises in such a child, and is not even dropped there: that would
+//! release the lock on the parent's log.
+
+use std::pin::pin;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::error::{Error, ForkError, FreshlakeError, Result};
+
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+
+static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
+/// The id of the process that has started the runtime, or 0.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+pub fn runtime() -> Result<&'static Runtime> {
+    let process = std::process::id();
+    let claimed = OWNER.compare_exchange(0, process, Ordering::Relaxed, Ordering::Relaxed);
+    if claimed.is_err_and(|owner| owner != process) {
+        return Err(Error(ForkError::new_err(
+            "this process was forked after Freshlake had started its threads; start it with multiprocessing's \"spawn\" instead",
+        )));
+    }
+
+    let started = RUNTIME
+        .get_or_init(|| Builder::new_multi_thread().thread_name("freshlake").enable_all().build());
+    started
+        .as_ref()
+        .map_err(|error| Error(FreshlakeError::new_err(format!("cannot start a thread: {error}"))))
+}
+
+/// Runs a future to its end. On Ctrl-C it drops the future, and raises.
+pub fn wait<T: Send, E>(
+    py: Python<'_>,
+    future: impl Future<Output = Result<T, E>> + Send,
+) -> Result<T>
+where
+    E: Into<Error> + Send,
+{
+    let runtime = runtime()?;
+    let mut future = pin!(future);
+    loop {
+        // This comes first, so that a loop of short calls is stopped too.
+        py.check_signals()?;
+        let for_a_while = async { tokio::time::timeout(SIGNAL_INTERVAL, &mut future).await };
+        if let Ok(outcome) = py.detach(|| runtime.block_on(for_a_while)) {
+            return outcome.map_err(Into::into);
+        }
+    }
+}
+
+/// One of the library's handles, for use in the process that made it.
+pub struct Handle<T> {
+    /// `None` only while it is dropped.
+    inner: Option<T>,
+}
+
+impl<T> Handle<T> {
+    pub fn new(inner: T) -> Self {
+        Self { inner: Some(inner) }
+    }
+
+    pub fn get(&self) -> Result<&T> {
+        runtime()?;
+        Ok(self.inner.as_ref().expect("it is taken only on drop"))
+    }
+}
+
+impl<T> Drop for Handle<T> {
+    fn drop(&mut self) {
+        let inner = self.inner.take();
+        match runtime() {
+            Ok(runtime) => {
+                let _context = runtime.enter();
+                drop(inner);
+            }
+            Err(_) => std::mem::forget(inner),
+        }
+    }
+}
