@@ -36,7 +36,7 @@ pub fn conform_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBa
 ///
 /// It is for languages such as SQL and Python, where 5 does not say how many bits it has. So 5 and 5.0
 /// fit a `short`, while 5.5 and 70000 do not. A `float` or a `double` takes the nearest value to a
-/// fraction.
+/// fraction. An array of only nulls fits any column.
 ///
 /// # Errors
 /// As [`conform()`].

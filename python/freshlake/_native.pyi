@@ -62,6 +62,9 @@ _Time: TypeAlias = float | timedelta
 
 @final
 class Table:
+    def __new__(
+        cls, location: _Path, *, storage_options: Mapping[str, str] | None = None
+    ) -> Self: ...
     @staticmethod
     def create(
         location: _Path,

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use freshlake::Location;
 use freshlake::store::{LogStoreFactory, StoreFactory};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDelta, PyString};
+use pyo3::types::{PyDateTime, PyDelta, PyString};
 
 use crate::error::{Result, invalid};
 
@@ -60,6 +60,20 @@ impl FromPyObject<'_, '_> for Time {
                 invalid("a time must be a finite number of seconds, and not negative")
             })?,
         ))
+    }
+}
+
+/// A `datetime` that has a time zone.
+pub struct Instant(pub SystemTime);
+
+impl FromPyObject<'_, '_> for Instant {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if object.cast::<PyDateTime>()?.call_method0("utcoffset")?.is_none() {
+            return Err(invalid("the time has no zone; give it a `tzinfo`").into());
+        }
+        object.extract().map(Self)
     }
 }
 

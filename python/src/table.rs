@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use freshlake::store::log::LogReader;
 use freshlake::{
@@ -12,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyMapping;
 use tokio::sync::Mutex;
 
-use crate::arguments::{self, Names, Positions, StorageOptions, Store, Time};
+use crate::arguments::{self, Instant, Names, Positions, StorageOptions, Store, Time};
 use crate::changes::Changes;
 use crate::definition::{self, NewTable};
 use crate::edit::{Expressions, Values, assignments, edit_report};
@@ -26,7 +25,7 @@ use crate::values::time_of;
 use crate::view::View;
 use crate::writer::Writer;
 
-/// A Delta table. Get one with `Table.create` or `Table.open`.
+/// A Delta table. Get one with `Table.create` or `Table.open`, for which `Table(location)` is short.
 ///
 /// It holds no lock, so any number of threads and processes can use the same table. Its properties, such
 /// as `schema`, are those that it last saw. Its methods ask storage for the latest.
@@ -40,6 +39,16 @@ pub struct Table {
 
 #[pymethods]
 impl Table {
+    #[new]
+    #[pyo3(signature = (location, *, storage_options = None))]
+    fn py_new(
+        py: Python<'_>,
+        location: PathBuf,
+        storage_options: Option<StorageOptions>,
+    ) -> Result<Self> {
+        Self::open(py, location, storage_options)
+    }
+
     /// Creates an empty table in a folder or at a URL.
     ///
     /// `schema` is text such as `"id long, name string"`, an Arrow schema, or a frame whose columns to take.
@@ -202,14 +211,14 @@ impl Table {
         &self,
         py: Python<'_>,
         version: Option<u64>,
-        as_of: Option<SystemTime>,
+        as_of: Option<Instant>,
         store: Option<Store>,
     ) -> Result<View> {
         let table = self.get()?;
         let view = match (version, as_of, store) {
             (None, None, None) => wait(py, table.view()),
             (Some(version), None, None) => wait(py, table.view_at(Version::new(version))),
-            (None, Some(time), None) => {
+            (None, Some(Instant(time)), None) => {
                 wait(py, async { table.view_at(table.version_at(time).await?).await })
             }
             (None, None, Some(Store::Log(folder))) => {

@@ -97,7 +97,8 @@ pub fn conform(array: &ArrayRef, field: &Field, source: Provenance) -> Result<Ar
     if from == to && (source == Provenance::Stored || !needs_checking(field)) {
         return Ok(array.clone());
     }
-    if from.is_null() {
+    // Libraries give any type to values that are all missing, as pandas does with a column of NaN.
+    if from.is_null() || (source == Provenance::LooselyTyped && array.null_count() == array.len()) {
         return Ok(new_null_array(to, array.len()));
     }
 

@@ -112,8 +112,9 @@ impl<'py> Column<'_, 'py> {
             return cause.into();
         }
         let shown = value.repr().map(|text| text.to_string()).unwrap_or_default();
+        let ellipsis = if shown.chars().count() > MAX_SHOWN_CHARACTERS { "..." } else { "" };
         invalid(format!(
-            "`{}` is of type {}, and cannot take {shown:.MAX_SHOWN_CHARACTERS$}: {}",
+            "`{}` is of type {}, and cannot take {shown:.MAX_SHOWN_CHARACTERS$}{ellipsis}: {}",
             self.field.name(),
             type_name(self.field),
             cause.value(value.py())
@@ -225,7 +226,12 @@ fn pairs_of<'py>(map: &Value<'py>) -> PyResult<Vec<(Value<'py>, Value<'py>)>> {
         Ok(mapping) => mapping.items()?.iter().collect(),
         Err(_) => items_of(map)?,
     };
-    pairs.iter().map(|pair| pair.extract()).collect()
+    let pairs: Vec<(Value<'_>, Value<'_>)> =
+        pairs.iter().map(|pair| pair.extract()).collect::<PyResult<_>>()?;
+    if pairs.iter().any(|(key, _)| key.is_none()) {
+        return Err(PyValueError::new_err("a map's key cannot be None"));
+    }
+    Ok(pairs)
 }
 
 /// Python counts `True` as 1, but in a column of numbers it is a mistake.
@@ -235,7 +241,7 @@ fn is_integer(value: &Value<'_>) -> PyResult<bool> {
 
 fn whole_number(value: &Value<'_>) -> PyResult<i64> {
     if is_integer(value)? {
-        return value.extract();
+        return value.extract().map_err(|_| PyValueError::new_err("it is out of range"));
     }
     // A larger float may have been rounded from the integer that was meant.
     let number = float(value, f64::MANTISSA_DIGITS)?;
