@@ -1,11 +1,12 @@
 """A sink for Spark: `df.write.format("freshlake")` and `df.writeStream.format("freshlake")`.
 
-A write has two steps, and no row passes through the driver.
+A write has two steps, and Spark sends no row to the driver.
 
 1. Each task stages its rows as files in the table's folder, and sends the driver a small value
    that names them. Spark passes on only those of attempts that succeeded.
 2. The driver commits all values as one version, in the order of their partitions. A stream's commit
-   records the query's id and the batch's as an epoch, so a replayed batch adds nothing.
+   records the query's id and the batch's as an epoch, so a replayed batch adds nothing. Under a
+   merge rule, the commit also reads the staged rows from storage, to fold them.
 
 Spark calls `abort` even when a commit has landed and only its reply was lost. So `abort` removes
 nothing, and vacuum takes the files that were never committed.
@@ -17,8 +18,9 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql.datasource import (
     DataSource,
@@ -26,19 +28,19 @@ from pyspark.sql.datasource import (
     DataSourceStreamArrowWriter,
     WriterCommitMessage,
 )
-from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.pandas.types import is_variant, to_arrow_schema
 
 from freshlake._native import Staged, Table
 from freshlake.errors import FreshlakeWarning, InputError, TableNotFoundError
 
 if TYPE_CHECKING:
-    from pyarrow import RecordBatch
     from pyspark.sql import SparkSession
     from pyspark.sql.types import StructType
 
 __all__ = ["FreshlakeDataSource", "register"]
 
 STORAGE_PREFIX = "storage."
+VARIANT_MARK = {"ARROW:extension:name": "arrow.parquet.variant"}
 
 
 def register(spark: SparkSession) -> None:
@@ -105,12 +107,37 @@ def _settings(options: Mapping[str, str]) -> dict[str, Any]:
     return settings
 
 
+def _table_schema(schema: StructType) -> pa.Schema:
+    fields = to_arrow_schema(schema.toNullable(), timezone="UTC")
+    return pa.schema(map(_mark_variants, fields))
+
+
+def _mark_variants(field: pa.Field) -> pa.Field:
+    """Spark has its own mark for a variant. Without Arrow's, the column would be a plain struct."""
+    kind = field.type
+    if pa.types.is_struct(kind) and is_variant(kind):
+        parts = pa.struct([kind.field("metadata").remove_metadata(), kind.field("value")])
+        return field.with_type(parts).with_metadata(VARIANT_MARK)
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_mark_variants, kind)))
+    if pa.types.is_list(kind):
+        return field.with_type(pa.list_(_mark_variants(kind.value_field)))
+    if pa.types.is_map(kind):
+        return field.with_type(pa.map_(kind.key_field, _mark_variants(kind.item_field)))
+    return field
+
+
 @dataclass
 class _StagedTask(WriterCommitMessage):
     partition: int
     staged: Staged
     # Spark tells a stream's id only to its tasks.
     query_id: str | None
+
+
+def _tasks(messages: list[WriterCommitMessage | None]) -> list[_StagedTask]:
+    """The messages of a commit. Only `abort` gets `None`, for a task that failed."""
+    return cast(list[_StagedTask], messages)
 
 
 @dataclass(frozen=True)
@@ -130,7 +157,7 @@ class _Target:
         except TableNotFoundError:
             table = Table.create(
                 self.location,
-                to_arrow_schema(schema.toNullable(), timezone="UTC"),
+                _table_schema(schema),
                 exist_ok=True,
                 storage_options=self.storage_options,
                 **settings,
@@ -143,8 +170,9 @@ class _Target:
                     "leave the option out, or write to a new table"
                 )
 
-    def stage(self, batches: Iterator[RecordBatch]) -> _StagedTask:
+    def stage(self, batches: Iterator[pa.RecordBatch]) -> _StagedTask:
         task = TaskContext.get()
+        assert task is not None, "Spark writes only in tasks"
         with self.open().stage() as staging:
             for batch in batches:
                 staging.write(batch)
@@ -153,9 +181,9 @@ class _Target:
             task.partitionId(), staged, task.getLocalProperty("sql.streaming.queryId")
         )
 
-    def commit(self, messages: Sequence[_StagedTask], epoch: tuple[str, int] | None) -> None:
+    def commit(self, tasks: Sequence[_StagedTask], epoch: tuple[str, int] | None) -> None:
         table = self.open()
-        staged = [task.staged for task in sorted(messages, key=lambda task: task.partition)]
+        staged = [task.staged for task in sorted(tasks, key=lambda task: task.partition)]
 
         # A replayed batch may be committed and compacted already, and is not counted again.
         last_epoch = table.epoch(epoch[0]) if epoch else None
@@ -179,24 +207,25 @@ class _BatchWriter(DataSourceArrowWriter):
     def __init__(self, target: _Target) -> None:
         self.target = target
 
-    def write(self, iterator: Iterator[RecordBatch]) -> _StagedTask:
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> _StagedTask:
         return self.target.stage(iterator)
 
-    def commit(self, messages: Sequence[_StagedTask]) -> None:
-        self.target.commit(messages, epoch=None)
+    def commit(self, messages: list[WriterCommitMessage | None]) -> None:
+        self.target.commit(_tasks(messages), epoch=None)
 
 
 class _StreamWriter(DataSourceStreamArrowWriter):
     def __init__(self, target: _Target) -> None:
         self.target = target
 
-    def write(self, iterator: Iterator[RecordBatch]) -> _StagedTask:
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> _StagedTask:
         task = self.target.stage(iterator)
         if task.query_id is None:
             raise InputError("this Spark does not tell its tasks the query's id; use Spark 4.2")
         return task
 
-    def commit(self, messages: Sequence[_StagedTask], batchId: int) -> None:
+    def commit(self, messages: list[WriterCommitMessage | None], batchId: int) -> None:
+        tasks = _tasks(messages)
         # A batch without tasks has no rows, so repeating its commit does no harm.
-        epoch = (f"spark/{messages[0].query_id}", batchId) if messages else None
-        self.target.commit(messages, epoch)
+        epoch = (f"spark/{tasks[0].query_id}", batchId) if tasks else None
+        self.target.commit(tasks, epoch)
