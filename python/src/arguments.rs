@@ -20,13 +20,21 @@ pub type Positions = BTreeMap<String, (Option<i64>, i64)>;
 
 /// The text of a folder's path or of a URL, and the location that it names.
 pub fn location(path: PathBuf, options: Option<StorageOptions>) -> Result<(String, Location)> {
-    let text = path.into_os_string().into_string();
+    let text = expand_home(path).into_os_string().into_string();
     let text = text.map_err(|_| invalid("a table's location must be valid Unicode"))?;
     let mut location = Location::new(&text);
     for (name, value) in options.unwrap_or_default() {
         location = location.storage_option(name, value);
     }
     Ok((text, location))
+}
+
+/// No shell stands between a program's text and this, and nobody means a folder named `~`.
+fn expand_home(path: PathBuf) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
+    }
 }
 
 /// One name, or a list of them.
@@ -87,11 +95,15 @@ impl FromPyObject<'_, '_> for Store {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        // A store opens files for as long as it lives, and the program may change its working folder meanwhile.
+        let folder = || {
+            PyResult::Ok(std::path::absolute(expand_home(object.getattr("folder")?.extract()?))?)
+        };
         let stores = object.py().import("freshlake.stores")?;
         if object.is_instance(&stores.getattr("LogStore")?)? {
-            Ok(Self::Log(object.getattr("folder")?.extract()?))
+            Ok(Self::Log(folder()?))
         } else if object.is_instance(&stores.getattr("RocksStore")?)? {
-            Ok(Self::Rocks(object.getattr("folder")?.extract()?))
+            Ok(Self::Rocks(folder()?))
         } else {
             Err(PyTypeError::new_err(
                 "a store is freshlake.LogStore(folder) or freshlake.RocksStore(folder)",
@@ -120,8 +132,8 @@ impl Store {
     /// Another Delta tool's vacuum would remove the store's files as strays.
     fn check_outside(&self, table: &str) -> Result<()> {
         let (Self::Log(folder) | Self::Rocks(folder)) = self;
-        match (std::path::absolute(folder), std::path::absolute(table)) {
-            (Ok(store), Ok(table)) if store.starts_with(&table) => Err(invalid(format!(
+        match std::path::absolute(table) {
+            Ok(table) if folder.starts_with(&table) => Err(invalid(format!(
                 "the store {} is inside the table's folder; put it beside the table",
                 folder.display()
             ))),

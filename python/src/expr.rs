@@ -10,22 +10,35 @@ use pyo3::types::{PyBytes, PyDate, PyDateTime, PyString};
 use crate::error::{Error, Result, invalid};
 use crate::values::{array_of, decimal_class};
 
+const MAX_TEXT_CHARACTERS: usize = 200;
+
 /// A condition, or a part of one. Start with `col`, compare with `==`, `<` and the like, and combine
 /// with `&`, `|` and `~`. Nulls follow SQL.
 #[pyclass(frozen, module = "freshlake")]
-pub struct Expr(freshlake::Expr);
+pub struct Expr {
+    expr: freshlake::Expr,
+    /// How it was written, for its `repr`.
+    text: String,
+}
+
+impl Expr {
+    fn new(expr: freshlake::Expr, text: String) -> Self {
+        let is_long = text.chars().count() > MAX_TEXT_CHARACTERS;
+        Self { expr, text: if is_long { format!("{text:.MAX_TEXT_CHARACTERS$}...") } else { text } }
+    }
+}
 
 /// The column of this name, for a filter such as `(col("id") > 1) & (col("name") == name)`.
 #[pyfunction]
 pub fn col(name: String) -> Expr {
-    Expr(freshlake::col(name))
+    Expr::new(freshlake::col(&name), format!("col({name:?})"))
 }
 
 #[pymethods]
 impl Expr {
     /// A struct's field, a map's value, or a list's element, counted from 0.
     fn get(&self, part: &Bound<'_, PyAny>) -> Result<Self> {
-        Ok(Self(self.0.clone().get(operand(part)?)))
+        Ok(Self::new(self.expr.clone().get(operand(part)?), format!("{}.get({part:?})", self.text)))
     }
 
     /// Whether it is one of these values.
@@ -35,41 +48,54 @@ impl Expr {
         }
         let values: Vec<_> =
             values.try_iter()?.map(|value| operand(&value?)).collect::<Result<_>>()?;
-        Ok(Self(self.0.clone().is_in(values)))
+        let text = format!("{}.is_in(<{} values>)", self.text, values.len());
+        Ok(Self::new(self.expr.clone().is_in(values), text))
     }
 
     /// Whether it is null.
     fn is_null(&self) -> Self {
-        Self(self.0.clone().is_null())
+        Self::new(self.expr.clone().is_null(), format!("{}.is_null()", self.text))
     }
 
     /// Whether it is not null.
     fn is_not_null(&self) -> Self {
-        Self(self.0.clone().is_not_null())
+        Self::new(self.expr.clone().is_not_null(), format!("{}.is_not_null()", self.text))
     }
 
     fn __richcmp__(&self, other: &Bound<'_, PyAny>, operator: CompareOp) -> Result<Self> {
-        let compare: fn(freshlake::Expr, freshlake::Expr) -> freshlake::Expr = match operator {
-            CompareOp::Eq => freshlake::Expr::eq,
-            CompareOp::Ne => freshlake::Expr::not_eq,
-            CompareOp::Lt => freshlake::Expr::lt,
-            CompareOp::Le => freshlake::Expr::lt_eq,
-            CompareOp::Gt => freshlake::Expr::gt,
-            CompareOp::Ge => freshlake::Expr::gt_eq,
+        let left = self.expr.clone();
+        let right = operand(other)?;
+        let (expr, sign) = match operator {
+            CompareOp::Eq => (left.eq(right), "=="),
+            CompareOp::Ne => (left.not_eq(right), "!="),
+            CompareOp::Lt => (left.lt(right), "<"),
+            CompareOp::Le => (left.lt_eq(right), "<="),
+            CompareOp::Gt => (left.gt(right), ">"),
+            CompareOp::Ge => (left.gt_eq(right), ">="),
         };
-        Ok(Self(compare(self.0.clone(), operand(other)?)))
+        Ok(Self::new(expr, format!("({} {sign} {other:?})", self.text)))
     }
 
     fn __and__(&self, other: &Self) -> Self {
-        Self(self.0.clone().and(other.0.clone()))
+        Self::new(
+            self.expr.clone().and(other.expr.clone()),
+            format!("({} & {})", self.text, other.text),
+        )
     }
 
     fn __or__(&self, other: &Self) -> Self {
-        Self(self.0.clone().or(other.0.clone()))
+        Self::new(
+            self.expr.clone().or(other.expr.clone()),
+            format!("({} | {})", self.text, other.text),
+        )
     }
 
     fn __invert__(&self) -> Self {
-        Self(!self.0.clone())
+        Self::new(!self.expr.clone(), format!("~{}", self.text))
+    }
+
+    fn __repr__(&self) -> &str {
+        &self.text
     }
 
     // `a and b` would quietly be `b`, and a delete would take too much.
@@ -82,7 +108,7 @@ impl Expr {
 
 fn operand(value: &Bound<'_, PyAny>) -> Result<freshlake::Expr> {
     if let Ok(expr) = value.cast::<Expr>() {
-        return Ok(expr.get().0.clone());
+        return Ok(expr.get().expr.clone());
     }
     if value.is_none() {
         return Err(invalid(
@@ -137,7 +163,7 @@ impl FromPyObject<'_, '_> for Filter {
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         if let Ok(expr) = object.cast::<Expr>() {
-            return Ok(Self(expr.get().0.clone()));
+            return Ok(Self(expr.get().expr.clone()));
         }
         let text: String = object.extract().map_err(|_| {
             PyTypeError::new_err(

@@ -103,8 +103,8 @@ impl Staging {
         _error: Option<Py<PyAny>>,
         _traceback: Option<Py<PyAny>>,
     ) -> Result<()> {
-        drop(kind);
-        self.abandon(py)
+        // An exception that is on its way says more than a failure here would.
+        self.abandon(py).or_else(|error| if kind.is_some() { Ok(()) } else { Err(error) })
     }
 }
 

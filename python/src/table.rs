@@ -281,7 +281,7 @@ impl Table {
     /// Opens a writer, which commits in the background: every 5 seconds, or at a million rows.
     ///
     /// It holds its uncommitted rows in memory, where a crash loses them, and any number of such writers
-    /// can work side by side. With a `store`, each write is durable, and no other writer may have a store.
+    /// can work side by side. With a `store`, each write is durable, and of two such writers one is fenced.
     /// With `manual_commits`, it commits only when asked. A write waits while the uncommitted rows take
     /// more than `memory_budget_bytes`.
     #[pyo3(signature = (
@@ -448,7 +448,7 @@ impl Table {
 
     /// Removes the files that no version within the retention needs.
     ///
-    /// `retain` replaces the table's own retention, and a shorter one needs `force`.
+    /// `retain` replaces the table's own retention, and less than an hour needs `force`.
     #[pyo3(signature = (*, retain = None, dry_run = false, force = false))]
     fn vacuum(
         &self,

@@ -134,11 +134,13 @@ impl Writer {
         _error: Option<Py<PyAny>>,
         _traceback: Option<Py<PyAny>>,
     ) -> Result<()> {
-        let status = self.writer.get()?.status();
         if kind.is_some() {
             // The exception that is on its way says more than a failure here would.
             self.abandon(py).ok();
-        } else if status.is_open || status.failure.is_some() {
+            return Ok(());
+        }
+        let status = self.writer.get()?.status();
+        if status.is_open || status.failure.is_some() {
             self.close(py)?;
         }
         Ok(())

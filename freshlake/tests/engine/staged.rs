@@ -1,5 +1,7 @@
 //! Staged writes: rows that become files with no writer, and are committed as one version.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use freshlake::internal::envelope::Format;
 use freshlake::{
     CommitOptions, CommitOutcome, CompactOptions, Error, Mode, StageOptions, Staged, Table,
@@ -268,5 +270,37 @@ async fn a_value_that_has_outlived_the_retention_is_refused() {
         table.vacuum(VacuumOptions::new().retain(2 * HOUR)).await.unwrap();
         assert_error!(commit(&table, &values).await, Error::MissingFile { .. });
         assert_eq!(committed(&table).await, [(1, 1)]);
+    }
+}
+
+#[tokio::test]
+async fn split_keys_are_those_that_several_values_write_or_delete() {
+    for (seed, mode) in (0..12).zip(KEYED.into_iter().cycle()) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let table = table_with(definition(mode).buckets(3)).await;
+        let mut values = Vec::new();
+        let mut values_with_key = BTreeMap::<i64, BTreeSet<usize>>::new();
+
+        for number in 0..rng.usize(1..5) {
+            let mut batches = Vec::new();
+            for _ in 0..3 {
+                let ids = [(); 4].map(|()| rng.i64(0..30));
+                for id in ids {
+                    values_with_key.entry(id).or_default().insert(number);
+                }
+                batches.push(match rng.u8(..4) {
+                    0 => WriteBatch::deletes(keys(ids)),
+                    1 if mode == Mode::PrimaryKey => upserts(ids.map(|id| (id, 1))).partial(),
+                    _ => upserts(ids.map(|id| (id, 0))),
+                });
+            }
+            values.push(stage_with(&table, unbuffered(), batches).await);
+        }
+
+        let expected = values_with_key.values().filter(|values| values.len() > 1).count();
+        assert_eq!(table.count_split_keys(&values).await.unwrap(), expected as u64, "seed {seed}");
+
+        let other = table_with(definition(mode)).await;
+        assert_error!(other.count_split_keys(&values).await, Error::InvalidArgument { .. });
     }
 }

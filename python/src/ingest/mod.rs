@@ -130,10 +130,9 @@ async fn blocking<T: Send + 'static>(
     Ok(task.await.map_err(|failure| FreshlakeError::new_err(failure.to_string()))??)
 }
 
+/// Even a notice that is no warning tells of a guess, such as that of a header.
 fn show_warning(event: Event) {
-    if let Event::Notice { kind, message, .. } = event
-        && kind.is_warning()
-    {
+    if let Event::Notice { message, .. } = event {
         warn(&message.to_string());
     }
 }
