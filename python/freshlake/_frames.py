@@ -52,8 +52,26 @@ def as_stream(data: Any, schema: Schema | None) -> Any:
 
     polars = sys.modules.get("polars")
     if polars and isinstance(data, polars.LazyFrame):
-        return data.collect()
+        data = data.collect()
+    if polars and schema and isinstance(data, polars.DataFrame):
+        dtypes = [_without_null_type(dtype) for dtype in data.dtypes]
+        if dtypes != data.dtypes:
+            return polars.DataFrame(list(map(polars.Series.cast, data, dtypes)))
     return data
+
+
+def _without_null_type(dtype: Any) -> Any:
+    """Arrow refuses Polars' export of the type `Null`. Nulls of any other type fit every column."""
+    polars = require("polars")
+    if dtype == polars.Null:
+        return polars.Boolean
+    if isinstance(dtype, polars.List):
+        return polars.List(_without_null_type(dtype.inner))
+    if isinstance(dtype, polars.Array):
+        return polars.Array(_without_null_type(dtype.inner), dtype.size)
+    if isinstance(dtype, polars.Struct):
+        return polars.Struct({name: _without_null_type(field) for name, field in dtype})
+    return dtype
 
 
 def _from_pandas(frame: pandas.DataFrame, schema: Schema | None) -> pyarrow.Table:

@@ -190,6 +190,11 @@ def _constant(expr: polars.Expr) -> polars.Series:
 
 def _in_type_of(values: polars.Series, column_type: polars.DataType) -> list[Any]:
     """Across types, Polars casts one side by rules of its own."""
-    if values.dtype != column_type and not (values.dtype.is_integer() and column_type.is_integer()):
+    given = values.dtype
+    if isinstance(given, polars.Decimal) and isinstance(column_type, polars.Decimal):
+        is_alike = values.cast(column_type, strict=False).to_list() == values.to_list()
+    else:
+        is_alike = given == column_type or (given.is_integer() and column_type.is_integer())
+    if not is_alike:
         raise Untranslatable
     return values.to_list()

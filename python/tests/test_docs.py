@@ -1,0 +1,19 @@
+"""The examples of the manual run as they are written."""
+
+import re
+from pathlib import Path
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "python.md"
+
+
+def test_the_examples_run_in_order(tmp_path, monkeypatch):
+    text = PAGE.read_text(encoding="utf-8")
+    blocks = list(re.finditer(r"^```python\n(.*?)^```$", text, re.DOTALL | re.MULTILINE))
+    assert blocks
+
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for block in blocks:
+        # The blank lines make a traceback point at the page's own line.
+        padding = "\n" * text.count("\n", 0, block.start(1))
+        exec(compile(padding + block[1], PAGE, "exec"), namespace)  # noqa: S102
