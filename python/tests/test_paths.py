@@ -1,4 +1,4 @@
-"""A folder is the one that the caller meant."""
+"""Tables and stores are in the folders that the caller meant."""
 
 import freshlake
 
@@ -25,3 +25,15 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
 
     assert freshlake.Table(tmp_path / "home/t").schema.names == ["id"]
     assert not (tmp_path / "~").exists()
+
+
+def test_rocksdb_keeps_rows_for_the_next_writer(tmp_path):
+    table = freshlake.Table.create(tmp_path / "t", "id long")
+    store = freshlake.RocksStore(tmp_path / "t.rocks")
+    writer = table.writer(store=store, manual_commits=True)
+    writer.write([{"id": 1}])
+    writer.abandon()
+    assert table.view().scan().count() == 0
+
+    table.writer(store=store).close()
+    assert table.view().scan().to_dicts() == [{"id": 1}]

@@ -21,7 +21,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::memory::Memory;
 use crate::options::Limits;
@@ -136,9 +136,10 @@ impl Place {
             Ok(Err(failure)) if failure.is_cancelled() => {
                 Err(Status::unavailable("the server is stopping"))
             }
-            Ok(Err(failure)) => {
-                Err(Status::internal(format!("the statement failed unexpectedly: {failure}")))
-            }
+            Ok(Err(failure)) => Err(Status::new(
+                Code::Internal,
+                format!("the statement failed unexpectedly: {failure}"),
+            )),
             Err(_) => Err(Status::deadline_exceeded(format!(
                 "the statement was stopped at the server's time limit of {}; if it was a write, it may still have taken effect",
                 format_duration(limits.statement_time)
