@@ -1,8 +1,9 @@
 """A write that is too large to hold is staged, and is still all or none."""
 
-import freshlake
 import pyarrow as pa
 import pytest
+
+import freshlake
 
 MEBIBYTE = bytes(1 << 20)
 SCHEMA = pa.schema({"id": pa.int64(), "payload": pa.binary()})
