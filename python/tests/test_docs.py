@@ -3,11 +3,14 @@
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "python.md"
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
 
 
-def test_the_examples_run_in_order(tmp_path, monkeypatch):
-    text = PAGE.read_text(encoding="utf-8")
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_run_in_order(page, tmp_path, monkeypatch):
+    text = (ROOT / page).read_text(encoding="utf-8")
     blocks = list(re.finditer(r"^```python\n(.*?)^```$", text, re.DOTALL | re.MULTILINE))
     assert blocks
 
@@ -16,4 +19,4 @@ def test_the_examples_run_in_order(tmp_path, monkeypatch):
     for block in blocks:
         # The blank lines make a traceback point at the page's own line.
         padding = "\n" * text.count("\n", 0, block.start(1))
-        exec(compile(padding + block[1], PAGE, "exec"), namespace)  # noqa: S102
+        exec(compile(padding + block[1], ROOT / page, "exec"), namespace)  # noqa: S102
