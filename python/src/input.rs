@@ -64,7 +64,7 @@ impl<'py> Input<'py> {
                 reader: data.extract::<PyRecordBatchReader>()?.into_reader()?,
                 rest: None,
             }
-        } else if let (true, Ok(dicts)) = (is_rows, data.try_iter()) {
+        } else if is_rows && let Ok(dicts) = data.try_iter() {
             Source::Dicts { dicts, rows_taken: 0, first: None }
         } else {
             return Err(PyTypeError::new_err(format!(

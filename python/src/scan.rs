@@ -154,9 +154,9 @@ impl Batches {
     /// For another library, on any of its threads. It leaves the GIL alone, since that library's caller may hold
     /// it while it waits for this thread.
     fn pull(&self) -> Result<Option<RecordBatch>, String> {
-        let (Ok(runtime), Ok(stream)) = (runtime(), self.stream.get()) else {
-            return Err("this process was forked after the scan had started".into());
-        };
+        let forked = |_| "this process was forked after the scan had started";
+        let runtime = runtime().map_err(forked)?;
+        let stream = self.stream.get().map_err(forked)?;
         runtime.block_on(next_batch(stream)).map_err(|error| error.to_string())
     }
 }

@@ -28,6 +28,7 @@
 //! }
 //! ```
 
+mod cast;
 mod catalog;
 mod error;
 mod filter;

@@ -7,7 +7,6 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
@@ -23,6 +22,7 @@ use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
+use crate::cast::checked_cast;
 use crate::statement::{is_of_metadata, values_in_row};
 use crate::{Catalog, Error, FreshlakeProvider, Result, Session, Statement, interrupt};
 
@@ -162,10 +162,8 @@ fn with_schema(
     let announced = schema.clone();
     let batches = batches.map(move |batch| {
         let batch = batch?;
-        let strict = CastOptions { safe: false, ..CastOptions::default() };
         let columns = batch.columns().iter().zip(announced.fields());
-        let columns =
-            columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+        let columns = columns.map(|(column, field)| checked_cast(column, field.data_type()));
         let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         Ok(RecordBatch::try_new_with_options(
             announced.clone(),

@@ -62,9 +62,9 @@ impl Listener {
 
     /// Opens a table's store. Clients can follow it if it is a log.
     pub async fn open_store(&self, table: &str, store: &Store) -> Result<Arc<dyn StoreFactory>> {
-        let (Some(server), Store::Log(folder)) = (&self.server, store) else {
-            return store.open().await;
-        };
+        let Some(server) = &self.server else { return store.open().await };
+        let Store::Log(folder) = store else { return store.open().await };
+
         let factory = Arc::new(LogStoreFactory::open(folder).await?);
         server.add_log(TableName::new(table), folder, factory.clone());
         Ok(factory)

@@ -42,7 +42,8 @@ impl Statement {
 
         let mut trees =
             DFParserBuilder::new(numbers::keep_digits(tokens)).build()?.parse_statements()?;
-        let (Some(tree), None) = (trees.pop_front(), trees.front()) else {
+        let first = trees.pop_front();
+        let Some(tree) = first.filter(|_| trees.is_empty()) else {
             return Err(Error::invalid("give exactly one SQL statement"));
         };
         let (references, _) = resolve_table_references(&tree, true)?;

@@ -100,9 +100,8 @@ impl Insert {
                 "only INSERT INTO table [(columns)] with VALUES or a query is supported; in a keyed table, it replaces rows by their keys",
             )
         };
-        let (TableObject::TableName(table), Some(query)) = (&insert.table, &insert.source) else {
-            return Err(unsupported());
-        };
+        let TableObject::TableName(table) = &insert.table else { return Err(unsupported()) };
+        let query = insert.source.as_ref().ok_or_else(unsupported)?;
 
         let into = if insert.into { " INTO" } else { "" };
         let keyword = if insert.has_table_keyword { " TABLE" } else { "" };

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, new_empty_array};
-use datafusion::arrow::compute::{CastOptions, cast_with_options, concat};
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, Field};
 use freshlake::Expr;
 use freshlake::types::{conform_by_value, is_variant};
 
+use crate::cast::checked_cast;
 use crate::{Error, Result};
 
 /// The same values in the column's type. It fails if one would change.
@@ -70,8 +71,7 @@ fn is_assignable(from: &DataType, to: &DataType) -> bool {
 }
 
 fn reversible_cast(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let cast = cast_with_options(values, to, &strict).ok()?;
-    let round_trip = cast_with_options(&cast, values.data_type(), &strict).ok()?;
+    let cast = checked_cast(values, to).ok()?;
+    let round_trip = checked_cast(&cast, values.data_type()).ok()?;
     (&round_trip == values).then_some(cast)
 }
