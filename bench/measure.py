@@ -22,12 +22,13 @@ class Failure(Exception):
     """A measurement gave no figures."""
 
 
-def output(*command: str | Path) -> str:
+def output(*command: str | Path, env: dict[str, str] | None = None) -> str:
     program = Path(command[0]).name
     try:
         done = subprocess.run(
             command,
             stdin=subprocess.DEVNULL,
+            env=env,
             capture_output=True,
             text=True,
             errors="replace",
@@ -42,9 +43,9 @@ def output(*command: str | Path) -> str:
     return done.stdout.strip()
 
 
-def figures(*command: str | Path) -> Sample:
+def figures(*command: str | Path, env: dict[str, str] | None = None) -> Sample:
     """The JSON object on the last line that a command prints."""
-    line = output(*command).rpartition("\n")[2]
+    line = output(*command, env=env).rpartition("\n")[2]
     try:
         sample = json.loads(line)
     except ValueError:
@@ -126,6 +127,17 @@ class Bench:
     def library(self, *arguments: str | Path) -> Sample:
         sample = figures(self.bin_dir / "freshlake-bench", *arguments)
         return {"correct": False} | sample  # An unchecked result does not pass.
+
+    def package_environment(self) -> dict[str, str]:
+        """The environment in which Python imports the package of this build."""
+        folder = self.bin_dir / "python"
+        if not (folder / "freshlake").is_dir():
+            raise Failure(f"{folder} has no package; `cargo xtask bench` lays it out")
+        return os.environ | {"PYTHONPATH": str(folder)}
+
+    def package(self, script: str, *arguments: str | Path, python: str = sys.executable) -> Sample:
+        """The figures of a script that imports the package."""
+        return figures(python, HERE / script, *arguments, env=self.package_environment())
 
     def synthetic(self, name: str) -> Sample:
         program = self.bin_dir / "freshlake-bench"

@@ -7,8 +7,10 @@ from functools import partial
 
 import kafka_measure
 import mirror_measure
+import spark_measure
 from measure import Bench
 from parts import Parts
+from python_measure import PythonBench
 from results import (
     COMMAND_FLAGS,
     COMPARED_RULES,
@@ -16,17 +18,23 @@ from results import (
     INGEST,
     KAFKA,
     LASTING_STORES,
+    LIBRARY_WRITERS,
     LONG,
     MIRROR_EXTRAS,
     MIXED,
     NO_COMPACT,
+    PYTHON,
     RULES,
     SERVER,
     SERVER_EXTRAS,
+    SPARK_EXTRAS,
+    SPARK_TABLES,
     SYNTHETIC_EXTRAS,
     TABLE_KINDS,
     WRITE_WAYS,
     Sample,
+    beside_package,
+    driver_commit,
     duckdb_on,
     in_process,
     ours,
@@ -52,6 +60,8 @@ EXTRAS = [
     *MIRROR_EXTRAS,
     KAFKA,
     *SERVER_EXTRAS,
+    PYTHON,
+    *SPARK_EXTRAS,
     *FLAT_EXTRAS,
     *SYNTHETIC_EXTRAS,
 ]
@@ -179,6 +189,41 @@ def server_jobs(server: ServerBench, extras: list[str]) -> list[Job]:
     return jobs
 
 
+def python_jobs(bench: Bench) -> list[Job]:
+    """One round of the package. The library is part of it, whichever peers were chosen."""
+    server = ServerBench(bench)
+    server.prepare_reads()
+    python = PythonBench(bench, scanned_table=server.table)
+
+    jobs: list[Job] = [
+        (beside_package("upsert", writer), partial(python.library_upsert, writer))
+        for writer in LIBRARY_WRITERS
+    ]
+    jobs.append((ours(PYTHON, "upsert"), python.package_upsert))
+    jobs.append((beside_package("scan"), python.library_scan))
+    jobs.append((ours(PYTHON, "scan"), python.package_scan))
+    return jobs
+
+
+def spark_plan(bench: Bench, choice: Choice) -> list[Job]:
+    """The rounds of Spark. Its Parquet sink is part of them, whichever peers were chosen."""
+    parts = {part for extra in choice.extras for part in SPARK_EXTRAS.get(extra, [])}
+
+    jobs: list[Job] = []
+    if "sink" in parts:
+        sinks = Parts(bench, partial(spark_measure.measure_sinks, choice.runs))
+        for name, run in spark_measure.sink_rounds(choice.runs):
+            jobs.append((name, partial(sinks.sample, "sink", spark_measure.sample_key(name, run))))
+    if "commit" in parts:
+        commits = Parts(bench, partial(spark_measure.measure_commits, choice.runs))
+        for kind in SPARK_TABLES:
+            for count, run in spark_measure.commit_rounds(choice.runs):
+                name = driver_commit(kind, count)
+                key = spark_measure.sample_key(name, run)
+                jobs.append((name, partial(commits.sample, kind, key)))
+    return jobs
+
+
 def plan(bench: Bench, choice: Choice) -> list[Job]:
     """Whole rounds first, so that a noisy minute falls on every contender alike."""
     each = main_jobs(bench, choice)
@@ -203,4 +248,7 @@ def plan(bench: Bench, choice: Choice) -> list[Job]:
     if KAFKA in choice.extras:
         jobs += part_jobs(Parts(bench, kafka_measure.measure_part), kafka_measure.MEASUREMENTS)
     jobs += server_jobs(ServerBench(bench), choice.extras) * choice.runs
+    if PYTHON in choice.extras:
+        jobs += python_jobs(bench) * choice.runs
+    jobs += spark_plan(bench, choice)
     return jobs

@@ -11,6 +11,7 @@ from results import (
     KAFKA,
     KAFKA_FORMATS,
     LASTING_STORES,
+    LIBRARY_WRITERS,
     LONG,
     MERGE_LOOP,
     MIRROR,
@@ -19,13 +20,18 @@ from results import (
     NO_COMPACT,
     PEERS,
     PGBENCH_RATE,
+    PYTHON,
     RULES,
     SERVER,
+    SPARK,
+    STAGED_COUNTS,
     SYNTHETIC_EXTRAS,
     TABLE_KINDS,
     WRITE_WAYS,
     Results,
     bare_consumer,
+    beside_package,
+    driver_commit,
     duckdb_on,
     in_process,
     kafka_loop,
@@ -41,6 +47,7 @@ from targets import (
     LIMITS,
     MIRROR_LIMITS,
     MIRROR_TARGETS,
+    PYTHON_TARGETS,
     RULE_TARGETS,
     SERVER_LIMITS,
     SERVER_MARGINS,
@@ -95,6 +102,16 @@ LATENCY_COLUMNS: list[Column] = [
     ("p99_ms", "99th percentile, ms", 1),
     ("probes", "changes timed", 1),
 ]
+COMMIT_COLUMNS: list[Column] = [
+    ("rows", "rows staged", 1),
+    ("seconds", "in all, ms", 1e3),
+    ("open_s", "open, ms", 1e3),
+    ("split_keys_s", "`count_split_keys`, ms", 1e3),
+    ("commit_s", "`commit_staged`, ms", 1e3),
+    ("peak_rss_mb", "peak memory, MiB", 1),
+    ("reopen_s", "open afterwards, ms", 1e3),
+    ("value_bytes", "one value, bytes", 1),
+]
 MIRROR_LABELS = {
     ours(MIRROR, "copy"): "Copy: Freshlake",
     BARE_COPY: "Copy: binary `COPY` to nowhere",
@@ -109,6 +126,29 @@ SERVER_LATENCY_LABELS = {
     ours(SERVER, "lookup"): "Lookup: ADBC",
     in_process("lookup"): "Lookup: the library",
     ours(SERVER, "delay"): f"From PostgreSQL to a query, under {PGBENCH_RATE:,} transactions/s",
+}
+PYTHON_LABELS = {
+    ours(PYTHON, "upsert"): "Upserts: Python",
+    **{
+        beside_package("upsert", writer): f"Upserts: the library, with {title}"
+        for writer, title in LIBRARY_WRITERS.items()
+    },
+    ours(PYTHON, "scan"): "Scan: Python",
+    beside_package("scan"): "Scan: the library",
+}
+SPARK_TITLES = {
+    "append": "append table",
+    "keyed": "keyed table",
+    "sequence": "keyed table with a sequence column",
+}
+SINK_LABELS = {
+    **{ours(SPARK, kind): f"Freshlake, {title}" for kind, title in SPARK_TITLES.items()},
+    ours(SPARK, FLOOR): "Spark's Parquet sink",
+}
+COMMIT_LABELS = {
+    driver_commit(kind, count): f"{count:,} values, {title}"
+    for kind, title in SPARK_TITLES.items()
+    for count in STAGED_COUNTS
 }
 RULE_LABELS = {
     ours(RULES, "sequence"): "Freshlake, sequence column",
@@ -182,6 +222,7 @@ LABELS = {
     **MIRROR_LABELS,
     **KAFKA_LABELS,
     **SERVER_LABELS,
+    **PYTHON_LABELS,
 }
 CONTENDERS = [*map(ours, MODES), *PEERS, FLOOR]
 VERDICT_HEADINGS = ["measure", "against", "ratio", "target", "result"]
@@ -335,6 +376,37 @@ def server_sections(results: Results) -> list[str]:
     ]
 
 
+def python_sections(results: Results) -> list[str]:
+    if not results.measured(list(PYTHON_LABELS)):
+        return []
+    rows = [verdict(results, PYTHON, target) for target in PYTHON_TARGETS]
+    return [
+        figures(results, "Python, with default settings", PYTHON_LABELS, SOURCE_COLUMNS),
+        "Python writes pyarrow's batches, and scans to a pyarrow table. The input is in memory.",
+        "Its writer is a shared one. Every change is an upsert, and closing the writer is timed.",
+        table("Targets: Python", VERDICT_HEADINGS, rows),
+    ]
+
+
+def sink_sections(results: Results) -> list[str]:
+    if not results.measured(list(SINK_LABELS)):
+        return []
+    return [
+        figures(results, "Spark, with default settings", SINK_LABELS, SOURCE_COLUMNS),
+        "A local Spark writes one cached frame to a new table, with a task for each core.",
+        "The time is that of `save`, so it includes planning and the commit.",
+    ]
+
+
+def commit_sections(results: Results) -> list[str]:
+    if not results.measured(list(COMMIT_LABELS)):
+        return []
+    return [
+        figures(results, "The commit on Spark's driver", COMMIT_LABELS, COMMIT_COLUMNS),
+        "Each table holds the main workload's base rows. A tenth of the staged keys are theirs.",
+    ]
+
+
 def limits(results: Results) -> str:
     """A row for each limit and mode that was measured."""
     rows = []
@@ -385,6 +457,9 @@ def render(results: Results) -> str:
         *mirror_sections(results),
         *kafka_sections(results),
         *server_sections(results),
+        *python_sections(results),
+        *sink_sections(results),
+        *commit_sections(results),
         *(flat_extra(results, name) for name in results.measured(FLAT_EXTRAS + SYNTHETIC_EXTRAS)),
         failures(results),
     ]

@@ -57,6 +57,20 @@ SERVER_EXTRAS = {SERVER: SERVER_PARTS} | {f"{SERVER}-{part}": [part] for part in
 TABLE_KINDS = ["append", "keyed"]  # A bulk ingest makes each, which is the name of its variant.
 WRITE_WAYS = {"writer": "a writer", "staged": "a staged write"}  # With the title of each.
 PGBENCH_RATE = 1000  # Transactions a second, while the mirror's delay is measured.
+PYTHON = "python"  # The extra of the package, and the first part of its measurements' names.
+# The library's writers, with the title of each. The package's writer is a shared one.
+LIBRARY_WRITERS = {"shared": "a shared writer", "default": "a default writer"}
+SPARK = "spark"  # The extra of the sink, and the first part of its measurements' names.
+SPARK_PARTS = ["sink", "commit"]
+# The parts that each extra runs.
+SPARK_EXTRAS = {SPARK: SPARK_PARTS} | {f"{SPARK}-{part}": [part] for part in SPARK_PARTS}
+# What defines each kind of table, both as options of the sink and as arguments of `Table.create`.
+SPARK_TABLES: dict[str, dict[str, Any]] = {
+    "append": {},
+    "keyed": {"key": "id"},
+    "sequence": {"key": "id", "sequence_column": "offset"},
+}
+STAGED_COUNTS = [10, 100, 1000]  # How many staged values the driver commits at once.
 
 Sample = dict[str, Any]
 
@@ -105,6 +119,15 @@ def kafka_loop(format: str) -> str:
 def in_process(variant: str, way: str = "library") -> str:
     """The name of the measurement in which the library does the work of a server's variant."""
     return f"{SERVER}/{variant}-{way}"
+
+
+def beside_package(variant: str, way: str = "library") -> str:
+    """The name of the measurement in which the library does the work of the package's variant."""
+    return f"{PYTHON}/{variant}-{way}"
+
+
+def driver_commit(kind: str, count: int) -> str:
+    return f"{SPARK}/commit-{kind}-{count}"
 
 
 @dataclass

@@ -24,6 +24,7 @@ from results import (
     WRITE_WAYS,
     Results,
     bare_consumer,
+    beside_package,
     duckdb_on,
     in_process,
     kafka_loop,
@@ -288,6 +289,10 @@ SERVER_LIMITS = [
     ceiling("From PostgreSQL to a query, 99th percentile: ms", DELAY, "p99_ms", 200),
     # A pgbench that falls behind would make the delay that of a lighter load.
     Limit("pgbench meanwhile: transactions/s", DELAY, "transactions_per_s", 0.95 * PGBENCH_RATE),
+]
+PYTHON_TARGETS = [
+    Target("Upserts", "rows_per_s", 0.9, [beside_package("upsert", "shared")], "upsert"),
+    Target("Full scan", "rows_per_s", 0.9, [beside_package("scan")], "scan"),
 ]
 
 

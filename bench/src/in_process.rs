@@ -1,4 +1,5 @@
-//! The library's side of the `server` extra: what `bench/server_client.py` does through ADBC.
+//! The library's side of the `server` and `python` extras: what `bench/server_client.py` does
+//! through ADBC, and `bench/python_client.py` through the Python package.
 
 use std::path::Path;
 
@@ -64,6 +65,46 @@ pub async fn ingest(way: &str, kind: &str, table_path: &Path, file: &Path) -> Re
         _ => bail!("the way to write is `writer` or `staged`, not `{way}`"),
     };
     checked_figures(&table, &batches, created.seconds + commit_s).await
+}
+
+/// Loads a new table, and times a second writer that commits each file of changes and closes.
+///
+/// As in a write from Python, the rows have no kinds and no offsets, so every change is an upsert.
+/// The table should then hold the rows of `file`.
+pub async fn upsert(writer: &str, table_path: &Path, data: &Path, file: &Path) -> Result<Value> {
+    let base = workload::base(data)?;
+    let changes = workload::changes(data)?;
+    let definition = TableDefinition::new(base[0].schema()).key(["id"]);
+    let table = Table::create(table_path, definition).await?;
+    commit_each(&table, writer_options(writer)?, std::slice::from_ref(&base)).await?;
+
+    let seconds = timed(commit_each(&table, writer_options(writer)?, &changes)).await?.seconds;
+    let is_correct = same_rows(&all_rows(&table).await?, &workload::read(file)?)?;
+    Ok(json!({ "rows": row_count(&changes.concat()), "seconds": seconds, "correct": is_correct }))
+}
+
+fn writer_options(writer: &str) -> Result<WriterOptions> {
+    match writer {
+        "default" => Ok(WriterOptions::new()),
+        "shared" => Ok(WriterOptions::new().shared()),
+        _ => bail!("a writer is `default` or `shared`, not `{writer}`"),
+    }
+}
+
+async fn commit_each(
+    table: &Table,
+    options: WriterOptions,
+    commits: &[Vec<RecordBatch>],
+) -> Result<()> {
+    let writer = table.writer(options).await?;
+    for batches in commits {
+        for batch in batches {
+            writer.write(batch.clone()).await?;
+        }
+        writer.commit().await?;
+    }
+    writer.close().await?;
+    Ok(())
 }
 
 async fn time_writer(table: &Table, batches: &[RecordBatch]) -> Result<f64> {

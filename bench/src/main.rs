@@ -33,7 +33,8 @@ usage: freshlake-bench run MODE DATA_DIR VARIANT
        freshlake-bench rewrite KIND TABLE
        freshlake-bench scan TABLE FILE
        freshlake-bench lookup TABLE FILE
-       freshlake-bench ingest WAY KIND TABLE FILE";
+       freshlake-bench ingest WAY KIND TABLE FILE
+       freshlake-bench upsert WRITER TABLE DATA_DIR FILE";
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -58,6 +59,9 @@ async fn main() -> Result<()> {
         ["lookup", table, file] => in_process::lookup(Path::new(table), Path::new(file)).await?,
         ["ingest", way, kind, table, file] => {
             in_process::ingest(way, kind, Path::new(table), Path::new(file)).await?
+        }
+        ["upsert", writer, table, data, file] => {
+            in_process::upsert(writer, Path::new(table), Path::new(data), Path::new(file)).await?
         }
         _ => bail!("{USAGE}"),
     };

@@ -124,8 +124,10 @@ fn test_interop() -> Result<()> {
 
 /// Tests the Python package that [`test_interop`] has built, by itself and on Spark.
 fn test_package() -> Result<()> {
-    let paths =
-        [("PYTHONPATH", wheel::lay_out()?), ("FRESHLAKE_BIN", target().join("debug/freshlake"))];
+    let paths = [
+        ("PYTHONPATH", wheel::lay_out("debug")?),
+        ("FRESHLAKE_BIN", target().join("debug/freshlake")),
+    ];
     for (python, folder) in [(python::tests()?, "python/tests"), (python::spark()?, "tests/spark")]
     {
         let mut pytest = python.module("pytest");
@@ -183,7 +185,10 @@ fn bench(args: &[String]) -> Result<()> {
     let python = python::benchmarks()?;
     let rocksdb = rocksdb::environment()?;
     let postgres = postgres::require()?;
+    let spark = python::spark()?;
+    java::require()?;
     optimised("build")?.run()?;
+    wheel::lay_out("release")?;
 
     python
         .script("bench/run.py")
@@ -194,5 +199,6 @@ fn bench(args: &[String]) -> Result<()> {
         .args(args)
         .envs(rocksdb)
         .env(postgres::VARIABLE, postgres)
+        .env("FRESHLAKE_SPARK_PYTHON", spark.interpreter)
         .run()
 }

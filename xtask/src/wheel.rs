@@ -1,4 +1,4 @@
-//! The Python package: laid out for the tests, and installed as its users would.
+//! The Python package: laid out for the tests and the benchmark, and installed as its users would.
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::fs;
@@ -15,10 +15,11 @@ const QUICKSTART: (&str, &str) =
     ("quickstart.py", "[{'id': 2, 'status': 'paid'}]\ncommitted rows: 0\ncommitted rows: 2\n");
 const FRAMES: (&str, &str) = ("frames.py", "2 2 2 2\n[(3, 'paid')]\n");
 
-/// Puts the Python sources beside the workspace's debug build of the native module, and returns the folder for
-/// `PYTHONPATH`. maturin would build with other features, and so compile Arrow again.
-pub fn lay_out() -> Result<PathBuf> {
-    let folder = target().join("python");
+/// Puts the Python sources beside the workspace's `debug` or `release` build of the native module, and returns
+/// the folder for `PYTHONPATH`. maturin would build with other features, and so compile Arrow again.
+pub fn lay_out(profile: &str) -> Result<PathBuf> {
+    let build = target().join(profile);
+    let folder = build.join("python");
     let package = folder.join("freshlake");
     if package.exists() {
         fs::remove_dir_all(&package)?;
@@ -31,7 +32,7 @@ pub fn lay_out() -> Result<PathBuf> {
             fs::copy(entry.path(), package.join(entry.file_name()))?;
         }
     }
-    let library = target().join(format!("debug/{DLL_PREFIX}freshlake_native{DLL_SUFFIX}"));
+    let library = build.join(format!("{DLL_PREFIX}freshlake_native{DLL_SUFFIX}"));
     fs::copy(library, package.join("_native.abi3.so"))?;
     Ok(folder)
 }
