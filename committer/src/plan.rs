@@ -14,7 +14,7 @@ use freshlake_store_api::ShardId;
 use crate::edits::{Edits, check_present};
 use crate::folds::{Attempt, Folds, ShardFold};
 use crate::prepared::Range;
-use crate::replace::Stack;
+use crate::replace::Stacked;
 use crate::sequence::{Admitted, AdmittedRange, lasting_txn};
 
 pub struct Plan {
@@ -46,10 +46,10 @@ pub async fn plan(
         }
     }
     for stack in tasks::try_all(jobs).await? {
-        for added in &stack.files[stack.committed_files..] {
+        for added in &stack.added {
             edits.add(added.file.clone());
         }
-        for stacked in &stack.files {
+        for stacked in stack.committed.iter().chain(&stack.added) {
             edits.delete(&stacked.file, &stacked.replaced);
         }
     }
@@ -66,27 +66,27 @@ pub async fn plan(
 }
 
 /// Applies each of a shard's ranges, or else the layers that they were folded into.
-async fn stack<'a>(
-    attempt: &Attempt<'a>,
+async fn stack(
+    attempt: &Attempt<'_>,
     shard: &ShardId,
     ranges: &[&AdmittedRange<'_>],
     fold: Option<&ShardFold>,
-) -> Result<Stack<'a>> {
+) -> Result<Stacked> {
     let mut stack = attempt.stack(shard);
     match fold {
         Some(fold) => {
             for layer in fold.layers() {
                 check_files(attempt.lake, attempt.base, vec![&layer.range]).await?;
-                stack.apply(&layer.range, &layer.held).await?;
+                stack.apply(&layer.range, &layer.held, &layer.losers).await?;
             }
         }
         None => {
             for admitted in ranges {
-                stack.apply(admitted.range, admitted.held).await?;
+                stack.apply(admitted.range, admitted.held, &[]).await?;
             }
         }
     }
-    Ok(stack)
+    stack.finish().await
 }
 
 /// Fails unless the ranges' files are in storage, and not in the table.

@@ -60,6 +60,10 @@ pub struct Range {
     /// no other files.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<Add>,
+    /// Data files whose rows may yet [lose to the sequence rule](crate::folds::candidates). It then
+    /// has no other files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<Add>,
 }
 
 impl Range {
@@ -72,12 +76,18 @@ impl Range {
             files: Vec::new(),
             deleted_keys: None,
             writes: Vec::new(),
+            candidates: Vec::new(),
         }
     }
 
     /// Its data files, or the side files of its writes.
     pub fn parquet_files(&self) -> impl Iterator<Item = &Add> {
-        self.files.iter().chain(&self.writes)
+        self.files.iter().chain(&self.candidates).chain(&self.writes)
+    }
+
+    /// Whether it has files whose effect depends on the committed rows.
+    pub fn is_unfolded(&self) -> bool {
+        !self.writes.is_empty() || !self.candidates.is_empty()
     }
 }
 
@@ -166,7 +176,7 @@ impl Prepared {
         let json = serde_json::to_vec(self.contents()).expect("it has only string keys");
         let Contents { positions, ranges, .. } = &**self.contents();
         let needs_version_2 =
-            !positions.expected.is_empty() || ranges.iter().any(|range| !range.writes.is_empty());
+            !positions.expected.is_empty() || ranges.iter().any(Range::is_unfolded);
         let format = if needs_version_2 { FORMAT } else { FIRST_FORMAT };
         format.seal(&json)
     }

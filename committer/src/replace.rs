@@ -1,5 +1,7 @@
 //! Finding the rows that a shard's ranges replace or delete.
 
+use std::iter::zip;
+use std::ops;
 use std::sync::Arc;
 
 use freshlake_core::internal::data_file::DataFile;
@@ -7,6 +9,7 @@ use freshlake_core::internal::error::aborted;
 use freshlake_core::internal::index::{HidingKeys, KeyIndex};
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::merge::BaseFile;
+use freshlake_core::internal::parquet::footer::row_count;
 use freshlake_core::internal::tasks;
 use freshlake_core::{Result, TableConfig};
 use freshlake_store_api::internal::Keys;
@@ -25,9 +28,17 @@ pub struct Stack<'a> {
     config: &'a TableConfig,
     index: KeyIndex,
     /// Those that the table has, and then those of each range.
-    pub files: Vec<BaseFile>,
+    files: Vec<BaseFile>,
     /// How many of them the table has.
-    pub committed_files: usize,
+    committed_files: usize,
+    /// What comes after `files`.
+    unsought: Unsought,
+}
+
+/// A shard's files after all ranges, each with the rows that the commit deletes from it.
+pub struct Stacked {
+    pub committed: Vec<BaseFile>,
+    pub added: Vec<BaseFile>,
 }
 
 impl<'a> Stack<'a> {
@@ -42,60 +53,95 @@ impl<'a> Stack<'a> {
             index: KeyIndex::for_commits(lake, config),
             committed_files: committed.len(),
             files: committed.into_iter().map(BaseFile::from).collect(),
+            unsought: Unsought::default(),
         }
     }
 
-    /// Adds a range's files, and marks the earlier rows of the keys that it upserts or deletes. The
-    /// range must have no unfolded writes.
-    pub async fn apply(&mut self, range: &Range, held: &Held) -> Result<()> {
-        let mut added = Vec::with_capacity(range.files.len());
-        for add in &range.files {
-            added.push(Arc::new(DataFile::new(add.clone(), self.config)?));
-        }
-        if self.config.internal.is_keyed() && !self.files.is_empty() {
-            self.replace_keys_of(range, held, &added).await?;
-        }
-        self.files.extend(added.into_iter().map(BaseFile::from));
-        Ok(())
-    }
-
-    async fn replace_keys_of(
+    /// Adds a range's files, whose keys and deleted keys replace earlier rows. The range must have no
+    /// unfolded writes. `losers` may give, for each file, rows that are dead from the start.
+    pub async fn apply(
         &mut self,
         range: &Range,
         held: &Held,
-        added: &[Arc<DataFile>],
+        losers: &[RoaringBitmap],
     ) -> Result<()> {
-        let mut keys = match held {
-            Held::AllKeys(runs) => return self.replace(runs).await,
-            Held::DeletedKeys(keys) => keys.clone(),
+        let mut added = Vec::with_capacity(range.files.len());
+        for (number, add) in range.files.iter().enumerate() {
+            let file = Arc::new(DataFile::new(add.clone(), self.config)?);
+            added
+                .push(BaseFile { file, replaced: losers.get(number).cloned().unwrap_or_default() });
+        }
+        if !self.config.internal.is_keyed() || self.files.is_empty() {
+            self.files.extend(added);
+            return Ok(());
+        }
+
+        match held {
+            Held::AllKeys(runs) => {
+                self.seek().await?;
+                self.replace(runs).await?;
+                self.files.extend(added);
+                return Ok(());
+            }
+            Held::DeletedKeys(keys) => self.unsought.add_deleted(keys),
             Held::Writes(_) => {
                 return Err(aborted("unfolded writes have reached the table's files"));
             }
-            Held::Nothing => read_deleted_keys(self.lake, range.deleted_keys.clone()).await?,
-        };
-
-        // The keys are sought a share at a time, which bounds those in memory.
-        for file in added {
-            let upserted = self.index.keys_of(file).await?;
-            if keys.is_empty() {
-                keys = upserted;
-            } else {
-                keys.extend_from(&upserted, 0..upserted.len());
-            }
-            if keys.bytes() >= SEARCH_BYTES {
-                self.replace_unsorted(std::mem::take(&mut keys)).await?;
+            Held::Nothing => {
+                let keys = read_deleted_keys(self.lake, range.deleted_keys.clone()).await?;
+                self.unsought.add_deleted(&keys);
             }
         }
-        self.replace_unsorted(keys).await
+
+        self.seek_if_due().await?;
+        for file in added {
+            let keys = self.live_keys(&file).await?;
+            self.unsought.add_file(file, &keys);
+            self.seek_if_due().await?;
+        }
+        Ok(())
     }
 
-    async fn replace_unsorted(&mut self, keys: Keys) -> Result<()> {
-        let keys = tasks::cpu(keys.bytes(), move || {
-            let is_one_run = keys.iter().is_sorted_by(|key, next| key < next);
-            Ok(if is_one_run { keys } else { keys.distinct() })
-        })
-        .await?;
-        self.replace(&[Arc::new(HidingKeys::new(keys))]).await
+    /// The files so far.
+    pub async fn files(&mut self) -> Result<&[BaseFile]> {
+        self.seek().await?;
+        Ok(&self.files)
+    }
+
+    pub async fn finish(mut self) -> Result<Stacked> {
+        self.seek().await?;
+        let added = self.files.split_off(self.committed_files);
+        Ok(Stacked { committed: self.files, added })
+    }
+
+    async fn live_keys(&self, BaseFile { file, replaced }: &BaseFile) -> Result<Keys> {
+        if replaced.is_empty() {
+            return self.index.keys_of(file).await;
+        }
+        let mut live = RoaringBitmap::new();
+        live.insert_range(0..row_count(self.lake, file).await? as u32);
+        self.index.keys_at(file, live - replaced).await
+    }
+
+    async fn seek_if_due(&mut self) -> Result<()> {
+        if self.unsought.keys.bytes() >= SEARCH_BYTES {
+            self.seek().await?;
+        }
+        Ok(())
+    }
+
+    /// Marks the rows that the unsought keys replace, and takes in the files that those came with.
+    async fn seek(&mut self) -> Result<()> {
+        let Unsought { keys, files, spans } = std::mem::take(&mut self.unsought);
+        let Overlap { distinct, repeated } =
+            tasks::cpu(keys.bytes(), move || Ok(Overlap::of(keys, &spans))).await?;
+        self.replace(&[Arc::new(HidingKeys::new(distinct))]).await?;
+
+        for (mut stacked, keys) in zip(files, repeated) {
+            stacked.replaced |= self.index.locate(&stacked.file, &Arc::new(keys)).await?;
+            self.files.push(stacked);
+        }
+        Ok(())
     }
 
     async fn replace(&mut self, runs: &[Arc<HidingKeys>]) -> Result<()> {
@@ -104,6 +150,61 @@ impl<'a> Stack<'a> {
             self.files[file].replaced |= &*positions;
         }
         Ok(())
+    }
+}
+
+/// Keys that have yet to be sought in earlier files, and the files that they came with.
+#[derive(Default)]
+struct Unsought {
+    /// In the order in which they apply.
+    keys: Keys,
+    files: Vec<BaseFile>,
+    /// Where each file's keys are. Those in no span are deleted ones.
+    spans: Vec<ops::Range<usize>>,
+}
+
+impl Unsought {
+    fn add_deleted(&mut self, keys: &Keys) {
+        self.keys.extend_from(keys, 0..keys.len());
+    }
+
+    fn add_file(&mut self, file: BaseFile, keys: &Keys) {
+        let start = self.keys.len();
+        self.keys.extend_from(keys, 0..keys.len());
+        self.spans.push(start..self.keys.len());
+        self.files.push(file);
+    }
+}
+
+/// What one sort tells of a list of keys. Seeking each file's keys in all the files before it would
+/// take time in the square of their number.
+struct Overlap {
+    /// Sorted.
+    distinct: Keys,
+    /// For each span of the list, its keys that come again later. They are sorted.
+    repeated: Vec<Keys>,
+}
+
+impl Overlap {
+    fn of(keys: Keys, spans: &[ops::Range<usize>]) -> Self {
+        let mut repeated = vec![Keys::default(); spans.len()];
+        if keys.iter().is_sorted_by(|key, next| key < next) {
+            return Self { distinct: keys, repeated };
+        }
+
+        let key_at = |row: u32| keys.get(row as usize);
+        let mut distinct = Keys::default();
+        // The sort is stable, so of the rows with one key, the last is the latest.
+        for rows in keys.sorted_rows().chunk_by(|&row, &next| key_at(row) == key_at(next)) {
+            distinct.push(key_at(rows[0]));
+            for &row in &rows[..rows.len() - 1] {
+                let span = spans.partition_point(|span| span.end <= row as usize);
+                if spans.get(span).is_some_and(|span| span.contains(&(row as usize))) {
+                    repeated[span].push(key_at(row));
+                }
+            }
+        }
+        Self { distinct, repeated }
     }
 }
 
@@ -142,5 +243,21 @@ pub async fn search_ahead(
 ) {
     if let Held::AllKeys(runs) = held {
         let _ = locate(runs, &files(), &KeyIndex::for_commits(lake, config)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_comes_again_is_repeated_in_each_earlier_file() {
+        // Two files, with the deleted keys 1 and 9 before the second, and 7 after it.
+        let keys = Keys::from_heads(vec![1, 5, 7, 1, 9, 5, 7, 9, 7]);
+        let overlap = Overlap::of(keys, &[0..3, 5..8]);
+
+        let repeated: Vec<&[u64]> = overlap.repeated.iter().map(Keys::heads).collect();
+        assert_eq!(repeated, [&[1, 5, 7][..], &[7]]);
+        assert_eq!(overlap.distinct.heads(), [1, 5, 7, 9]);
     }
 }

@@ -89,7 +89,7 @@ pub struct AdmittedRange<'a> {
 
 impl AdmittedRange<'_> {
     pub fn is_unfolded(&self) -> bool {
-        matches!(self.held, Held::Writes(_)) || !self.range.writes.is_empty()
+        matches!(self.held, Held::Writes(_)) || self.range.is_unfolded()
     }
 }
 
@@ -291,6 +291,7 @@ mod tests {
             files: Vec::new(),
             deleted_keys: None,
             writes: Vec::new(),
+            candidates: Vec::new(),
         };
         let contents = Contents {
             table: state.config().id().as_str().into(),

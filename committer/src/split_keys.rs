@@ -57,7 +57,9 @@ async fn distinct_keys(lake: &Lake, config: &Arc<TableConfig>, ranges: &[&Range]
         let deleted = read_deleted_keys(lake, range.deleted_keys.clone()).await?;
         keys.extend_from(&deleted, 0..deleted.len());
 
-        for (files, config) in [(&range.files, config), (&range.writes, &side_config)] {
+        let file_lists =
+            [(&range.files, config), (&range.candidates, config), (&range.writes, &side_config)];
+        for (files, config) in file_lists {
             for add in files {
                 let file = Arc::new(DataFile::new(add.clone(), config)?);
                 let written = KeyIndex::for_reads(lake, config).keys_of(&file).await?;

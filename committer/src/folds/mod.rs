@@ -3,6 +3,7 @@
 //! Under merge rules, what a write does depends on the row before it. So a range arrives *unfolded*,
 //! and each attempt must publish its fold over that attempt's own base. The fold of one range is a
 //! [`Layer`]: data files and deleted keys, as a range without rules has, and a run of tombstones.
+//! A range of [`candidates`] has its data files already, and its layer only says which rows lose.
 //!
 //! Folding takes long, and a commit that began anew after each lost race could be starved by a quick
 //! stream. So a shard's layers are kept, and moved to the new base:
@@ -15,6 +16,7 @@
 //!
 //! If that would not be much quicker, or fails, the shard is folded anew.
 
+pub mod candidates;
 mod layer;
 mod touched;
 
@@ -242,11 +244,14 @@ impl ShardFold {
 
         let mut stack = attempt.stack(shard);
         let mut runs = attempt.tombstones().await?.runs_of(shard).to_vec();
-        for (number, range) in ranges.iter().enumerate() {
-            let base = Base { files: stack.files.clone(), tombstones: runs.clone() };
-            let layer = Layer::fold(attempt, range, base, only.as_ref(), &self.written).await?;
-            if number + 1 < ranges.len() {
-                stack.apply(&layer.range, &layer.held).await?;
+        let mut rest = ranges;
+        while !rest.is_empty() {
+            let group;
+            (group, rest) = rest.split_at(candidates::group_length(rest));
+            let base = Base { files: stack.files().await?.to_vec(), tombstones: runs.clone() };
+            let layer = Layer::fold(attempt, group, base, only.as_ref(), &self.written).await?;
+            if !rest.is_empty() {
+                stack.apply(&layer.range, &layer.held, &layer.losers).await?;
                 runs.extend(layer.tombstones.clone());
             }
             self.overflows.extend_from(&layer.overflows, 0..layer.overflows.len());

@@ -5,7 +5,8 @@
 //! need a place of their own: a side file if any process may commit them, and otherwise memory.
 //!
 //! Writes that may depend on the committed row get no data file yet. They go to the same two places
-//! as they are, and the commit [folds](crate::folds) them.
+//! as they are, and the commit [folds](crate::folds) them. The exception is whole upserts under a
+//! sequence column that another process may commit, which become [candidates].
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ use freshlake_store_api::internal::{Keys, batch_bytes};
 use freshlake_store_api::{OffsetRange, ShardId};
 use futures::TryStreamExt;
 
+use crate::folds::candidates;
 use crate::local_value::Held;
 use crate::prepared::Range;
 use crate::replace::search_ahead;
@@ -83,8 +85,31 @@ impl Job<'_> {
             return Ok((Range::empty(&rows.shard, rows.offsets), Held::Writes(lists)));
         }
 
+        let are_candidates = candidates::can_hold(self.config, lists.iter().flatten())?;
         rows.readers = lists.into_iter().map(tasks::stream_of).collect();
-        if needs_fold { self.write_unfolded(rows).await } else { self.write_standing(rows).await }
+        if are_candidates {
+            self.write_candidates(rows).await
+        } else if needs_fold {
+            self.write_unfolded(rows).await
+        } else {
+            self.write_standing(rows).await
+        }
+    }
+
+    async fn write_candidates(&self, mut rows: ShardRows) -> Result<(Range, Held)> {
+        let mut range = Range::empty(&rows.shard, rows.offsets);
+        let destination = Destination::of_shard(&rows.shard, range.follows);
+        let mut files = ShardWriter::new(self.lake, self.config, destination, self.written);
+
+        let mut batches =
+            candidates::among(self.lake, self.config, std::mem::take(&mut rows.readers));
+        while let Some(batch) = batches.try_next().await? {
+            files.write(batch).await?;
+        }
+        rows.check_count()?;
+
+        range.candidates = files.finish().await?;
+        Ok((range, Held::Nothing))
     }
 
     async fn write_unfolded(&self, mut rows: ShardRows) -> Result<(Range, Held)> {

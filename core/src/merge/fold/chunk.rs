@@ -15,7 +15,7 @@ use super::{Fold, Folded, Purpose};
 use crate::base::Result;
 use crate::base::kernels::batch_of;
 use crate::files::tombstones::RunLayout;
-use crate::merge::write::Writes;
+use crate::merge::write::{Write, Writes};
 
 pub struct Chunk<'a> {
     fold: &'a Fold,
@@ -55,7 +55,8 @@ impl<'a> Chunk<'a> {
             None => None,
         };
         let stored_by_key = self.stored_by_key(writes.len() as Entry, sequence.as_ref());
-        let is_upsert = self.upsert_flags(writes.clone())?;
+        let stored_writes = self.stored_writes(writes.clone())?;
+        let is_upsert: Vec<bool> = stored_writes.iter().map(|write| write.is_upsert()).collect();
 
         let mut decider = Decider::new(&is_upsert, sequence.as_ref());
         let yields_every_key = *purpose == Purpose::Recommit;
@@ -84,6 +85,13 @@ impl<'a> Chunk<'a> {
             }
         }
 
+        let mut chosen = Vec::new();
+        if *purpose == Purpose::Choose {
+            let last_upserts =
+                rows.iter().filter_map(|row| decider.upserts[row.upserts.clone()].last());
+            chosen.extend(last_upserts.map(|&write| stored_writes[write as usize].offset()));
+        }
+
         let new_rows = NewRows { entries: &entries, rows: &rows, decider: &decider };
         let (rows, overflowing_writes) = new_rows.build(columns, config)?;
         let key_of = |write: Entry| self.piece.key_of_write(writes.start + write as usize);
@@ -98,17 +106,16 @@ impl<'a> Chunk<'a> {
             changed,
             rows,
             deleted,
+            chosen,
             tombstones,
             overflows: self.piece.keys.take(&overflowing_keys),
         })
     }
 
-    fn upsert_flags(&self, writes: Range<usize>) -> Result<Vec<bool>> {
+    fn stored_writes(&self, writes: Range<usize>) -> Result<Vec<Write>> {
         let batches = self.piece.batches.iter().map(Writes::of).collect::<Result<Vec<_>>>()?;
         let picks = self.piece.picks[writes].iter();
-        Ok(picks
-            .map(|&(batch, row)| batches[batch as usize].get(row as usize).is_upsert())
-            .collect())
+        Ok(picks.map(|&(batch, row)| batches[batch as usize].get(row as usize)).collect())
     }
 
     fn stored_by_key(&self, first_entry: Entry, sequence: Option<&Sequence>) -> Vec<Stored> {

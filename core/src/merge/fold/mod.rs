@@ -51,6 +51,9 @@ pub enum Purpose {
     /// A commit that must undo an earlier fold of the same writes. So it yields the row and the
     /// tombstone of every written key, whether they change or not.
     Recommit,
+    /// A commit of whole rows that are in data files already. It yields the offsets of those that
+    /// apply, and the tombstones that change.
+    Choose,
 }
 
 /// A fold that is ready to be given writes.
@@ -72,6 +75,8 @@ pub struct Folded {
     pub rows: RecordBatch,
     /// Those of them that have none.
     pub deleted: Keys,
+    /// For [`Purpose::Choose`], the offset of the write that each of the rows is.
+    pub chosen: Vec<u64>,
     /// New entries for the shard's tombstones, if there are any.
     pub tombstones: Option<RecordBatch>,
     /// A key for each addition that overflowed.

@@ -1,6 +1,7 @@
 //! Merge rules: sequence columns, partial writes, aggregates, and keys that cross partitions.
 
 mod aggregates;
+mod candidates;
 mod definitions;
 mod format_versions;
 mod partial;
