@@ -73,7 +73,7 @@ impl ServeArgs {
         }
         match &self.store {
             Store::Memory => Ok(options),
-            Store::Log(folder) if self.store.is_inside(&self.lake)? => Err(misuse(format!(
+            Store::Log(folder) if self.store.is_inside(&self.lake) => Err(misuse(format!(
                 "the store {} is inside the lake; put it beside the lake",
                 folder.display()
             ))),

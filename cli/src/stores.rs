@@ -66,16 +66,15 @@ impl Store {
         }
     }
 
-    pub fn is_inside(&self, outer: &str) -> std::io::Result<bool> {
-        let Some(folder) = self.folder() else { return Ok(false) };
-        Ok(std::path::absolute(folder)?.starts_with(std::path::absolute(outer)?))
+    pub fn is_inside(&self, outer: &str) -> bool {
+        self.folder().is_some_and(|folder| freshlake::Location::new(outer).contains_folder(folder))
     }
 
     /// Refuses a store inside the table's folder, where another Delta tool's vacuum would remove
     /// its files as strays.
     pub fn check_outside(&self, table: &str) -> anyhow::Result<()> {
         if let Some(folder) = self.folder()
-            && self.is_inside(table)?
+            && self.is_inside(table)
         {
             return Err(misuse(format!(
                 "the store {} is inside the table's folder; put it beside the table",

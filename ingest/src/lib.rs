@@ -66,5 +66,5 @@ pub use ingest::Ingest;
 pub use message::{Message, Remedy};
 pub use monitor::{Monitor, Status};
 pub use options::{DateOrder, DecimalMark, Format, IngestOptions, InputOptions, OnTruncate};
-pub use resume::{has_offset_column, ingested_files, is_ingest_position, rule_out_offset_column};
+pub use resume::{has_offset_column, ingested_files, is_ingest_position, open_writer};
 pub use run::StopHandle;

@@ -16,6 +16,7 @@ from typing import Any
 import polars
 
 from freshlake._native import Expr, col
+from freshlake.errors import InputError
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "Eq": operator.eq,
@@ -78,10 +79,23 @@ def _in_utc(expr: polars.Expr, schema: polars.Schema) -> polars.Expr:
             return CONNECTIVES[name](_in_utc(left, schema), _in_utc(right, schema))
         case [left, right] if name in COMPARISONS and _is_zoned_constant(right):
             if _operator(left)[0] == "Column" and schema[left.meta.output_name()] == TIMESTAMP:
+                _check_unambiguous(right)
                 instant = polars.select(right.dt.convert_time_zone("UTC")).to_series()
                 constant = polars.lit(instant.to_physical().item()).cast(instant.dtype)
                 return COMPARISONS[name](left, constant)
     return expr
+
+
+def _check_unambiguous(time: polars.Expr) -> None:
+    """DuckDB gives an instant as a local time, which a daylight-saving change may repeat."""
+    value = polars.select(time).to_series()
+    zone = getattr(value.dtype, "time_zone", None)
+    local = value.dt.replace_time_zone(None)
+    if local.dt.replace_time_zone(zone, ambiguous="null").null_count() > value.null_count():
+        raise InputError(
+            f"{local.item()} comes twice in {zone}, and the filter does not say which is meant; "
+            "in DuckDB, run SET TimeZone = 'UTC' first"
+        )
 
 
 def _is_zoned_constant(expr: polars.Expr) -> bool:

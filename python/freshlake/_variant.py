@@ -5,10 +5,18 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+MAX_DIGITS = 38
+
 
 def to_json(value: Any) -> str:
     if isinstance(value, Decimal) and value.is_finite():
-        return format(value, "f")
+        digits = format(value, "f")
+        if (
+            len(digits.lstrip("-0.").replace(".", "")) > MAX_DIGITS
+            or len(digits.partition(".")[2]) > MAX_DIGITS
+        ):
+            raise ValueError(f"a variant's decimal has at most {MAX_DIGITS} digits")
+        return digits
     if isinstance(value, Mapping):
         if not all(isinstance(key, str) for key in value):
             raise TypeError("the keys of a variant must be strings")

@@ -17,7 +17,7 @@ class TableExistsError(InputError):
     """There is a Delta table at the location already."""
 
 
-class RetryError(FreshlakeError):
+class RetryableError(FreshlakeError):
     """The same call may succeed later."""
 
 

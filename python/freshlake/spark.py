@@ -5,8 +5,8 @@ A write has two steps, and Spark sends no row to the driver.
 1. Each task stages its rows as files in the table's folder, and sends the driver a small value
    that names them. Spark passes on only those of attempts that succeeded.
 2. The driver commits all values as one version, in the order of their partitions. A stream's commit
-   records the query's id and the batch's as an epoch, so a replayed batch adds nothing. Under a
-   merge rule, the commit also reads the staged rows from storage, to fold them.
+   records the query's id and the batch's as an epoch, so a replayed batch adds nothing. Of the
+   staged rows it reads only keys and sequence values, unless the table has aggregates to fold.
 
 Spark calls `abort` even when a commit has landed and only its reply was lost. So `abort` removes
 nothing, and vacuum takes the files that were never committed.
@@ -40,6 +40,9 @@ if TYPE_CHECKING:
 __all__ = ["FreshlakeDataSource", "register"]
 
 STORAGE_PREFIX = "storage."
+OPTIONS = ("path", "key", "partition_by", "sequence_column", "buckets")
+# Spark passes these on to every sink.
+SPARK_OPTIONS = ("checkpointlocation", "queryname")
 VARIANT_MARK = {"ARROW:extension:name": "arrow.parquet.variant"}
 
 
@@ -68,6 +71,7 @@ class FreshlakeDataSource(DataSource):
         return _StreamWriter(self._target(schema, overwrite))
 
     def _target(self, schema: StructType, overwrite: bool) -> _Target:
+        _check_names(self.options)
         storage_options = {
             name.removeprefix(STORAGE_PREFIX): value
             for name, value in self.options.items()
@@ -76,6 +80,16 @@ class FreshlakeDataSource(DataSource):
         target = _Target(_location(self.options), storage_options, overwrite)
         target.create_or_check(schema, _settings(self.options))
         return target
+
+
+def _check_names(options: Mapping[str, str]) -> None:
+    """A misspelt `key` would otherwise create the wrong kind of table."""
+    for name in options:
+        if name not in OPTIONS + SPARK_OPTIONS and not name.startswith(STORAGE_PREFIX):
+            raise InputError(
+                f"there is no option `{name}`; the options are {', '.join(OPTIONS)} "
+                f"and {STORAGE_PREFIX}NAME"
+            )
 
 
 def _location(options: Mapping[str, str]) -> str:
@@ -163,6 +177,12 @@ class _Target:
                 **settings,
             )
 
+        for name in schema.names:
+            if name not in table.schema.names:
+                raise InputError(
+                    f"the table has no column `{name}`; add it with Table.alter, or leave it out"
+                )
+
         for name, wanted in settings.items():
             if getattr(table, name) != wanted:
                 raise InputError(
@@ -192,15 +212,16 @@ class _Target:
 
         is_settled = table.sequence_column is not None or bool(table.aggregates)
         split_keys = 0 if is_settled else table.count_split_keys(staged)
-        version = table.commit_staged(staged, overwrite=self.overwrite, epoch=epoch)
+        # The warning comes first, since a filter may turn it into an exception.
         if split_keys:
             warnings.warn(
-                f"version {version} of {self.location} has {split_keys} key(s) that several tasks "
-                "wrote, and the last partition's row won; if the rows have an order, give the "
-                "table a sequence column",
+                f"a write to {self.location} has {split_keys} key(s) in several tasks, and the "
+                "last partition's row wins; if the rows have an order, give the table a sequence "
+                "column",
                 FreshlakeWarning,
                 stacklevel=1,
             )
+        table.commit_staged(staged, overwrite=self.overwrite, epoch=epoch)
 
 
 class _BatchWriter(DataSourceArrowWriter):

@@ -15,8 +15,27 @@ use crate::error::{Result, invalid};
 
 pub type StorageOptions = BTreeMap<String, String>;
 
-/// For each source, the position that it must have, and its next one.
-pub type Positions = BTreeMap<String, (Option<i64>, i64)>;
+/// By the source's name.
+pub type Positions = BTreeMap<String, Move>;
+
+/// A pair such as `(5, 8)`, or the list that JSON makes of one.
+pub struct Move {
+    pub from: Option<i64>,
+    pub to: i64,
+}
+
+impl FromPyObject<'_, '_> for Move {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        match object.extract::<[Option<i64>; 2]>() {
+            Ok([from, Some(to)]) => Ok(Self { from, to }),
+            _ => Err(PyTypeError::new_err(
+                "a source's positions are a pair such as (5, 8): where it must stand, or None if it is new, and where it moves",
+            )),
+        }
+    }
+}
 
 /// The text of a folder's path or of a URL, and the location that it names.
 pub fn location(path: PathBuf, options: Option<StorageOptions>) -> Result<(String, Location)> {
@@ -30,7 +49,7 @@ pub fn location(path: PathBuf, options: Option<StorageOptions>) -> Result<(Strin
 }
 
 /// No shell stands between a program's text and this, and nobody means a folder named `~`.
-fn expand_home(path: PathBuf) -> PathBuf {
+pub fn expand_home(path: PathBuf) -> PathBuf {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => path,
@@ -53,9 +72,9 @@ impl FromPyObject<'_, '_> for Names {
 }
 
 /// A `timedelta`, or a number of seconds.
-pub struct Time(pub Duration);
+pub struct Seconds(pub Duration);
 
-impl FromPyObject<'_, '_> for Time {
+impl FromPyObject<'_, '_> for Seconds {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
@@ -72,9 +91,9 @@ impl FromPyObject<'_, '_> for Time {
 }
 
 /// A `datetime` that has a time zone.
-pub struct Instant(pub SystemTime);
+pub struct Moment(pub SystemTime);
 
-impl FromPyObject<'_, '_> for Instant {
+impl FromPyObject<'_, '_> for Moment {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
@@ -95,10 +114,7 @@ impl FromPyObject<'_, '_> for Store {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        // A store opens files for as long as it lives, and the program may change its working folder meanwhile.
-        let folder = || {
-            PyResult::Ok(std::path::absolute(expand_home(object.getattr("folder")?.extract()?))?)
-        };
+        let folder = || object.getattr("folder")?.extract().map(expand_home);
         let stores = object.py().import("freshlake.stores")?;
         if object.is_instance(&stores.getattr("LogStore")?)? {
             Ok(Self::Log(folder()?))
@@ -129,15 +145,14 @@ impl Store {
         }
     }
 
-    /// Another Delta tool's vacuum would remove the store's files as strays.
     fn check_outside(&self, table: &str) -> Result<()> {
         let (Self::Log(folder) | Self::Rocks(folder)) = self;
-        match std::path::absolute(table) {
-            Ok(table) if folder.starts_with(&table) => Err(invalid(format!(
+        if Location::new(table).contains_folder(folder) {
+            return Err(invalid(format!(
                 "the store {} is inside the table's folder; put it beside the table",
                 folder.display()
-            ))),
-            _ => Ok(()),
+            )));
         }
+        Ok(())
     }
 }

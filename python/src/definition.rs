@@ -47,7 +47,7 @@ impl NewTable {
     }
 }
 
-pub struct Changes {
+pub struct Alterations {
     pub add: Option<Columns>,
     pub widen: Option<Columns>,
     pub rename: Option<Vec<(String, String)>>,
@@ -59,7 +59,7 @@ pub struct Changes {
     pub buckets: Option<u32>,
 }
 
-impl Changes {
+impl Alterations {
     /// They apply in the order of the command `freshlake alter`.
     pub fn into_alteration(self) -> Result<Alteration> {
         let mut alteration = Alteration::new();

@@ -15,7 +15,7 @@ import_exception!(freshlake.errors, FreshlakeWarning);
 import_exception!(freshlake.errors, InputError);
 import_exception!(freshlake.errors, PositionMovedError);
 import_exception!(freshlake.errors, ReopenError);
-import_exception!(freshlake.errors, RetryError);
+import_exception!(freshlake.errors, RetryableError);
 import_exception!(freshlake.errors, TableExistsError);
 import_exception!(freshlake.errors, TableNotFoundError);
 import_exception!(freshlake.errors, UnsupportedError);
@@ -77,7 +77,7 @@ impl From<freshlake::Error> for Error {
             (_, ErrorKind::Corrupt) => CorruptError::new_err(message),
             (_, ErrorKind::Input) => InputError::new_err(message),
             (_, ErrorKind::Reopen) => ReopenError::new_err(message),
-            (_, ErrorKind::Retry) => RetryError::new_err(message),
+            (_, ErrorKind::Retry) => RetryableError::new_err(message),
             (_, ErrorKind::Unsupported) => UnsupportedError::new_err(message),
             _ => FreshlakeError::new_err(message),
         })

@@ -5,7 +5,7 @@ use freshlake::types::timestamp;
 use pyo3::basic::CompareOp;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDate, PyDateTime, PyString};
+use pyo3::types::{PyBytes, PyDate, PyDateTime, PyFloat, PyString};
 
 use crate::error::{Error, Result, invalid};
 use crate::values::{array_of, decimal_class};
@@ -115,7 +115,17 @@ fn operand(value: &Bound<'_, PyAny>) -> Result<freshlake::Expr> {
             "nothing is equal to a null, or unequal; use is_null() or is_not_null()",
         ));
     }
+    if value.is_instance_of::<PyFloat>() && is_short_fraction(value.extract()?) {
+        // As in SQL, 0.1 then means the nearest value of the other side's type, also in a `float` column.
+        return Ok(freshlake::Expr::parse(&value.extract::<f64>()?.to_string())?);
+    }
     constant(value, &Field::new("the constant", natural_type(value)?, true))
+}
+
+/// Whether it has a fraction, and so few digits that they give the same double in any arithmetic.
+fn is_short_fraction(number: f64) -> bool {
+    let digits = number.to_string().bytes().filter(u8::is_ascii_digit).count();
+    number.is_finite() && number.fract() != 0.0 && digits <= f64::DIGITS as usize
 }
 
 pub fn constant(value: &Bound<'_, PyAny>, field: &Field) -> Result<freshlake::Expr> {
@@ -143,8 +153,13 @@ fn natural_type(value: &Bound<'_, PyAny>) -> Result<DataType> {
         DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0)
     } else if value.is_instance(&decimal_class(value.py())?)? {
         decimal_type(&value.call_method1("__format__", ("f",))?.extract::<String>()?)
-    } else {
+    } else if value.hasattr("__float__")? {
         DataType::Float64
+    } else {
+        let kind = value.get_type().name()?;
+        return Err(invalid(format!(
+            "a filter cannot compare with a {kind}; for several values, use is_in"
+        )));
     })
 }
 

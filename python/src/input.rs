@@ -14,7 +14,7 @@ use freshlake::arrow::datatypes::{Field, Schema, SchemaRef};
 use freshlake::types::conform_by_value;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyIterator, PyMapping, PyString};
+use pyo3::types::{PyIterator, PyList, PyMapping, PyString, PyTuple};
 use pyo3_arrow::PyRecordBatchReader;
 
 use crate::error::{Result, invalid};
@@ -57,18 +57,30 @@ pub fn as_stream<'py>(
 impl<'py> Input<'py> {
     pub fn new(data: &Bound<'py, PyAny>, table: &SchemaRef) -> Result<Self> {
         let data = as_stream(data, Some(table))?;
-        let is_rows = !data.is_instance_of::<PyString>() && data.cast::<PyMapping>().is_err();
 
         let source = if data.hasattr("__arrow_c_stream__")? {
-            Source::Arrow {
-                reader: data.extract::<PyRecordBatchReader>()?.into_reader()?,
-                rest: None,
+            let reader = data.extract::<PyRecordBatchReader>()?.into_reader()?;
+            // A stream without rows must be refused too, since it may overwrite the table.
+            for field in reader.schema().fields() {
+                check_column(table, field)?;
             }
-        } else if is_rows && let Ok(dicts) = data.try_iter() {
+            Source::Arrow { reader, rest: None }
+        } else if is_rows(&data)
+            && let Ok(dicts) = data.try_iter()
+        {
+            // Dicts are read a batch at a time, and a generator may reuse one for its next row.
+            let is_still =
+                data.is_exact_instance_of::<PyList>() || data.is_exact_instance_of::<PyTuple>();
+            let frames = data.py().import("freshlake._frames")?;
+            let dicts = if is_still {
+                dicts
+            } else {
+                frames.call_method1("copies", (dicts,))?.try_iter()?
+            };
             Source::Dicts { dicts, rows_taken: 0, first: None }
         } else {
             return Err(PyTypeError::new_err(format!(
-                "rows are a frame of pyarrow, Polars or pandas, an Arrow stream, or a list of dicts, and not a {}",
+                "rows are a frame of pyarrow, Polars or pandas, an Arrow stream, or a list of dicts such as [{{\"id\": 1}}], and not a {}",
                 data.get_type().name()?
             ))
             .into());
@@ -121,6 +133,23 @@ impl Iterator for Input<'_> {
     }
 }
 
+/// A string and a dict can be iterated too.
+fn is_rows(data: &Bound<'_, PyAny>) -> bool {
+    !data.is_instance_of::<PyString>() && data.cast::<PyMapping>().is_err()
+}
+
+/// pandas keeps a period or an interval as numbers that mean nothing without its own type.
+fn check_column(table: &Schema, given: &Field) -> Result<()> {
+    find_column(table, given.name())?;
+    match given.extension_type_name() {
+        Some(kind) if kind.starts_with("pandas.") => Err(invalid(format!(
+            "column `{}` is a {kind}, which Delta lacks; convert it to a time or a string first",
+            given.name()
+        ))),
+        _ => Ok(()),
+    }
+}
+
 fn check_alike(first: &Bound<'_, PyAny>, dicts: &[Bound<'_, PyAny>]) -> Result<()> {
     let keys = first.call_method0("keys")?;
     for dict in dicts {
@@ -132,6 +161,7 @@ fn check_alike(first: &Bound<'_, PyAny>, dicts: &[Bound<'_, PyAny>]) -> Result<(
     }
     Ok(())
 }
+
 /// One batch with the rows of all these. A column that some of them lack is null there.
 pub fn concat(batches: &[RecordBatch], table: &SchemaRef) -> Result<RecordBatch> {
     let Some(first) = batches.first() else { return Ok(RecordBatch::new_empty(table.clone())) };

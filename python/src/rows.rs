@@ -15,8 +15,6 @@ use crate::{export, values};
 pub const SHOWN_ROWS: usize = 10;
 
 /// Rows in memory, as a lookup or a scan gives them. Any library that takes Arrow data takes these, uncopied.
-///
-/// `Rows(data, schema)` converts data to these columns, as a write would.
 #[pyclass(frozen, module = "freshlake")]
 pub struct Rows {
     pub schema: SchemaRef,
@@ -25,8 +23,9 @@ pub struct Rows {
 
 #[pymethods]
 impl Rows {
-    #[new]
-    fn new(data: &Bound<'_, PyAny>, schema: Columns) -> Result<Self> {
+    /// Converts data to these columns, as a write would.
+    #[staticmethod]
+    fn _convert(data: &Bound<'_, PyAny>, schema: Columns) -> Result<Self> {
         let Columns(schema) = schema;
         let given: Vec<_> = Input::new(data, &schema)?.collect::<Result<_>>()?;
         let batches =

@@ -7,8 +7,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyType};
 use tokio::sync::Mutex;
 
-use crate::arguments::Positions;
-use crate::error::{Error, Result, invalid};
+use crate::arguments::{Move, Positions};
+use crate::error::{Error, Result, invalid, warn};
 use crate::input::Input;
 use crate::runtime::{Handle, wait};
 
@@ -42,7 +42,7 @@ impl Effect {
 }
 
 pub fn with_positions(mut options: CommitOptions, positions: Option<Positions>) -> CommitOptions {
-    for (source, (from, to)) in positions.unwrap_or_default() {
+    for (source, Move { from, to }) in positions.unwrap_or_default() {
         options = options.move_position(source, from, to);
     }
     options
@@ -50,7 +50,7 @@ pub fn with_positions(mut options: CommitOptions, positions: Option<Positions>) 
 
 /// Writes rows to files that nobody sees until `Table.commit_staged`. End with `finish`.
 ///
-/// A write that fails abandons it, and so does leaving its `with` block unfinished.
+/// A write that fails once it has begun abandons it. So does leaving its `with` block unfinished, with a warning.
 #[pyclass(frozen, module = "freshlake")]
 pub struct Staging {
     /// `None` once it has ended.
@@ -103,6 +103,11 @@ impl Staging {
         _error: Option<Py<PyAny>>,
         _traceback: Option<Py<PyAny>>,
     ) -> Result<()> {
+        if kind.is_none() && self.staging.get()?.try_lock().is_ok_and(|staging| staging.is_some()) {
+            warn(
+                "a staging was left without finish(), so its rows are dropped; finish it, and commit the value with Table.commit_staged",
+            );
+        }
         // An exception that is on its way says more than a failure here would.
         self.abandon(py).or_else(|error| if kind.is_some() { Ok(()) } else { Err(error) })
     }
@@ -125,17 +130,14 @@ impl Staging {
         effect: Effect,
     ) -> Result<u64> {
         let staging = self.staging.get()?;
-        let written = batches.try_fold(0, |rows, batch| {
+        let written = batches.try_fold(0, |rows_before, batch| {
             let batch = batch?;
-            let rows = rows + batch.num_rows() as u64;
+            let rows = rows_before + batch.num_rows() as u64;
             wait(py, async {
-                staging
-                    .lock()
-                    .await
-                    .as_mut()
-                    .ok_or_else(has_ended)?
-                    .write(effect.apply(batch))
-                    .await?;
+                let mut staging = staging.lock().await;
+                let staging = staging.as_mut().ok_or_else(has_ended)?;
+                let written = staging.write(effect.apply(batch)).await;
+                written.map_err(|error| counted_from(rows_before, error))?;
                 Ok::<_, Error>(rows)
             })
         });
@@ -144,6 +146,14 @@ impl Staging {
         }
         written
     }
+}
+
+/// The library counts rows within a batch, and the caller within the whole write.
+fn counted_from(rows_before: u64, mut error: freshlake::Error) -> freshlake::Error {
+    if let freshlake::Error::InvalidRow { row, .. } = &mut error {
+        *row += rows_before as usize;
+    }
+    error
 }
 
 fn has_ended() -> Error {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use freshlake::store::log::LogReader;
 use freshlake::{
@@ -11,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyMapping;
 use tokio::sync::Mutex;
 
-use crate::arguments::{self, Instant, Names, Positions, StorageOptions, Store, Time};
+use crate::arguments::{self, Moment, Names, Positions, Seconds, StorageOptions, Store};
 use crate::changes::Changes;
 use crate::definition::{self, NewTable};
 use crate::edit::{Expressions, Values, assignments, edit_report};
@@ -25,7 +26,7 @@ use crate::values::time_of;
 use crate::view::View;
 use crate::writer::Writer;
 
-/// A Delta table. Get one with `Table.create` or `Table.open`, for which `Table(location)` is short.
+/// A Delta table. Get one with `Table.create` or `Table.open`.
 ///
 /// It holds no lock, so any number of threads and processes can use the same table. Its properties, such
 /// as `schema`, are those that it last saw. Its methods ask storage for the latest.
@@ -39,16 +40,6 @@ pub struct Table {
 
 #[pymethods]
 impl Table {
-    #[new]
-    #[pyo3(signature = (location, *, storage_options = None))]
-    fn py_new(
-        py: Python<'_>,
-        location: PathBuf,
-        storage_options: Option<StorageOptions>,
-    ) -> Result<Self> {
-        Self::open(py, location, storage_options)
-    }
-
     /// Creates an empty table in a folder or at a URL.
     ///
     /// `schema` is text such as `"id long, name string"`, an Arrow schema, or a frame whose columns to take.
@@ -111,44 +102,44 @@ impl Table {
     /// The columns.
     #[getter]
     fn schema(&self) -> Result<Schema> {
-        Ok(Schema(self.get()?.config().schema().clone()))
+        Ok(Schema(self.handle()?.config().schema().clone()))
     }
 
     /// The columns of the key, if it has one.
     #[getter]
     fn key(&self) -> Result<Vec<String>> {
-        Ok(self.get()?.config().key().to_vec())
+        Ok(self.handle()?.config().key().to_vec())
     }
 
     /// The partition columns.
     #[getter]
     fn partition_by(&self) -> Result<Vec<String>> {
-        Ok(self.get()?.config().partition_by().to_vec())
+        Ok(self.handle()?.config().partition_by().to_vec())
     }
 
     /// How many buckets each partition has.
     #[getter]
     fn buckets(&self) -> Result<u32> {
-        Ok(self.get()?.config().buckets())
+        Ok(self.handle()?.config().buckets())
     }
 
     /// `append`, `primary-key` or `deduplicate`.
     #[getter]
     fn mode(&self) -> Result<String> {
-        Ok(self.get()?.config().mode().to_string())
+        Ok(self.handle()?.config().mode().to_string())
     }
 
     /// The column whose greatest value wins among the rows of a key, if any.
     #[getter]
     fn sequence_column(&self) -> Result<Option<String>> {
-        Ok(self.get()?.config().sequence_column().map(Into::into))
+        Ok(self.handle()?.config().sequence_column().map(Into::into))
     }
 
     /// The function by which each aggregated column combines the rows of a key.
     #[getter]
     fn aggregates(&self) -> Result<BTreeMap<String, String>> {
         Ok(self
-            .get()?
+            .handle()?
             .config()
             .aggregates()
             .iter()
@@ -159,17 +150,17 @@ impl Table {
     /// The table's Delta properties.
     #[getter]
     fn properties(&self) -> Result<BTreeMap<String, String>> {
-        Ok(self.get()?.config().properties().clone())
+        Ok(self.handle()?.config().properties().clone())
     }
 
     /// The latest version.
     fn version(&self, py: Python<'_>) -> Result<u64> {
-        Ok(wait(py, self.get()?.snapshot())?.version().get())
+        Ok(wait(py, self.handle()?.snapshot())?.version().get())
     }
 
     /// The committed position of each source, from which it resumes.
     fn positions(&self, py: Python<'_>) -> Result<BTreeMap<String, i64>> {
-        let snapshot = wait(py, self.get()?.snapshot())?;
+        let snapshot = wait(py, self.handle()?.snapshot())?;
         let positions = snapshot
             .source_positions()
             .filter(|(name, _)| !freshlake_ingest::is_ingest_position(name));
@@ -178,14 +169,14 @@ impl Table {
 
     /// The last epoch that `commit_staged` has recorded for this application, if any.
     fn epoch(&self, py: Python<'_>, application: &str) -> Result<Option<i64>> {
-        Ok(wait(py, self.get()?.snapshot())?.epoch(application))
+        Ok(wait(py, self.handle()?.snapshot())?.epoch(application))
     }
 
-    /// The newest commits, newest first.
-    #[pyo3(signature = (limit = 20))]
-    fn history(&self, py: Python<'_>, limit: usize) -> Result<Vec<Report>> {
+    /// The commits that the log still has, newest first.
+    #[pyo3(signature = (limit = None))]
+    fn history(&self, py: Python<'_>, limit: Option<usize>) -> Result<Vec<Report>> {
         let mut commits = Vec::new();
-        for commit in wait(py, self.get()?.history(limit))? {
+        for commit in wait(py, self.handle()?.history(limit.unwrap_or(usize::MAX)))? {
             commits.push(report!(
                 py,
                 Commit {
@@ -211,14 +202,14 @@ impl Table {
         &self,
         py: Python<'_>,
         version: Option<u64>,
-        as_of: Option<Instant>,
+        as_of: Option<Moment>,
         store: Option<Store>,
     ) -> Result<View> {
-        let table = self.get()?;
+        let table = self.handle()?;
         let view = match (version, as_of, store) {
             (None, None, None) => wait(py, table.view()),
             (Some(version), None, None) => wait(py, table.view_at(Version::new(version))),
-            (None, Some(Instant(time)), None) => {
+            (None, Some(Moment(time)), None) => {
                 wait(py, async { table.view_at(table.version_at(time).await?).await })
             }
             (None, None, Some(Store::Log(folder))) => {
@@ -274,7 +265,7 @@ impl Table {
             options = options.max_changes(count);
         }
 
-        let feed = wait(py, self.get()?.changes(options))?;
+        let feed = wait(py, self.handle()?.changes(options))?;
         Ok(Changes { feed: Handle::new(Mutex::new(feed)), follows: follow, end })
     }
 
@@ -282,8 +273,8 @@ impl Table {
     ///
     /// It holds its uncommitted rows in memory, where a crash loses them, and any number of such writers
     /// can work side by side. With a `store`, each write is durable, and of two such writers one is fenced.
-    /// With `manual_commits`, it commits only when asked. A write waits while the uncommitted rows take
-    /// more than `memory_budget_bytes`.
+    /// With `manual_commits`, nothing is committed in the background. A write waits while the uncommitted
+    /// rows take more than `memory_budget_bytes`, and raises if two minutes bring no commit.
     #[pyo3(signature = (
         *, store = None, commit_interval = None, commit_rows = None, manual_commits = false,
         memory_budget_bytes = None,
@@ -292,13 +283,13 @@ impl Table {
         &self,
         py: Python<'_>,
         store: Option<Store>,
-        commit_interval: Option<Time>,
+        commit_interval: Option<Seconds>,
         commit_rows: Option<u64>,
         manual_commits: bool,
         memory_budget_bytes: Option<u64>,
     ) -> Result<Writer> {
         let mut options = WriterOptions::new();
-        if let Some(Time(interval)) = commit_interval {
+        if let Some(Seconds(interval)) = commit_interval {
             options = options.commit_interval(interval);
         }
         if let Some(rows) = commit_rows {
@@ -310,7 +301,7 @@ impl Table {
         if let Some(bytes) = memory_budget_bytes {
             options = options.memory_budget_bytes(bytes);
         }
-        wait(py, Writer::open(self.get()?, self.location.clone(), store, options))
+        wait(py, Writer::open(self.handle()?, self.location.clone(), store, options))
     }
 
     /// Commits rows of any size as one version, and returns their number. They are as `Writer.write` takes
@@ -325,7 +316,7 @@ impl Table {
 
     /// Starts to write rows to files, for `commit_staged` in this process or another.
     fn stage(&self, py: Python<'_>) -> Result<Staging> {
-        Staging::start(py, self.get()?)
+        Staging::start(py, self.handle()?)
     }
 
     /// Commits staged values as one version, in the order given, and returns a version that has them.
@@ -348,17 +339,17 @@ impl Table {
         if let Some((application, epoch)) = epoch {
             options = options.epoch(application, epoch);
         }
-        Ok(wait(py, self.get()?.commit_staged(&values_of(&staged), options))?.version().get())
+        Ok(wait(py, self.handle()?.commit_staged(&values_of(&staged), options))?.version().get())
     }
 
     /// How many keys are in more than one of these values, so that their order decides the row.
     fn count_split_keys(&self, py: Python<'_>, staged: Vec<Py<Staged>>) -> Result<u64> {
-        wait(py, self.get()?.count_split_keys(&values_of(&staged)))
+        wait(py, self.handle()?.count_split_keys(&values_of(&staged)))
     }
 
     /// Deletes the committed rows for which `where` is true, in one commit.
     fn delete(&self, py: Python<'_>, r#where: Filter) -> Result<Report> {
-        edit_report(py, wait(py, self.get()?.delete(r#where.0))?)
+        edit_report(py, wait(py, self.handle()?.delete(r#where.0))?)
     }
 
     /// Changes the committed rows for which `where` is true, in one commit.
@@ -372,7 +363,7 @@ impl Table {
         values: Option<Values<'_>>,
         expressions: Option<Expressions>,
     ) -> Result<Report> {
-        let table = self.get()?;
+        let table = self.handle()?;
         let snapshot = wait(py, table.snapshot())?;
         let set = assignments(snapshot.config().schema(), values, expressions)?;
         edit_report(py, wait(py, table.update(set, r#where.0))?)
@@ -401,7 +392,7 @@ impl Table {
     ) -> Result<Report> {
         // The order of the names matters where one column takes another's.
         let rename = rename.map(|names| names.items()?.extract()).transpose()?;
-        let changes = definition::Changes {
+        let changes = definition::Alterations {
             add,
             widen,
             rename,
@@ -412,7 +403,7 @@ impl Table {
             mode,
             buckets,
         };
-        let done = wait(py, self.get()?.alter(changes.into_alteration()?))?;
+        let done = wait(py, self.handle()?.alter(changes.into_alteration()?))?;
         Ok(report!(
             py,
             AlterReport {
@@ -426,7 +417,7 @@ impl Table {
 
     /// Puts back the rows and columns of an older version, as a new commit. Returns its version.
     fn restore(&self, py: Python<'_>, version: u64) -> Result<u64> {
-        Ok(wait(py, self.get()?.restore(Version::new(version)))?.get())
+        Ok(wait(py, self.handle()?.restore(Version::new(version)))?.get())
     }
 
     /// Merges small files and drops deleted rows. With `rewrite_all`, it rewrites every file.
@@ -434,7 +425,7 @@ impl Table {
     fn compact(&self, py: Python<'_>, rewrite_all: bool) -> Result<Report> {
         let options =
             if rewrite_all { CompactOptions::new().rewrite_all() } else { CompactOptions::new() };
-        let done = wait(py, self.get()?.compact(options))?;
+        let done = wait(py, self.handle()?.compact(options))?;
         Ok(report!(
             py,
             CompactionReport {
@@ -448,17 +439,17 @@ impl Table {
 
     /// Removes the files that no version within the retention needs.
     ///
-    /// `retain` replaces the table's own retention, and less than an hour needs `force`.
+    /// `retain`, a `timedelta`, replaces the table's own retention, and less than an hour needs `force`.
     #[pyo3(signature = (*, retain = None, dry_run = false, force = false))]
     fn vacuum(
         &self,
         py: Python<'_>,
-        retain: Option<Time>,
+        retain: Option<Duration>,
         dry_run: bool,
         force: bool,
     ) -> Result<Report> {
         let mut options = VacuumOptions::new();
-        if let Some(Time(retention)) = retain {
+        if let Some(retention) = retain {
             options = options.retain(retention);
         }
         if dry_run {
@@ -467,7 +458,7 @@ impl Table {
         if force {
             options = options.force();
         }
-        let done = wait(py, self.get()?.vacuum(options))?;
+        let done = wait(py, self.handle()?.vacuum(options))?;
         Ok(report!(
             py,
             VacuumReport {
@@ -482,7 +473,7 @@ impl Table {
 
     /// Reads every file of the latest version, and reports what is damaged.
     fn verify(&self, py: Python<'_>) -> Result<Report> {
-        let done = wait(py, self.get()?.verify())?;
+        let done = wait(py, self.handle()?.verify())?;
         Ok(report!(
             py,
             VerifyReport {
@@ -495,7 +486,7 @@ impl Table {
     }
 
     fn __repr__(&self) -> Result<String> {
-        let config = self.get()?.config();
+        let config = self.handle()?.config();
         let key = match config.key() {
             [] => String::new(),
             key => format!(", key={key:?}"),
@@ -513,7 +504,7 @@ impl Table {
         Self { table: Handle::new(table), location }
     }
 
-    pub fn get(&self) -> Result<&freshlake::Table> {
+    pub fn handle(&self) -> Result<&freshlake::Table> {
         self.table.get()
     }
 }

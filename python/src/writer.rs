@@ -1,11 +1,15 @@
 //! A writer.
 
+use std::sync::OnceLock;
+
 use freshlake::arrow::array::RecordBatch;
 use freshlake::{CommitOptions, WriterOptions};
-use freshlake_ingest::{has_offset_column, rule_out_offset_column};
+use freshlake_ingest::{has_offset_column, open_writer};
+use pyo3::exceptions::{PyException, PyKeyboardInterrupt};
 use pyo3::prelude::*;
+use pyo3::types::PyType;
 
-use crate::arguments::{Positions, Store};
+use crate::arguments::{Move, Positions, Store};
 use crate::edit::{Expressions, Values, assignments, edit_report};
 use crate::error::{Result, invalid, warn};
 use crate::expr::Filter;
@@ -28,6 +32,8 @@ pub struct Writer {
     writer: Handle<freshlake::Writer>,
     location: String,
     is_durable: bool,
+    /// The version that `close` has returned.
+    closed_at: OnceLock<u64>,
 }
 
 #[pymethods]
@@ -113,9 +119,13 @@ impl Writer {
         ))
     }
 
-    /// Commits every write so far and ends the writer. Returns a version that has them.
+    /// Commits every write so far and ends the writer. Returns a version that has them, also when it is repeated.
     fn close(&self, py: Python<'_>) -> Result<u64> {
-        Ok(wait(py, self.writer.get()?.close())?.get())
+        if let Some(&version) = self.closed_at.get() {
+            return Ok(version);
+        }
+        let version = wait(py, self.writer.get()?.close())?.get();
+        Ok(*self.closed_at.get_or_init(|| version))
     }
 
     /// Ends the writer without a commit. A durable store keeps the uncommitted rows for the next writer.
@@ -130,11 +140,20 @@ impl Writer {
     fn __exit__(
         &self,
         py: Python<'_>,
-        kind: Option<Py<PyAny>>,
+        kind: Option<Bound<'_, PyType>>,
         _error: Option<Py<PyAny>>,
         _traceback: Option<Py<PyAny>>,
     ) -> Result<()> {
-        if kind.is_some() {
+        if let Some(kind) = kind {
+            // `sys.exit` and the closing of a generator leave no traceback to tell of the loss.
+            if !kind.is_subclass_of::<PyException>()?
+                && !kind.is_subclass_of::<PyKeyboardInterrupt>()?
+            {
+                self.warn_of_lost_rows(
+                    &format!("was left by {}", kind.name()?),
+                    "call commit() first",
+                );
+            }
             // The exception that is on its way says more than a failure here would.
             self.abandon(py).ok();
             return Ok(());
@@ -153,30 +172,28 @@ impl Writer {
 }
 
 impl Writer {
-    /// Python gives no offsets, so a writer owns its shards only if its store needs that.
     pub async fn open(
         table: &freshlake::Table,
         location: String,
         store: Option<Store>,
         options: WriterOptions,
     ) -> Result<Self> {
-        let snapshot = table.snapshot().await?;
-        let writer = match &store {
-            None => table.writer(options.shared()).await?,
-            Some(_) if has_offset_column(&snapshot) => {
+        let factory = match &store {
+            None => None,
+            Some(_) if has_offset_column(&table.snapshot().await?) => {
                 return Err(invalid(
                     "an offset column feeds this table, and rows in a store would take its offsets; leave out `store`",
                 ));
             }
-            Some(store) => {
-                let writer = table
-                    .writer(options.anonymous().shared_store(store.open(&location).await?))
-                    .await?;
-                rule_out_offset_column(&writer).await?;
-                writer
-            }
+            Some(store) => Some(store.open(&location).await?),
         };
-        Ok(Self { writer: Handle::new(writer), location, is_durable: store.is_some() })
+        let writer = open_writer(table, options, factory).await?;
+        Ok(Self {
+            writer: Handle::new(writer),
+            location,
+            is_durable: store.is_some(),
+            closed_at: OnceLock::new(),
+        })
     }
 
     /// Rows are held back until their stream has ended, and are then one write. Too many for that are staged.
@@ -207,7 +224,7 @@ impl Writer {
         }
 
         let mut batch = effect.apply(py.detach(move || concat(&held, &schema))?);
-        for (source, (from, to)) in positions.unwrap_or_default() {
+        for (source, Move { from, to }) in positions.unwrap_or_default() {
             batch = batch.move_position(source, from, to);
         }
         Ok(wait(py, writer.write(batch))?.rows)
@@ -227,17 +244,21 @@ impl Writer {
         wait(py, writer.commit_staged(&[staged], with_positions(CommitOptions::new(), positions)))?;
         Ok(rows)
     }
+
+    fn warn_of_lost_rows(&self, cause: &str, way_out: &str) {
+        let Ok(writer) = self.writer.get() else { return };
+        let status = writer.status();
+        if status.is_open && status.oldest_uncommitted.is_some() && !self.is_durable {
+            let location = &self.location;
+            warn(&format!(
+                "a writer of {location:?} {cause}, and its uncommitted rows are lost; {way_out}"
+            ));
+        }
+    }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        let Ok(writer) = self.writer.get() else { return };
-        let status = writer.status();
-        if status.is_open && status.oldest_uncommitted.is_some() && !self.is_durable {
-            warn(&format!(
-                "a writer of {:?} was never closed, and its uncommitted rows are lost; use `with`, or call close()",
-                self.location
-            ));
-        }
+        self.warn_of_lost_rows("was never closed", "use `with`, or call close()");
     }
 }

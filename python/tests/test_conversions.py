@@ -165,4 +165,6 @@ def test_numpy_scalars_count_as_their_values(create):
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_an_unknown_field_of_a_struct_is_refused(create, source):
-    assert_refused(create("cell struct<a long>"), SOURCES[source]({"a": 1, "extra": 2}), "extra")
+    assert_refused(
+        create("cell struct<a long>"), SOURCES[source]({"a": 1, "extra": 2}), "cell.*extra"
+    )

@@ -1,7 +1,7 @@
 """An exception's class says what to do about it."""
 
 import pickle
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -22,7 +22,7 @@ BAD_CALLS = {
     "update-value": lambda table: table.update("id = 1", values={"amount": 0.5}),
     "update-nothing": lambda table: table.update("id = 1"),
     "interval": lambda table: table.writer(commit_interval=-1),
-    "retention": lambda table: table.vacuum(retain=0),
+    "retention": lambda table: table.vacuum(retain=timedelta(0)),
 }
 
 

@@ -23,7 +23,7 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     freshlake.Table.create("~/t", "id long")
 
-    assert freshlake.Table(tmp_path / "home/t").schema.names == ["id"]
+    assert freshlake.Table.open(tmp_path / "home/t").schema.names == ["id"]
     assert not (tmp_path / "~").exists()
 
 

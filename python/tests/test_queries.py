@@ -38,7 +38,7 @@ def test_get_keeps_the_order_of_the_keys_and_leaves_out_absent_ones(orders):
 
 
 def test_rows_are_made_from_data_and_a_schema():
-    rows = freshlake.Rows([{"n": 1}], "n short")
+    rows = freshlake.Rows._convert([{"n": 1}], "n short")
     assert (rows.schema.types, rows.to_dicts()) == ({"n": "short"}, [{"n": 1}])
 
 

@@ -118,7 +118,10 @@ def test_compact_vacuum_and_verify(create):
         return len(list(Path(table.location.removeprefix("file://")).rglob("*.parquet")))
 
     assert table.vacuum().data_files == 0
-    assert (table.vacuum(retain=0, force=True, dry_run=True).data_files, files()) == (3, 4)
+    assert (table.vacuum(retain=timedelta(0), force=True, dry_run=True).data_files, files()) == (
+        3,
+        4,
+    )
     assert (table.vacuum(retain=timedelta(0), force=True).data_files, files()) == (3, 1)
     assert table.verify() == freshlake.VerifyReport(version=4, files=1, rows=3, problems=[])
 

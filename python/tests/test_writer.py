@@ -162,6 +162,7 @@ def test_staging_takes_deletes_and_partial_rows(orders):
 @pytest.mark.parametrize(
     "end", [lambda staging: None, freshlake.Staging.abandon], ids=["exit", "call"]
 )
+@pytest.mark.filterwarnings("ignore:a staging was left")
 def test_abandoned_staging_cannot_be_finished(orders, end):
     with orders.stage() as staging:
         staging.write([{"id": 4}])

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use freshlake::store::log::LogReader;
 use freshlake::store::{LogStoreFactory, StoreError};
 use freshlake::{Table, Writer, WriterOptions};
-use freshlake_ingest::{has_offset_column, rule_out_offset_column};
+use freshlake_ingest::{has_offset_column, open_writer};
 use freshlake_sql::{Catalog, Error as SqlError, TableName};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -177,18 +177,17 @@ impl Writers {
     async fn new_writer(&self, name: &TableName, table: &Table) -> freshlake::Result<OpenWriter> {
         let options = self.options.clone();
         let Some(folder) = self.folder_for_log(name, table).await? else {
-            let writer = Arc::new(table.writer(options.shared()).await?);
+            let writer = Arc::new(open_writer(table, options, None).await?);
             return Ok(OpenWriter { writer, has_log: false });
         };
 
         let factory = Arc::new(LogStoreFactory::open(&folder).await?);
-        let writer = match table.writer(options.anonymous().shared_store(factory.clone())).await {
+        let writer = match open_writer(table, options, Some(factory.clone())).await {
             Err(freshlake::Error::Store(StoreError::WrongTable { .. })) => {
                 return Err(self.orphaned_log(name));
             }
             opened => opened?,
         };
-        rule_out_offset_column(&writer).await?;
         self.add_log(name.clone(), Log { folder, factory });
         Ok(OpenWriter { writer: Arc::new(writer), has_log: true })
     }

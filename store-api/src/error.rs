@@ -92,3 +92,9 @@ impl StoreError {
         move |cause| Self::Io { path: path.into(), cause }
     }
 }
+
+/// A store opens files for as long as it lives, and the program may change its working folder meanwhile.
+pub fn absolute(folder: impl Into<PathBuf>) -> Result<PathBuf, StoreError> {
+    let folder = folder.into();
+    std::path::absolute(&folder).map_err(StoreError::io(folder))
+}

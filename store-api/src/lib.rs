@@ -87,6 +87,7 @@ pub use value::Value;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::batch::{SYSTEM_COLUMNS, batch_bytes, kinds, offsets};
+    pub use crate::error::absolute;
     pub use crate::gather::Gather;
     pub use crate::keys::{Key, Keys, is_key_type};
     pub use crate::order::sort_by_key;

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use freshlake_store_api::framed::{Claim, open_when_free};
+use freshlake_store_api::internal::absolute;
 use freshlake_store_api::{
     Durability, RealtimeStore, ShardId, ShardSpec, StoreError, StoreFactory, StoreResult,
     StoredShard, TableId, TailId, async_trait, blocking,
@@ -51,7 +52,7 @@ impl LogStoreFactory {
     /// # Errors
     /// The same as for [`open`](Self::open).
     pub async fn open_with(folder: impl Into<PathBuf>, options: LogOptions) -> StoreResult<Self> {
-        let path = folder.into();
+        let path = absolute(folder)?;
         let folder =
             open_when_free(move || LockedFolder::open(path.clone(), options.clone())).await?;
 

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use freshlake_store_api::internal::absolute;
 use freshlake_store_api::{
     RealtimeStore, ShardId, ShardSpec, StoreError, StoreFactory, StoreResult, StoredShard, TableId,
     TailId, async_trait, blocking,
@@ -38,7 +39,7 @@ impl LogReader {
     /// - [`StoreError::Corrupt`] if its `identity` file is damaged.
     /// - [`StoreError::NewerFormat`] if a later release wrote it.
     pub fn open(folder: impl Into<PathBuf>) -> StoreResult<Self> {
-        let folder: PathBuf = folder.into();
+        let folder = absolute(folder)?;
         let Some(identity) = Identity::read(&folder)? else {
             let cause = io::Error::new(ErrorKind::NotFound, "it holds no Freshlake log");
             return Err(StoreError::io(folder)(cause));

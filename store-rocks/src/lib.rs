@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use freshlake_store_api::framed::{Claim, FramedStore, open_when_free};
+use freshlake_store_api::internal::absolute;
 use freshlake_store_api::{
     Durability, RealtimeStore, ShardSpec, StoreFactory, StoreResult, StoredShard, TableId, TailId,
     async_trait, blocking,
@@ -46,7 +47,7 @@ impl RocksStoreFactory {
     /// - [`NewerFormat`](freshlake_store_api::StoreError::NewerFormat) if a later release wrote it.
     /// - Another error if the folder cannot be created, or RocksDB cannot use it.
     pub async fn open(folder: impl Into<PathBuf>) -> StoreResult<Self> {
-        let folder = folder.into();
+        let folder = absolute(folder)?;
         let database = open_when_free(move || Database::open(folder.clone())).await?;
 
         let tail_id = database.tail_id;

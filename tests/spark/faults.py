@@ -32,10 +32,14 @@ class FaultyDataSource(FreshlakeDataSource):
         return "faulty"
 
     def writer(self, schema, overwrite):
-        return RecordingWriter(super().writer(schema, overwrite), self.options)
+        return RecordingWriter(self.sink().writer(schema, overwrite), self.options)
 
     def streamWriter(self, schema, overwrite):
-        return FailingWriter(super().streamWriter(schema, overwrite), self.options)
+        return FailingWriter(self.sink().streamWriter(schema, overwrite), self.options)
+
+    def sink(self):
+        ours = ("journal", "fail_task", "fail_commit")
+        return FreshlakeDataSource({k: v for k, v in self.options.items() if k not in ours})
 
 
 class RecordingWriter(DataSourceArrowWriter):

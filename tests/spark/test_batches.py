@@ -50,13 +50,15 @@ def test_options_define_a_new_table(spark, table):
     assert outside.rows(table) == [{"id": n, "region": n % 2, "revision": n} for n in range(6)]
 
 
-def test_executors_write_the_rows_and_send_the_driver_only_a_description(spark, tmp_path):
+@pytest.mark.parametrize("rule", [{}, {"sequence_column": "revision"}], ids=["plain", "sequence"])
+def test_executors_write_the_rows_and_send_the_driver_only_a_description(spark, tmp_path, rule):
     def message_bytes(rows):
         table = str(tmp_path / f"table-{rows}")
         journal = tmp_path / f"journal-{rows}"
         journal.mkdir()
-        frame = spark.range(rows, numPartitions=2).selectExpr("id", "md5(string(id)) AS digest")
-        writer = frame.write.format("faulty").options(journal=str(journal), key="id")
+        columns = ["id", "id AS revision", "md5(string(id)) AS digest"]
+        frame = spark.range(rows, numPartitions=2).selectExpr(*columns)
+        writer = frame.write.format("faulty").options(journal=str(journal), key="id", **rule)
         writer.mode("append").save(table)
 
         assert outside.read(table).num_rows == rows

@@ -24,8 +24,9 @@ def writer(spark):
         ("sequence_column", "revision", "`sequence_column` is revision, but the table has None"),
         ("buckets", "8", "`buckets` is 8, but the table has 2"),
         ("buckets", "many", "`buckets` must be a whole number"),
+        ("keys", "id", "there is no option `keys`"),
     ],
-    ids=["key", "partition_by", "sequence_column", "buckets", "not_a_number"],
+    ids=["key", "partition_by", "sequence_column", "buckets", "not_a_number", "misspelt"],
 )
 def test_an_option_that_does_not_fit_the_table_is_refused(writer, table, option, value, message):
     freshlake.Table.create(table, "id long, revision long", key="id", buckets=2)

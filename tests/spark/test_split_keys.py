@@ -24,10 +24,10 @@ def write(spark, table, partitions, **options):
 
 
 def warnings_of(driver_log, table):
-    """The version and the count in each warning about a table."""
-    pattern = rf"FreshlakeWarning: version (\d+) of {re.escape(table)} has (\d+) key"
+    """The count in each warning about a table."""
+    pattern = rf"FreshlakeWarning: a write to {re.escape(table)} has (\d+) key"
     found = re.findall(pattern, driver_log.read_text(errors="replace"))
-    return [(int(version), int(count)) for version, count in found]
+    return [int(count) for count in found]
 
 
 def test_only_keys_that_no_rule_settles_are_warned_of(spark, driver_log, tmp_path):
@@ -42,10 +42,9 @@ def test_only_keys_that_no_rule_settles_are_warned_of(spark, driver_log, tmp_pat
     assert write(spark, plain, PARTITIONS, key="id") == {1: 10, 2: 10, 3: 10, 4: 10, 5: 10}
 
     # Spark copies warnings to the log in the background, so wait for the last one.
-    expected = (outside.version(plain), 2)
     deadline = time.monotonic() + 30
-    while expected not in warnings_of(driver_log, plain) and time.monotonic() < deadline:
+    while not warnings_of(driver_log, plain) and time.monotonic() < deadline:
         time.sleep(0.1)
-    assert warnings_of(driver_log, plain) == [expected]
+    assert warnings_of(driver_log, plain) == [2]
     assert warnings_of(driver_log, sequenced) == []
     assert warnings_of(driver_log, summed) == []

@@ -147,6 +147,23 @@ impl Location {
         Ok((parts.durable, parts.root))
     }
 
+    /// Whether a local folder is this location or lies inside it, once links and `..` are resolved.
+    /// Neither need exist. This may block on the file system.
+    ///
+    /// A store's folder must not lie inside its table's, where another Delta tool's vacuum would
+    /// remove its files as strays.
+    pub fn contains_folder(&self, folder: impl AsRef<FilePath>) -> bool {
+        let own_folder = match &self.target {
+            Target::Folder(folder) => Some(folder.clone()),
+            Target::Url(url) => local_folder(url),
+            Target::Store(..) => None,
+        };
+        let resolve =
+            |path: &FilePath| Some(canonicalize_existing_part(&std::path::absolute(path).ok()?));
+        let outer = own_folder.as_deref().and_then(resolve);
+        outer.zip(resolve(folder.as_ref())).is_some_and(|(outer, inner)| inner.starts_with(outer))
+    }
+
     /// Whether the caller supplied the store, so that [`connect`](Self::connect) has no work to do.
     pub(crate) fn is_connected(&self) -> bool {
         matches!(self.target, Target::Store(..))
@@ -215,6 +232,10 @@ impl Location {
         }
         options
     }
+}
+
+fn local_folder(url: &str) -> Option<PathBuf> {
+    Url::parse(url).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()
 }
 
 fn join_url(url: &str, name: &str) -> Option<String> {

@@ -54,7 +54,8 @@ impl Rounding {
 /// The arguments of an operation, cast to the types that it takes.
 pub(super) fn arguments(op: &Op, args: Vec<Bound>, rounding: Rounding) -> Result<Vec<Bound>> {
     match op {
-        Op::Compare(_) | Op::IsDistinct | Op::In | Op::Coalesce => unify(args),
+        Op::Compare(_) | Op::IsDistinct | Op::Coalesce => unify(args),
+        Op::In => unify(without_unequal_floats(args)),
         Op::Not | Op::And | Op::Or => require_all(args, &DataType::Boolean),
         Op::Like { .. } | Op::Lower | Op::Upper | Op::Length => require_all(args, &DataType::Utf8),
         Op::Concat => args.into_iter().map(|arg| cast_to(arg, &DataType::Utf8)).collect(),
@@ -176,6 +177,21 @@ fn is_interval_with_time_of_day(arg: &Bound) -> bool {
         return false;
     };
     intervals.iter().flatten().any(|interval| interval.nanoseconds != 0)
+}
+
+/// The arguments of `IN`, less the float constants that no value of an exact type can equal. One such
+/// constant would make all the others compare as doubles, which cannot tell large longs apart.
+fn without_unequal_floats(args: Vec<Bound>) -> Vec<Bound> {
+    let Some(tested) = args.first().map(Bound::data_type) else { return args };
+    if Digits::of(tested).is_none() {
+        return args;
+    }
+    let is_unequal =
+        |value: &ArrayRef| value.data_type().is_floating() && !constant_fits(value, tested);
+    let may_be_equal = |arg: &&Bound| !arg.as_literal().is_some_and(is_unequal);
+    let kept: Vec<Bound> = args.iter().filter(may_be_equal).cloned().collect();
+    // The list cannot be empty.
+    if kept.len() > 1 { kept } else { args }
 }
 
 /// The arguments, cast to one type.
@@ -408,6 +424,8 @@ mod tests {
             ("n = 1.5", Decimal128(20, 1)),
             ("n = big", Int64),
             ("n IN (1, 5000000000)", Int64),
+            ("big IN (1152921504606846976, 5e-1)", Int64),
+            ("big IN (5e-1)", Float64),
             ("ratio = 0.1", Float32),
             ("price = '1.25'", Decimal128(9, 2)),
             ("born = '2024-01-02'", Date32),

@@ -135,7 +135,8 @@ fn conform_struct(
     source: Provenance,
 ) -> Result<ArrayRef> {
     let rows = array.len();
-    let columns = conform_fields(array.fields(), array.columns(), rows, wanted, source)?;
+    let columns = conform_fields(array.fields(), array.columns(), rows, wanted, source)
+        .map_err(|error| with_parent(field, error))?;
 
     let nulls = array.nulls().cloned();
     let conformed = StructArray::try_new_with_length(wanted.clone(), columns, nulls, rows)
@@ -195,6 +196,11 @@ fn conform_scalar(array: &ArrayRef, field: &Field, source: Provenance) -> Result
         check_values(array, &cast).map_err(invalid)?;
         return Ok(cast);
     }
+    if let (DataType::Timestamp(_, None), DataType::Timestamp(_, Some(_))) = (from, to)
+        && source == Provenance::LooselyTyped
+    {
+        return Err(mismatch(field, "is a timestamp, but these times have no zone; give them one"));
+    }
     if !is_widening {
         let reason = format!(
             "is {} in the table, but {} in the batch; cast it first",
@@ -253,7 +259,7 @@ fn check_values(given: &ArrayRef, cast: &ArrayRef) -> Result<(), ArrowError> {
     Ok(())
 }
 
-/// Puts the name of a list or a map before that of its child in an error, as in `tags.element`.
+/// Puts the name of a nested column before that of its child in an error, as in `tags.element`.
 fn with_parent(parent: &Field, error: Error) -> Error {
     match error {
         Error::SchemaMismatch { column, reason } => {

@@ -22,8 +22,10 @@ pub fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
         if is_float_to_decimal { cast_by_digits(values, to)? } else { checked_cast(values, to)? };
 
     let is_changed = if to.is_floating() && !from.is_integer() {
-        // Rounding is expected here, so only an overflow counts.
-        test_as_doubles(values, &cast, |before, after| before.is_finite() && !after.is_finite())?
+        // Rounding is expected here, so only a value that is too large or too small for the type counts.
+        test_as_doubles(values, &cast, |before, after| {
+            (before.is_finite() && !after.is_finite()) || (before != 0.0 && after == 0.0)
+        })?
     } else if from.is_floating() {
         // A double this large may have been rounded already, by the arithmetic that gave it.
         let round_trip = if is_float_to_decimal {
@@ -42,7 +44,7 @@ pub fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     match first_true(&is_changed) {
         None => Ok(cast),
         Some(row) => Err(ArrowError::CastError(format!(
-            "{} would be rounded as {}; use CAST if that is meant",
+            "{} would be rounded as {}; cast it if that is meant",
             array_value_to_string(values, row)?,
             with_article(data_type_name(to))
         ))),

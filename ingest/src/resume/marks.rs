@@ -11,8 +11,11 @@
 //! A writer that is not ingest's, such as the server's, does not record how far it has come. It
 //! marks the table once, which rules out every offset column.
 
+use std::sync::Arc;
+
 use freshlake::arrow::array::RecordBatch;
-use freshlake::{Snapshot, TableConfig, WriteBatch, Writer};
+use freshlake::store::StoreFactory;
+use freshlake::{Snapshot, Table, TableConfig, WriteBatch, Writer, WriterOptions};
 
 use super::position::NEXT_OFFSET;
 use super::stored;
@@ -33,20 +36,30 @@ pub fn has_offset_column(snapshot: &Snapshot) -> bool {
     !offset_marks(snapshot).is_empty()
 }
 
-/// Makes the table refuse every [offset column](crate::IngestOptions::offset_column), from the writer's next
-/// commit on. Call it on opening a writer that owns its shards and assigns its own offsets.
+/// Opens a writer for rows that bring no offsets, in such a way that it cannot disturb an ingest by
+/// [offset column](crate::IngestOptions::offset_column).
+///
+/// Without a store, the writer is [shared](WriterOptions::shared). With a durable one it must own its
+/// shards, and so makes the table refuse every offset column from its next commit on. Ask
+/// [`has_offset_column`] before you give it one.
 ///
 /// # Errors
-/// Those of [`Writer::write`].
-pub async fn rule_out_offset_column(writer: &Writer) -> freshlake::Result<()> {
-    let snapshot = writer.table().last_snapshot();
+/// Those of [`Table::writer`] and [`Writer::write`].
+pub async fn open_writer(
+    table: &Table,
+    options: WriterOptions,
+    durable_store: Option<Arc<dyn StoreFactory>>,
+) -> freshlake::Result<Writer> {
+    let Some(store) = durable_store else { return table.writer(options.shared()).await };
+    let writer = table.writer(options.anonymous().shared_store(store)).await?;
+
+    let snapshot = table.last_snapshot();
     if !is_ruled_out(&snapshot) {
         let no_rows = WriteBatch::new(RecordBatch::new_empty(snapshot.config().schema().clone()));
         writer.write(no_rows.source_position(stored::name(NO_OFFSET_COLUMN, "-"), 1)).await?;
     }
-    Ok(())
+    Ok(writer)
 }
-
 fn is_ruled_out(snapshot: &Snapshot) -> bool {
     !stored::subjects(snapshot, NO_OFFSET_COLUMN).is_empty()
 }

@@ -53,6 +53,6 @@ pub mod offsets;
 mod position;
 pub mod stored;
 
-pub use self::marks::{has_offset_column, rule_out_offset_column};
+pub use self::marks::{has_offset_column, open_writer};
 pub use self::position::{Position, Recorded, ingested_files};
 pub use self::stored::is_ingest_position;

@@ -7,6 +7,8 @@ use std::pin::pin;
 
 use freshlake::TableDefinition;
 use freshlake_ingest::{BadRow, Event, Ingest, StopHandle};
+use futures::FutureExt;
+use futures::future::maybe_done;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -39,17 +41,20 @@ pub fn ingest(
     let options = options::parse(options, storage_options.as_ref())?;
     let mut ingest = Ingest::new(options)?.stop_handle(stop.clone()).observer(show_warning);
     if let Some(handler) = on_bad_row {
-        ingest = ingest.rejects(move |rows| Ok(Python::attach(|py| pass_on(py, &handler, rows))?));
+        // The handler may block, and may call Freshlake itself.
+        let call = move |rows: &[BadRow]| Python::attach(|py| pass_on(py, &handler, rows));
+        ingest = ingest.rejects(move |rows| Ok(tokio::task::block_in_place(|| call(rows))?));
     }
     let files: Vec<PathBuf> =
         files.extract().map(|file| vec![file]).or_else(|_| files.extract())?;
-    let add_files =
-        move |ingest: &mut Ingest| files.iter().try_for_each(|file| ingest.add_files(file));
-    (ingest, ()) = wait(py, blocking(ingest, add_files))?;
+    let add_files = move |ingest: &mut Ingest| {
+        files.into_iter().try_for_each(|file| ingest.add_files(arguments::expand_home(file)))
+    };
+    let (mut ingest, ()) = wait(py, blocking(ingest, add_files))?;
 
     let key = key.map(|Names(key)| key);
     let (location, table) = match table.cast::<Table>() {
-        Ok(table) => (table.get().location.clone(), table.get().get()?.clone()),
+        Ok(table) => (table.get().location.clone(), table.get().handle()?.clone()),
         Err(_) => {
             let (text, location) = arguments::location(table.extract()?, storage_options)?;
             let table;
@@ -88,16 +93,18 @@ fn run(
     table: &freshlake::Table,
     stop: &StopHandle,
 ) -> Result<freshlake_ingest::Report> {
-    let mut running = pin!(async { Ok::<_, Error>(ingest.run(table).await) });
-    match wait(py, &mut running) {
-        Ok(outcome) => Ok(outcome?),
-        Err(interrupt) => {
-            stop.stop();
-            match wait(py, &mut running)? {
-                Ok(_) | Err(freshlake_ingest::Error::Stopped) => Err(interrupt),
-                Err(error) => Err(error.into()),
-            }
-        }
+    // The run may end just as the interrupt comes, so its outcome is kept apart from the waiting.
+    let mut running = pin!(maybe_done(ingest.run(table)));
+    let interrupt = wait(py, running.as_mut().map(Ok::<_, Error>)).err();
+    if interrupt.is_some() {
+        stop.stop();
+        wait(py, running.as_mut().map(Ok::<_, Error>))?;
+    }
+
+    let outcome = running.take_output().expect("it has been waited for");
+    match (outcome, interrupt) {
+        (Ok(_) | Err(freshlake_ingest::Error::Stopped), Some(interrupt)) => Err(interrupt),
+        (outcome, _) => Ok(outcome?),
     }
 }
 

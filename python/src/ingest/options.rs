@@ -6,7 +6,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arguments::{Names, StorageOptions, Time};
+use crate::arguments::{Names, Seconds, StorageOptions};
 use crate::error::{Result, invalid};
 
 const FORMATS: [(&str, Format); 5] = [
@@ -59,7 +59,7 @@ pub fn parse(
             "take_replaced" => options = options.take_replaced(flag()?),
             "abandon_interrupted" => options = options.abandon_interrupted(flag()?),
             "follow" => options = options.follow(flag()?),
-            "commit_interval" => options = options.commit_interval(value.extract::<Time>()?.0),
+            "commit_interval" => options = options.commit_interval(value.extract::<Seconds>()?.0),
             "commit_rows" => options = options.commit_rows(value.extract()?),
             _ => {
                 let message = format!("ingest() got an unexpected keyword argument '{name}'");

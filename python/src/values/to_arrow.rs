@@ -29,7 +29,10 @@ pub fn batch_of(dicts: &[Value<'_>], table: &Schema, first_row: usize) -> Result
     let mut cells_by_name = BTreeMap::<PyBackedStr, Vec<Value<'_>>>::new();
     for (row, dict) in dicts.iter().enumerate() {
         let entries = entries_of(dict).map_err(|_| {
-            invalid(format!("row {} is not a dict from columns' names to values", first_row + row))
+            invalid(format!(
+                "row {} is not a dict from columns' names to values, such as {{\"id\": 1}}",
+                first_row + row
+            ))
         })?;
         for (name, value) in entries {
             let nulls = || vec![dict.py().None().into_bound(dict.py()); dicts.len()];
@@ -134,6 +137,12 @@ impl<'py> Column<'_, 'py> {
                 && !is_integer(value)?
             {
                 return Err(PyTypeError::new_err("it is not a number"));
+            }
+            if value.is_instance_of::<PyFloat>() && value.abs()?.ge(1_u64 << f64::MANTISSA_DIGITS)?
+            {
+                return Err(PyValueError::new_err(
+                    "so large a float may be rounded; give a Decimal",
+                ));
             }
             value.str()?.extract()
         })?;
@@ -243,12 +252,15 @@ fn whole_number(value: &Value<'_>) -> PyResult<i64> {
     if is_integer(value)? {
         return value.extract().map_err(|_| PyValueError::new_err("it is out of range"));
     }
+    check_number(value)?;
+    let whole = value.call_method0("__int__")?;
     // A larger float may have been rounded from the integer that was meant.
-    let number = float(value, f64::MANTISSA_DIGITS)?;
-    if number.abs() >= 2f64.powi(f64::MANTISSA_DIGITS as i32) || !value.eq(number as i64)? {
+    let is_vague =
+        value.is_instance_of::<PyFloat>() && value.abs()?.ge(1_u64 << f64::MANTISSA_DIGITS)?;
+    if is_vague || value.ne(&whole)? {
         return Err(PyValueError::new_err("it is not exactly a whole number"));
     }
-    Ok(number as i64)
+    whole.extract().map_err(|_| PyValueError::new_err("it is out of range"))
 }
 
 /// A fraction becomes the nearest float. A whole number must be held exactly, in this many bits.
@@ -256,16 +268,28 @@ fn float(value: &Value<'_>, bits: u32) -> PyResult<f64> {
     if value.is_instance_of::<PyFloat>() {
         return value.extract();
     }
-    if value.extract::<bool>().is_ok() {
-        return Err(PyTypeError::new_err("it is not a number"));
-    }
+    check_number(value)?;
 
     let number: f64 = value.extract()?;
-    let stored = if bits == f32::MANTISSA_DIGITS { f64::from(number as f32) } else { number };
-    if is_integer(value)? && !value.call_method0("__index__")?.eq(stored)? {
-        return Err(PyValueError::new_err("it would be rounded"));
+    if (number.is_infinite() || number == 0.0) && value.ne(number)? {
+        return Err(PyValueError::new_err("it is out of range"));
+    }
+    if number.is_finite() {
+        let stored = if bits == f32::MANTISSA_DIGITS { f64::from(number as f32) } else { number };
+        let whole = value.call_method0("__int__")?;
+        let is_exact_type = is_integer(value)? || value.is_instance(&decimal_class(value.py())?)?;
+        if is_exact_type && value.eq(&whole)? && whole.ne(stored)? {
+            return Err(PyValueError::new_err("it would be rounded"));
+        }
     }
     Ok(number)
+}
+
+fn check_number(value: &Value<'_>) -> PyResult<()> {
+    if value.extract::<bool>().is_ok() || !value.hasattr("__int__")? {
+        return Err(PyTypeError::new_err("it is not a number; a missing value is None"));
+    }
+    Ok(())
 }
 
 fn days(value: &Value<'_>) -> PyResult<i32> {

@@ -1,5 +1,7 @@
 //! From a table's arrays to Python's values.
 
+use std::collections::HashSet;
+
 use freshlake::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use freshlake::arrow::compute::cast;
 use freshlake::arrow::datatypes::{
@@ -16,6 +18,15 @@ use crate::error::{Result, invalid};
 type Value<'py> = Bound<'py, PyAny>;
 
 pub fn dicts_of<'py>(py: Python<'py>, batch: &RecordBatch) -> Result<Vec<Value<'py>>> {
+    let mut names = HashSet::new();
+    if let Some(field) =
+        batch.schema_ref().fields().iter().find(|field| !names.insert(field.name()))
+    {
+        let name = field.name();
+        return Err(invalid(format!(
+            "a dict cannot hold both columns named `{name}`; rename one with AS"
+        )));
+    }
     dicts(py, batch.schema_ref().fields(), batch.columns(), batch.num_rows())
 }
 
