@@ -1,21 +1,19 @@
 """The walk-through of `docs/postgres.md` works as it is written."""
 
 import os
-import re
 import subprocess
 
 import duckdb
-from support import readers
-from support.command import PATIENCE_SECONDS, REPO
+from support import manual, readers
+from support.command import PATIENCE_SECONDS
 
 GUIDE_URL = "postgres://mirror@localhost/shop"
 
 
 def blocks_of(heading):
     """The language and the code of each block in one section of the guide."""
-    guide = (REPO / "docs/postgres.md").read_text()
-    section = guide.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return re.findall(r"^```(\w+)\n(.*?)^```$", section, flags=re.MULTILINE | re.DOTALL)
+    blocks = manual.blocks("docs/postgres.md")
+    return [(block.language, block.code) for block in blocks if block.section == heading]
 
 
 def run_in_shell(script, url, binary):
