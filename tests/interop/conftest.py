@@ -1,6 +1,7 @@
 """The fixtures that any test may use. What they are built from is in `support/`."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,13 @@ from support.kafka import Broker, Cluster
 from support.mirror import Mirror
 from support.registry import Registry
 from support.server import HOLDING_LOG, Server
+
+
+def skip_or_fail(reason):
+    """Ends a test that lacks something. CI must have everything, so there it is a failure."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 @pytest.fixture(scope="session")
@@ -36,21 +44,34 @@ def shared():
     """The folder of real-world data that lies beside the checkout."""
     path = REPO.parent / "shared" / "data"
     if not path.is_dir():
-        reason = f"the data folder {path} is absent"
-        if os.environ.get("CI"):
-            pytest.fail(reason)
-        pytest.skip(reason)
+        skip_or_fail(f"the data folder {path} is absent")
     return path
+
+
+@pytest.fixture(scope="session")
+def azurite_command():
+    """The command that starts Azurite's blob service."""
+    installed = REPO / "target/azurite/node_modules/.bin/azurite-blob"
+    script = Path(os.environ.get("FRESHLAKE_AZURITE", installed)).resolve()
+    if not script.is_file():
+        skip_or_fail("Azurite is absent: run `cargo xtask test`, or set FRESHLAKE_AZURITE")
+    node = shutil.which(os.environ.get("FRESHLAKE_NODE", "node"))
+    if node is None:
+        skip_or_fail("Azurite needs Node.js: run `cargo xtask test`, or set FRESHLAKE_NODE")
+    return [node, script]
+
+
+@pytest.fixture(params=["s3", "azure"])
+def bucket(request):
+    """An empty bucket of each kind in turn. The test's file must name both servers as plugins."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")
 def postgres_programs():
     path = postgres.programs()
     if path is None:
-        reason = "PostgreSQL is absent: run `cargo xtask test`, or set FRESHLAKE_POSTGRES"
-        if os.environ.get("CI"):
-            pytest.fail(reason)
-        pytest.skip(reason)
+        skip_or_fail("PostgreSQL is absent: run `cargo xtask test`, or set FRESHLAKE_POSTGRES")
     return path
 
 

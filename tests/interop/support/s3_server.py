@@ -1,97 +1,70 @@
-"""The `s3` fixture: moto's S3 on the loopback address, behind a server that a test controls."""
+"""The `s3` fixture: a bucket in moto's S3, which runs inside the test's process."""
 
 import logging
-import os
 import threading
-import uuid
+from contextlib import closing
 
 import boto3
 import pytest
+from botocore.exceptions import ClientError
 from moto.server import create_backend_app
-from werkzeug.serving import make_server
-from werkzeug.wrappers import Request, Response
+from werkzeug.wrappers import Response
 
-from support.ports import ReservedPort
+from support.bucket import Bucket, replace_settings
+
+REGION = "us-east-1"
 
 
-class S3:
-    """The server, with a record of its requests and one bucket that holds the table `t`."""
-
+class S3(Bucket):
     def __init__(self):
         self.moto = create_backend_app("s3")
         self.lock = threading.Lock()
-        self.requests = []
-        # A test may set this, to answer in moto's place or to change a request.
-        self.intercept = lambda request: None
-        self.bucket = uuid.uuid4().hex
-        self.table = f"s3://{self.bucket}/t"
         self.client = None
-        self.port = ReservedPort()
-        self.start()
-        self.endpoint = f"http://127.0.0.1:{self.port.number}"
+        super().__init__("s3")
 
-    def start(self):
-        """Listens, on the same port each time."""
-        self.server = make_server("127.0.0.1", self.port.number, self.serve, threaded=True)
-        self.thread = threading.Thread(target=self.server.serve_forever, args=[0.02])
-        self.thread.start()
+    def settings(self):
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_REGION": REGION,
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
 
-    def stop(self):
-        """Closes the port, so that connections are refused. The objects stay."""
-        self.server.shutdown()
-        self.thread.join()
+    def create(self):
+        """Makes the bucket. The settings must be in the environment by now."""
+        self.client = boto3.Session().client("s3", REGION, endpoint_url=self.endpoint)
+        self.client.create_bucket(Bucket=self.name)
 
-    @Request.application
-    def serve(self, request):
-        if response := self.intercept(request):
-            return response
+    def forward(self, request):
         # moto checks a put's condition and then stores, which is atomic only one at a time.
         with self.lock:
-            self.requests.append((request.method, request.path))
             return Response.from_app(self.moto, request.environ, buffered=True)
 
-    @staticmethod
-    def is_log_put(request):
-        return request.method == "PUT" and "/_delta_log/0" in request.path
+    def put(self, key, content, if_absent=False):
+        condition = {"IfNoneMatch": "*"} if if_absent else {}
+        try:
+            self.client.put_object(Bucket=self.name, Key=key, Body=content, **condition)
+        except ClientError as error:
+            if error.response["Error"]["Code"] != "PreconditionFailed":
+                raise
+            return False
+        return True
+
+    def get(self, key):
+        return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
 
     def objects(self):
-        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket)
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
         return {item["Key"] for page in pages for item in page.get("Contents", [])}
-
-    def download(self, folder):
-        """Copies every object into `folder`, and returns the path of the table there."""
-        for key in self.objects():
-            (folder / key).parent.mkdir(parents=True, exist_ok=True)
-            body = self.client.get_object(Bucket=self.bucket, Key=key)["Body"]
-            (folder / key).write_bytes(body.read())
-        return folder / "t"
-
-    def requests_of(self, run):
-        """The method and path of each request that is made while `run` is called."""
-        self.requests.clear()
-        run()
-        return list(self.requests)
 
 
 @pytest.fixture
 def s3(monkeypatch, caplog):
-    """Starts the server, and points every AWS setting of this test's processes at it."""
+    """An empty bucket, with every AWS setting of this test's processes pointed at it."""
     caplog.set_level(logging.ERROR, "werkzeug")
-    s3 = S3()
-    for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    # Without an endpoint and keys, clients would ask AWS and the instance metadata address.
-    monkeypatch.setenv("AWS_ENDPOINT_URL", s3.endpoint)
-    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
-    monkeypatch.setenv("AWS_REGION", "us-east-1")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    try:
-        s3.client = boto3.Session().client("s3", "us-east-1", endpoint_url=s3.endpoint)
-        s3.client.create_bucket(Bucket=s3.bucket)
-        yield s3
-    finally:
-        s3.stop()
-        s3.port.close()
+    with closing(S3()) as bucket:
+        replace_settings(monkeypatch, "AWS_", bucket.settings())
+        bucket.create()
+        yield bucket
