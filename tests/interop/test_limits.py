@@ -1,11 +1,16 @@
 """Input at each limit is taken, and input beyond it is refused with the limit in the message."""
 
+import base64
 import json
+import shlex
 import subprocess
+from contextlib import closing
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from support.debezium import enveloped, event
+from support.ports import ReservedPort
 from support.results import stored
 
 MIB = 1 << 20
@@ -17,6 +22,23 @@ EXPRESSION_OPERATORS = 4096
 BUCKETS = 4096
 OPEN_SHARDS = 65_536
 PARTITION_FOLDER_BYTES = 255
+VARIANT_NESTING = 100
+DEBEZIUM_DECIMAL_BYTES = 64 << 10
+SQL_CHAIN = 1000
+# It counts all that the process may write to, which includes the stacks of its threads.
+MEMORY_CAP_KIB = 2 << 20
+
+
+@pytest.fixture
+def memory_cap(freshlake):
+    """Makes the test's commands fail if they ask for more memory than the cap."""
+    command = shlex.quote(str(freshlake.binary))
+    script = f'#!/bin/sh\nulimit -d {MEMORY_CAP_KIB} && exec {command} "$@"\n'
+    freshlake.binary = freshlake.write("capped", script)
+    freshlake.binary.chmod(0o755)
+
+
+capped = pytest.mark.usefixtures("memory_cap")
 
 
 def assert_over(limit, outcome):
@@ -52,6 +74,7 @@ def arrow_stream(table):
     ],
     ids=["csv", "jsonl", "arrow"],
 )
+@capped
 def test_a_row_beyond_the_size_limit(freshlake, content):
     failed = freshlake("ingest", "t", "-", "--schema", "v string", stdin=content(), code=1)
     assert_over(ROW_BYTES, failed)
@@ -74,6 +97,7 @@ def test_the_widest_table(freshlake):
     ],
     ids=["csv", "jsonl", "jsonl far beyond", "arrow"],
 )
+@capped
 def test_too_many_columns(freshlake, content):
     assert_over(COLUMNS, freshlake("ingest", "t", freshlake.write("in", content), code=1))
 
@@ -84,6 +108,7 @@ def test_the_deepest_column(freshlake):
 
 
 @pytest.mark.parametrize("depth", [NESTING + 1, 10_000])
+@capped
 def test_nesting_beyond_the_limit(freshlake, depth):
     freshlake.write("in.jsonl", nested(depth))
     assert_over(NESTING, freshlake("ingest", "t", "in.jsonl", code=1))
@@ -105,6 +130,7 @@ def test_nesting_beyond_the_limit(freshlake, depth):
     ],
     ids=["deep", "long", "long list", "too deep", "brackets", "negations", "too long"],
 )
+@capped
 def test_expressions(freshlake, expression, limit):
     freshlake("ingest", "t", freshlake.write("in.csv", "v\n1\n-1\n"))
     if limit:
@@ -118,8 +144,10 @@ def test_buckets(freshlake):
     assert_over(BUCKETS, freshlake(*command, BUCKETS + 1, code=1))
     freshlake(*command, BUCKETS)
     assert freshlake.count("t") == 2
+    assert_over(BUCKETS, freshlake("alter", "t", "--buckets", 2 * BUCKETS, code=1))
 
 
+@capped
 def test_too_many_open_shards(freshlake):
     count = OPEN_SHARDS + 1
     freshlake.write("in.arrow", arrow_stream(pa.table({"p": range(count), "v": range(count)})))
@@ -133,6 +161,76 @@ def test_a_partition_value_too_long_for_a_folder(freshlake):
     message = freshlake("ingest", "t", "in.csv", "--partition-by", "p", code=1).stderr
     assert "line 3" in message and "`p`" in message
     assert freshlake.scan("t") == [{"p": longest, "v": 1}]
+
+
+@capped
+def test_the_nesting_of_a_variant(freshlake):
+    command = ["ingest", "t", "-", "--schema", "v variant", "--format", "jsonl"]
+    freshlake(*command, stdin=nested(VARIANT_NESTING))
+    for depth in [VARIANT_NESTING + 1, 10_000]:
+        assert_over(VARIANT_NESTING, freshlake(*command, stdin=nested(depth), code=1))
+    assert freshlake.count("t") == 1
+
+
+@capped
+@pytest.mark.parametrize("source", ["in.csv.zst", "-"])
+def test_zstd_with_too_large_a_window(freshlake, source):
+    def frame(window_bits):
+        """The magic number, a header that has only the window, and one block that is not packed."""
+        text = b"id\n1\n"
+        header = bytes([0, (window_bits - 10) << 3])
+        last_block = (len(text) << 3 | 1).to_bytes(3, "little")
+        return b"\x28\xb5\x2f\xfd" + header + last_block + text
+
+    def ingest(content, code):
+        freshlake.write("in.csv.zst", content)
+        return freshlake("ingest", "t", source, stdin=content, code=code)
+
+    for window_bits in [28, 31]:
+        assert "more than 128 MiB" in ingest(frame(window_bits), code=1).stderr
+    ingest(frame(27), code=0)
+    assert freshlake.scan("t") == [{"id": 1}]
+
+
+@capped
+@pytest.mark.parametrize(
+    ("scale", "size"),
+    [(0, DEBEZIUM_DECIMAL_BYTES + 1), (2**31 - 1, 1), (-(2**31) + 1, 1)],
+    ids=["long", "tiny", "huge"],
+)
+def test_a_debezium_decimal_with_too_many_digits_is_a_bad_row(freshlake, scale, size):
+    parts = [{"field": "scale", "type": "int32"}, {"field": "value", "type": "bytes"}]
+    decimal = {"type": "struct", "name": "io.debezium.data.VariableScaleDecimal", "fields": parts}
+    fields = [{"field": "id", "type": "int64"}, {"field": "v", **decimal}]
+
+    def insert(key, scale, size):
+        value = {"scale": scale, "value": base64.b64encode(b"\x01" * size).decode()}
+        return enveloped(event("c", after={"id": key, "v": value}), fields)
+
+    freshlake.write("in.jsonl", [insert(1, 1, 1), insert(2, scale, size)])
+    failed = freshlake("ingest", "t", "in.jsonl", "--format", "debezium", "--key", "id", code=1)
+    assert "line 2" in failed.stderr
+    assert freshlake.scan("t") == [{"id": 1, "v": 0.1}]
+
+
+@capped
+@pytest.mark.parametrize("link", [" + 1", " UNION ALL SELECT 1", " CROSS JOIN t"])
+def test_too_long_a_chain_in_sql(freshlake, link):
+    freshlake("create", "t", "--schema", "v long")
+    start = "SELECT 1 FROM t" if "JOIN" in link else "SELECT 1"
+    failed = freshlake("sql", "--table", "t=t", start + link * (SQL_CHAIN + 1), code=1)
+    assert f"more than {SQL_CHAIN} operators" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [(["--copy-connections", 65], "1 to 64"), (["--memory", "1023KiB"], "at least 1 MiB")],
+    ids=["connections", "memory"],
+)
+def test_a_mirrors_flags_beyond_their_range(freshlake, flags, words):
+    with closing(ReservedPort()) as port:
+        url = f"postgres://postgres@127.0.0.1:{port.number}/absent"
+        assert words in freshlake("mirror", url, "lake", *flags, code=2).stderr
 
 
 def test_more_strings_than_one_arrow_array_holds(freshlake):

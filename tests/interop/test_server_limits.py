@@ -1,14 +1,19 @@
 """A statement or a client that takes too much hits its limit, while others are served."""
 
+import re
+import resource
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from pyarrow import flight
-from support.clients import Flight, refused
-from support.flight_messages import ingest_command
+from support.clients import CLIENT_ERRORS, Flight, refused
+from support.flight_messages import ingest_command, pack
 from support.server import HOLDING_LOG
 
+MIB = 1 << 20
 NUMBERS = 100_000
 # It makes text of 10^10 pairs, in little memory, and gives no row meanwhile.
 ENDLESS_JOIN = "SELECT count(*) FROM n a JOIN n b ON concat(a.id, b.id) = ''"
@@ -25,6 +30,15 @@ def limited(serve):
         return server
 
     return start
+
+
+def cap_memory(server):
+    """Makes the server fail if it asks for 1 GiB more than it has now."""
+    if sys.platform != "linux":
+        pytest.skip("only Linux can cap the memory of a running process")
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    cap = int(re.search(r"VmData:\s*(\d+) kB", status)[1]) * 1024 + 1024 * MIB
+    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap, cap))
 
 
 def assert_is_served(client):
@@ -99,6 +113,83 @@ def test_a_message_that_is_oversized_once_decompressed_is_refused(limited):
     with refused("once it is decoded"):
         client.put(command, pa.table({"text": ["x" * 1_200_000]}))
     assert client.rows("SELECT length(text) FROM texts") == [(600_000,)]
+
+
+def test_a_statement_beyond_a_limit_of_sql_is_refused(limited):
+    server = limited()
+    cap_memory(server)
+    client = server.connect(Flight)
+    for sql, words in [
+        ("SELECT 1".ljust(MIB + 1), "longer than 1 MiB"),
+        ("SELECT 1" + "+1" * (16 * MIB), "longer than 1 MiB"),
+        ("SELECT 1" + "+1" * 100_000, "more than 1000 operators"),
+        ("SELECT " + "(" * 100_000, "limit"),
+        ("SELECT 1 IN (?" + ", ?" * 65_535 + ")", "65535"),
+    ]:
+        with refused(words):
+            client.query(sql)
+    assert client.value("SELECT 1".ljust(MIB)) == 1
+
+
+def test_an_upload_beyond_a_limit_of_tables_is_refused(limited):
+    server = limited()
+    cap_memory(server)
+    client = server.connect(Flight)
+    deep = 1
+    for _ in range(25):
+        deep = [deep]
+    for table, columns, words in [
+        ("wide", {f"c{number}": [1] for number in range(10_001)}, "limit of 10000"),
+        ("deep", {"v": [deep]}, "limit of 24"),
+        ("x" * 256, {"v": [1]}, "cannot name a table"),
+    ]:
+        with refused(words):
+            client.ingest(table, pa.table(columns))
+    assert client.tables() == [("", "n")]
+    assert client.ingest("x" * 255, pa.table({"v": [1]})) == 1
+
+
+def test_parameters_that_are_oversized_only_together_are_refused(limited):
+    client = limited("--max-message", "1MiB").connect(Flight)
+    client.ingest("texts", pa.table({"text": ["a"]}))
+    handle = client.prepare("INSERT INTO texts VALUES (?)")
+    half = pa.table({"$1": ["x" * 600_000]})
+    with refused(f"limit of {MIB} bytes"):
+        client.put(
+            pack("CommandPreparedStatementUpdate", {1: handle}), pa.concat_tables([half] * 2)
+        )
+    assert client.value("SELECT count(*) FROM texts") == 1
+
+
+def test_a_long_error_message_is_cut(server):
+    with pytest.raises(CLIENT_ERRORS, match="Cannot cast") as failure:
+        server.connect(Flight).query(f"SELECT CAST('{'x' * 100_000}' AS int)")
+    assert "x" * 2000 not in str(failure.value)
+
+
+def test_a_follower_beyond_the_limit_is_refused(serve):
+    server = serve(*HOLDING_LOG, "--max-statements", 1)
+    client = server.connect(Flight)
+    client.ingest("t", pa.table({"id": [1]}))
+    [ticket] = client.shards("t")
+    first = client.follow(ticket | {"follow": True})
+    with refused("limit of 1 followers"):
+        client.follow(ticket | {"follow": True}).read_all()
+    first.cancel()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--max-statements", 65_537], "1 to 65536"),
+        (["--max-message", "2GiB"], "less than 2 GiB"),
+        (["--token-file", "token"], "1 to 4096"),
+    ],
+    ids=["statements", "message", "token"],
+)
+def test_flags_beyond_their_range(freshlake, flags, words):
+    freshlake.write("token", "x" * 4097)
+    assert words in freshlake("serve", "lake", "--listen", "127.0.0.1:0", *flags, code=2).stderr
 
 
 def test_a_client_that_stops_reading_ends_at_the_idle_limit(limited, driver):
