@@ -71,7 +71,7 @@ impl Rewrite {
                 let report = table.compact(CompactOptions::new().rewrite_all()).await?;
                 return Ok(report.files_removed);
             }
-            Self::Widen => Alteration::new().widen("customer", DataType::Int64),
+            Self::Widen => Alteration::new().widen_column("customer", DataType::Int64),
             Self::Rebucket => Alteration::new().buckets(2 * table.config().buckets()),
         };
         Ok(table.alter(alteration).await?.files_rewritten)

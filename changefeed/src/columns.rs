@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
-use freshlake_core::internal::alteration::common_type;
 use freshlake_core::internal::error::unsupported;
 use freshlake_core::internal::generation::{positions_in, previous, with_columns};
 use freshlake_core::internal::lake::Lake;
+use freshlake_core::types::common_type;
 use freshlake_core::{Result, TableConfig, Version};
 
 /// The latest columns, each able to hold its values in every version from the one before `next` on. A

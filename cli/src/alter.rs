@@ -9,10 +9,11 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use crate::Stats;
-use crate::args::{TableArg, pair};
+use crate::args::{TableArg, TableLocation, pair};
 use crate::output::{self, counted};
 
 #[derive(Args)]
+#[command(override_usage = "freshlake alter [OPTIONS] <TABLE>")]
 pub struct AlterArgs {
     #[command(flatten)]
     table: TableArg,
@@ -23,13 +24,13 @@ pub struct AlterArgs {
 #[derive(Args)]
 #[group(required = true, multiple = true)]
 struct ChangeFlags {
-    /// Drop a column
+    /// Drop a column, which rewrites every file; each flag for a column or a property may be repeated
     #[arg(long, value_name = "COLUMN")]
     drop: Vec<String>,
-    /// Rename a column
+    /// Rename a column, which rewrites every file
     #[arg(long, value_name = "OLD=NEW", value_parser = pair)]
     rename: Vec<(String, String)>,
-    /// Give a column a wider type, as in 'quantity long'
+    /// Give a column a wider type, as in 'quantity long', which rewrites every file
     #[arg(long, value_name = "C TYPE", value_parser = wider_columns)]
     widen: Vec<Schema>,
     /// Let a `not null` column hold nulls
@@ -38,7 +39,7 @@ struct ChangeFlags {
     /// Add a column, or a struct's field as in 'address.zip string'
     #[arg(long, value_name = "C TYPE", value_parser = addition)]
     add: Vec<Addition>,
-    /// Set a table property
+    /// Set a table property; to set a column's values, use `update`
     #[arg(long, value_name = "K=V", value_parser = pair)]
     set: Vec<(String, String)>,
     /// Give a table property its default again
@@ -50,7 +51,7 @@ struct ChangeFlags {
     /// With --key: primary-key or deduplicate [default: primary-key]
     #[arg(long, requires = "key")]
     mode: Option<Mode>,
-    /// Raise the buckets in each partition to this multiple of their number
+    /// Raise the buckets in each partition to this multiple of their number, which rewrites a keyed table
     #[arg(long, value_name = "N")]
     buckets: Option<u32>,
 }
@@ -136,7 +137,7 @@ impl ChangeFlags {
             alteration = alteration.rename_column(old.as_str(), new.as_str());
         }
         for field in self.widen.iter().flat_map(|schema| schema.fields().iter()) {
-            alteration = alteration.widen(field.name().as_str(), field.data_type().clone());
+            alteration = alteration.widen_column(field.name().as_str(), field.data_type().clone());
         }
         for column in &self.allow_null {
             alteration = alteration.allow_nulls(column.as_str());
@@ -203,7 +204,7 @@ fn print_summary(report: &AlterReport) {
 #[derive(Args)]
 pub struct RestoreArgs {
     #[command(flatten)]
-    table: TableArg,
+    table: TableLocation,
     /// The version whose rows and columns are put back
     #[arg(long, value_name = "N")]
     version: u64,

@@ -5,18 +5,35 @@ use std::time::Duration;
 use clap::Args;
 use freshlake::{Location, Table};
 
+/// The table of a subcommand that has no use for caches.
 #[derive(Args)]
-pub struct TableArg {
+pub struct TableLocation {
     /// The table's folder or URL
     #[arg(value_name = "TABLE", value_hint = clap::ValueHint::DirPath, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub location: String,
+}
+
+impl TableLocation {
+    pub async fn open(&self) -> freshlake::Result<Table> {
+        Table::open(&self.location).await
+    }
+}
+
+#[derive(Args)]
+pub struct TableArg {
+    #[command(flatten)]
+    place: TableLocation,
     #[command(flatten)]
     pub caches: CacheFlags,
 }
 
 impl TableArg {
+    pub fn location(&self) -> &str {
+        &self.place.location
+    }
+
     pub fn with_budgets(&self) -> Location {
-        self.caches.location(&self.location)
+        self.caches.location(self.location())
     }
 
     pub async fn open(&self) -> freshlake::Result<Table> {
@@ -29,7 +46,7 @@ pub struct CacheFlags {
     /// Memory for caching a table's key index [default: 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Memory")]
     index_memory: Option<u64>,
-    /// Memory for caching its file footers and deletion vectors [default: 128MiB]
+    /// Memory for caching a table's file footers and deletion vectors [default: 128MiB]
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Memory")]
     metadata_memory: Option<u64>,
 }

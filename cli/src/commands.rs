@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::alter::{self, AlterArgs, RestoreArgs};
-use crate::args::TableArg;
+use crate::args::TableLocation;
 use crate::changes::{self, ChangesArgs};
 use crate::create::{self, CreateArgs};
 use crate::describe::{self, HistoryArgs, InfoArgs};
@@ -59,8 +59,7 @@ pub enum Command {
   freshlake mirror postgres://mirror@localhost/shop lake --tables 'public.*' --append-only events --follow
   freshlake mirror postgres://mirror@localhost/shop lake --drop
 
-The password comes from the URL, PGPASSWORD or ~/.pgpass. The mirror's slot makes the server keep its log
-until the next run has read it, so use --drop on a mirror that will not run again.")]
+The password comes from the URL, PGPASSWORD or ~/.pgpass. The mirror's slot makes the server keep its log until the next run has read it, so use --drop on a mirror that will not run again.")]
     Mirror(Box<MirrorArgs>),
     /// Print a table's rows
     #[command(
@@ -119,7 +118,7 @@ Drops apply first, then renames, widenings and additions. Names must match exact
     Vacuum(VacuumArgs),
     /// Check that a table's files are present, sound and as its log says, and each key there once
     #[command(after_help = "Example:\n  freshlake verify orders")]
-    Verify(TableArg),
+    Verify(TableLocation),
     /// Print the rows of a log store, committed or not, with their kinds and offsets
     #[command(
         after_help = "Examples:\n  freshlake tail orders.log --follow\n  freshlake tail orders.log --shard bucket-0 --output arrow > bucket-0.arrows"

@@ -9,14 +9,14 @@ use freshlake::types::type_name;
 use freshlake::{Aggregate, Mode, Table, TableConfig, TableDefinition, parse_schema};
 use freshlake_ingest::find_column;
 
-use crate::args::{TableArg, pair};
+use crate::args::{TableLocation, pair};
 use crate::{Stats, output};
 
 #[derive(Args)]
 #[command(mut_arg("schema", |schema| schema.required(true)))]
 pub struct CreateArgs {
     #[command(flatten)]
-    table: TableArg,
+    table: TableLocation,
     #[command(flatten)]
     flags: TableFlags,
 }
@@ -242,7 +242,7 @@ pub fn announce(location: &str, config: &TableConfig) {
 
 pub async fn run(CreateArgs { table, flags }: CreateArgs) -> Result<Stats> {
     let schema = flags.schema.clone().unwrap_or_else(Schema::empty);
-    let created = Table::create(table.with_budgets(), flags.definition(schema)).await?;
+    let created = Table::create(&table.location, flags.definition(schema)).await?;
     announce(&table.location, &created.config());
     Ok(serde_json::json!({"version": 0}))
 }

@@ -14,13 +14,13 @@ use indicatif::HumanBytes;
 use serde_json::{Map, Value, json};
 
 use crate::Stats;
-use crate::args::{TableArg, misuse};
+use crate::args::{TableLocation, misuse};
 use crate::output::{self, Extent, Format, OutputFlag};
 
 #[derive(Args)]
 pub struct InfoArgs {
     #[command(flatten)]
-    table: TableArg,
+    table: TableLocation,
     #[command(flatten)]
     output: OutputFlag,
 }
@@ -143,7 +143,7 @@ fn text(value: &Value) -> String {
 #[derive(Args)]
 pub struct HistoryArgs {
     #[command(flatten)]
-    table: TableArg,
+    table: TableLocation,
     /// Only the newest N commits
     #[arg(long, value_name = "N")]
     limit: Option<usize>,

@@ -31,6 +31,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
 use freshlake::store::{StoreFactory, StoreResult};
+use tokio::runtime::Builder;
 
 use crate::args::Misuse;
 use crate::commands::Cli;
@@ -123,7 +124,21 @@ fn run_and_report(cli: Cli) -> ExitCode {
 }
 
 fn run(command: commands::Command) -> anyhow::Result<Stats> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    /// SQL's plans are walked by recursion. Only the pages of a stack that are used take memory.
+    const SQL_STACK_BYTES: usize = 64 << 20;
+
+    let mut runtime = Builder::new_multi_thread();
+    if !matches!(command, commands::Command::Sql(_)) {
+        return run_on(runtime, command);
+    }
+    runtime.thread_stack_size(SQL_STACK_BYTES);
+    let thread = std::thread::Builder::new().stack_size(SQL_STACK_BYTES);
+    let running = thread.spawn(move || run_on(runtime, command))?;
+    running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn run_on(mut runtime: Builder, command: commands::Command) -> anyhow::Result<Stats> {
+    let runtime = runtime.enable_all().build()?;
     let finished = runtime.block_on(command.run());
     // A thread may be waiting for input that will never come.
     runtime.shutdown_background();

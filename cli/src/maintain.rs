@@ -9,7 +9,7 @@ use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::Stats;
-use crate::args::{TableArg, misuse};
+use crate::args::{TableArg, TableLocation, misuse};
 use crate::output::{self, counted};
 
 #[derive(Args)]
@@ -113,7 +113,7 @@ pub async fn compact(args: CompactArgs) -> Result<Stats> {
 #[derive(Args)]
 pub struct VacuumArgs {
     #[command(flatten)]
-    table: TableArg,
+    table: TableLocation,
     /// Keep the versions and files of this long [default: the table's setting, or 7d]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     retain: Option<Duration>,
@@ -158,7 +158,7 @@ pub async fn vacuum(args: VacuumArgs) -> Result<Stats> {
     Ok(serde_json::to_value(report)?)
 }
 
-pub async fn verify(table: TableArg) -> Result<Stats> {
+pub async fn verify(table: TableLocation) -> Result<Stats> {
     let table = table.open().await?;
     let report = table.verify().await?;
 

@@ -17,11 +17,11 @@ pub struct ServeArgs {
     #[arg(value_name = "LAKE", value_hint = clap::ValueHint::DirPath, value_parser = NonEmptyStringValueParser::new())]
     lake: String,
     /// With log:DIR, answer a write once it is synced there, and not only once it is committed
-    #[arg(long, value_name = "STORE", default_value = "memory")]
+    #[arg(long, value_name = "memory|log:DIR", default_value = "memory")]
     store: Store,
-    /// With a log: commit each table at least this often
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = interval)]
-    commit_interval: Duration,
+    /// With a log: commit each table at least this often [default: 5s]
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    commit_interval: Option<Duration>,
     /// Refuse all writes
     #[arg(long)]
     read_only: bool,
@@ -38,24 +38,18 @@ pub async fn run(args: ServeArgs) -> Result<Stats> {
     use freshlake_sql::Catalog;
 
     use crate::logging::{self, LogFormat};
-    use crate::signals::{EXIT_INTERRUPTED, Signals};
+    use crate::signals::Signals;
     use crate::{listen, output};
 
     logging::start(LogFormat::Text);
-    let mut signals = Signals::listen();
+    let signals = Signals::listen();
     let lake = Location::new(&args.lake).memory_budget(&MemoryBudget::new(args.memory));
     lake.object_store()?;
     let server = listen::bind(&args.listen, Catalog::new(lake), args.options()?).await?;
     let handle = server.handle();
-
-    // The first signal asks the server to stop, and a second one ends the process.
     let first_signal = async move {
-        signals.next().await;
+        signals.first().await;
         output::note("stopping: finishing the calls under way");
-        tokio::spawn(async move {
-            signals.next().await;
-            std::process::exit(EXIT_INTERRUPTED);
-        });
     };
     server.run(first_signal).await?;
     Ok(serde_json::to_value(handle.counters())?)
@@ -66,12 +60,17 @@ impl ServeArgs {
     fn options(&self) -> Result<freshlake_server::ServerOptions> {
         use crate::args::misuse;
 
-        let mut options =
-            freshlake_server::ServerOptions::new().commit_interval(self.commit_interval);
+        let mut options = freshlake_server::ServerOptions::new();
+        if let Some(interval) = self.commit_interval {
+            options = options.commit_interval(interval);
+        }
         if self.read_only {
             options = options.read_only();
         }
         match &self.store {
+            Store::Memory if self.commit_interval.is_some() => Err(misuse(
+                "without a log each write is committed at once; leave out --commit-interval, or give --store log:DIR",
+            )),
             Store::Memory => Ok(options),
             Store::Log(folder) if self.store.is_inside(&self.lake) => Err(misuse(format!(
                 "the store {} is inside the lake; put it beside the lake",

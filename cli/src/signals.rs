@@ -4,13 +4,24 @@
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// What shells report for a process that Ctrl-C ended.
-pub const EXIT_INTERRUPTED: i32 = 130;
+const EXIT_INTERRUPTED: i32 = 130;
 
 /// Tells a command that it is asked to stop, so that it can finish its work first.
 pub struct Signals {
     /// `None` if the handlers could not be installed.
     #[cfg(unix)]
     handlers: Option<Handlers>,
+}
+
+impl Signals {
+    /// Waits for the first signal, which asks the command to stop. A second one then ends the process.
+    pub async fn first(mut self) {
+        self.next().await;
+        tokio::spawn(async move {
+            self.next().await;
+            std::process::exit(EXIT_INTERRUPTED);
+        });
+    }
 }
 
 #[cfg(unix)]
@@ -36,7 +47,7 @@ impl Signals {
     }
 
     /// Waits for the next signal. Without handlers, it never returns.
-    pub async fn next(&mut self) {
+    async fn next(&mut self) {
         let Some(Handlers { interrupt, terminate }) = &mut self.handlers else {
             return std::future::pending().await;
         };
@@ -54,7 +65,7 @@ impl Signals {
     }
 
     /// Waits for the next Ctrl-C. If no handler can be installed, it never returns.
-    pub async fn next(&mut self) {
+    async fn next(&mut self) {
         if tokio::signal::ctrl_c().await.is_err() {
             std::future::pending().await
         }

@@ -1,18 +1,16 @@
 //! Adding columns: the table's own, and the marker that its stores need for partial writes.
 
 use arrow::datatypes::{FieldRef, Fields};
+use freshlake_core::internal::alteration::altered;
 use freshlake_core::internal::config::with_marker;
 use freshlake_core::internal::definition::new_columns;
-use freshlake_core::internal::error::{corrupt, invalid_definition};
+use freshlake_core::internal::error::invalid_definition;
 use freshlake_core::internal::features;
 use freshlake_core::internal::lake::Lake;
-use freshlake_core::internal::limits::{self, MAX_COLUMNS};
-use freshlake_core::internal::log::action::{Actions, Metadata};
+use freshlake_core::internal::log::action::Actions;
 use freshlake_core::internal::log::commit::Operation;
-use freshlake_core::internal::schema::delta::field_to_json;
 use freshlake_core::internal::schema::type_name;
-use freshlake_core::{Result, TableConfig, Version};
-use serde_json::Value;
+use freshlake_core::{Alteration, Result, TableConfig, Version};
 
 use crate::publish::{Entry, Races, publish};
 
@@ -102,18 +100,9 @@ fn check_unchanged(existing: &FieldRef, column: &FieldRef) -> Result<()> {
 
 /// The table's new metadata, and a new protocol if the columns need features that it lacks.
 fn actions_adding(config: &TableConfig, columns: &Fields) -> Result<Actions> {
-    let column_count = config.schema().fields().len() + columns.len();
-    limits::check("the number of columns", column_count, MAX_COLUMNS)?;
-
-    // The JSON is extended in place, to keep what other writers have noted on their columns.
+    let alteration = columns.iter().cloned().fold(Alteration::new(), Alteration::add_column);
+    let metadata = altered(config, &alteration)?.metadata;
     let current = &config.internal;
-    let mut schema: Value = serde_json::from_str(&current.metadata.schema_string)
-        .map_err(|error| corrupt("the schema in the log", error))?;
-    if let Some(fields) = schema["fields"].as_array_mut() {
-        fields.extend(columns.iter().map(|field| field_to_json(field)));
-    }
-    let metadata = Metadata { schema_string: schema.to_string(), ..current.metadata.clone() };
-
     let protocol = features::upgraded(&current.protocol, columns)?;
     let changed_protocol = (protocol != current.protocol).then_some(protocol);
     Ok(Actions { protocol: changed_protocol, metadata: Some(metadata), ..Actions::default() })

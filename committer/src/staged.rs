@@ -122,6 +122,7 @@ impl CommitOptions {
     /// Records that the uncommitted rows in a durable store are not wanted, because their source
     /// will be read again. The next writer to open that store drops them. No writer may have it
     /// open now.
+    #[doc(hidden)]
     pub fn discard_tail(self, tail: TailId) -> Self {
         Self { discarded_tail: Some(tail), ..self }
     }

@@ -73,7 +73,7 @@ pub mod expr {
 // table
 
 pub mod alteration {
-    pub use crate::table::alteration::{altered, common_type, report_progress};
+    pub use crate::table::alteration::{altered, report_progress};
 }
 pub mod config {
     pub use crate::table::config::{check_changed, for_side_files, with_marker};

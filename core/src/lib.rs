@@ -37,6 +37,7 @@ pub use base::error::{Error, ErrorKind, Result, RowProblem};
 pub use base::location::Location;
 pub use base::version::Version;
 pub use expr::{BoundExpr, Expr, col, lit};
+#[doc(hidden)]
 pub use files::parquet::import::{ParquetBatches, read_parquet, read_parquet_rounded};
 pub use read::scan::{RowStream, Scan, Split};
 pub use read::verify::VerifyReport;
@@ -53,5 +54,5 @@ pub use table::write_batch::{WriteBatch, WriteReceipt};
 
 /// The limits past which input is refused.
 pub mod limits {
-    pub use crate::base::limits::{MAX_COLUMNS, MAX_NESTING, MAX_ROW_BYTES};
+    pub use crate::base::limits::{MAX_COLUMNS, MAX_EXPRESSION_TERMS, MAX_NESTING, MAX_ROW_BYTES};
 }

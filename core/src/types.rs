@@ -8,11 +8,15 @@ use arrow::datatypes::{Field, SchemaRef};
 
 use crate::base::Result;
 use crate::schema::conform::{self, Provenance};
-pub use crate::schema::variant::json::{variant_from_json, variant_to_json};
+pub use crate::schema::variant::json::variant_to_json;
+pub use crate::schema::{is_variant, type_name};
+// Freshlake's own decoders build columns with these. They are not stable.
+#[doc(hidden)]
 pub use crate::schema::{
-    children, is_variant, list_of, map_of, struct_within, timestamp, type_name,
+    canonical_scalar, children, list_of, map_of, struct_within, timestamp,
+    variant::json::variant_from_json,
+    widening::{common_type, is_wider},
 };
-pub use crate::table::alteration::common_type;
 
 /// Converts an array to a column's type, as a write would.
 ///

@@ -17,7 +17,7 @@ impl Table {
     /// use freshlake::Alteration;
     /// use freshlake::arrow::datatypes::DataType;
     ///
-    /// table.alter(Alteration::new().widen("amount", DataType::Int64).drop_column("fax")).await?;
+    /// table.alter(Alteration::new().widen_column("amount", DataType::Int64).drop_column("fax")).await?;
     /// # Ok(())
     /// # }
     /// ```

@@ -27,11 +27,12 @@ pub use freshlake_committer::{
 };
 pub use freshlake_core::{
     Aggregate, AlterProgress, Alteration, BoundExpr, CommitInfo, Error, ErrorKind, Expr, FileInfo,
-    Location, MemoryBudget, Mode, ParquetBatches, ReadView, Result, Routing, RowProblem, RowStream,
-    Scan, ScanStats, Snapshot, Split, TableConfig, TableDefinition, VerifyReport, Version,
-    WriteBatch, WriteReceipt, col, limits, lit, parse_schema, read_parquet, read_parquet_rounded,
-    types, variant_field,
+    Location, MemoryBudget, Mode, ReadView, Result, Routing, RowProblem, RowStream, Scan,
+    ScanStats, Snapshot, Split, TableConfig, TableDefinition, VerifyReport, Version, WriteBatch,
+    WriteReceipt, col, limits, lit, parse_schema, types, variant_field,
 };
+#[doc(hidden)]
+pub use freshlake_core::{ParquetBatches, read_parquet, read_parquet_rounded};
 pub use freshlake_store_api::{Bucket, OFFSET_COLUMN, Offset, RowKind, ShardId, TableId};
 pub use table::Table;
 pub use writer::{Writer, WriterMetrics, WriterOptions};

@@ -106,6 +106,7 @@ impl Table {
 
     /// Whether the table is anywhere but in a local folder. Such storage can be away for a while, so
     /// its failures are worth waiting out.
+    #[doc(hidden)]
     pub fn is_remote(&self) -> bool {
         !self.lake.storage().is_local()
     }

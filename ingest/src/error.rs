@@ -50,7 +50,7 @@ pub enum Error {
     NothingYet,
 
     /// A row cannot be stored, and the rows before it are committed. Correct it and run again or,
-    /// unless it is [fatal](BadRow::is_fatal), [set it aside](crate::Ingest::rejects).
+    /// unless it is [fatal](BadRow::is_fatal), [set it aside](crate::Ingest::on_bad_rows).
     #[error(transparent)]
     BadRow(Box<BadRow>),
     /// Going on could lose or double rows, given what the table or the store has from other runs.
@@ -74,7 +74,7 @@ pub enum Error {
         /// All the columns that the table sums.
         columns: Vec<String>,
     },
-    /// The caller's [handler of bad rows](crate::Ingest::rejects) failed with this error.
+    /// The caller's [handler of bad rows](crate::Ingest::on_bad_rows) failed with this error.
     #[error(transparent)]
     Rejects(Box<dyn std::error::Error + Send + Sync>),
     /// The table did not take an input's new or wider columns. The source's kind says what to do.

@@ -7,7 +7,7 @@ use freshlake::arrow::datatypes::Schema;
 
 use crate::message::Message;
 
-/// Something that an ingest reports to its [observer](crate::Ingest::observer).
+/// Something that an ingest reports to its [observer](crate::Ingest::on_event).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -32,9 +32,17 @@ pub enum Event {
     /// The run reads no more of the current input, for whatever reason.
     InputEnded,
     /// The table has gained these columns, as [`evolve`](crate::IngestOptions::evolve) allows.
-    ColumnsAdded(Schema),
+    #[non_exhaustive]
+    ColumnsAdded {
+        /// The new columns alone.
+        columns: Schema,
+    },
     /// These columns now have wider types, or are structs with more fields.
-    ColumnsWidened(Schema),
+    #[non_exhaustive]
+    ColumnsWidened {
+        /// Those columns, with their new types.
+        columns: Schema,
+    },
     /// All of the table's rows have been removed, as a [truncate](crate::OnTruncate::Apply) asked.
     Truncated,
     /// A note or a warning. The ingest goes on.

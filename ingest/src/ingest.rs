@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use freshlake::arrow::datatypes::Schema;
 use freshlake::store::StoreFactory;
-use freshlake::{Aggregate, Table, TableDefinition, Writer};
+use freshlake::{Table, TableDefinition, Writer};
 
 use crate::copy;
 use crate::error::{BadRow, OptionsError, Result};
@@ -16,6 +16,7 @@ use crate::input::Settings;
 use crate::monitor::Monitor;
 use crate::options::{Format, IngestOptions, OnTruncate};
 use crate::run::{self, Rejects, Setup, StopHandle};
+use crate::schema_hints::SchemaHints;
 use crate::source::{Inputs, survey};
 use crate::topic::Topic;
 
@@ -106,10 +107,9 @@ impl Ingest {
             ("offset_column", options.offset_column.is_some()),
             ("again", options.reads_again),
             ("take_replaced", options.takes_replaced),
-            ("encoding", input.encoding.is_some()),
-            ("no_header", input.lacks_header),
         ];
-        if let Some((option, _)) = is_of_files.into_iter().find(|&(_, is_set)| is_set) {
+        let mut unfit = is_of_files.into_iter().chain(input.of_text_files());
+        if let Some((option, _)) = unfit.find(|&(_, is_set)| is_set) {
             return Err(OptionsError::NotWithTopic { option }.into());
         }
         if !matches!(input.format, None | Some(Format::Jsonl | Format::Debezium)) {
@@ -156,7 +156,7 @@ impl Ingest {
     /// before [`infer_schema`](Self::infer_schema).
     ///
     /// It is called from the run's task and from the threads that read, so it should not block.
-    pub fn observer(mut self, observer: impl Fn(Event) + Send + Sync + 'static) -> Self {
+    pub fn on_event(mut self, observer: impl Fn(Event) + Send + Sync + 'static) -> Self {
         self.setup.observer = Observer::new(observer);
         self
     }
@@ -174,7 +174,7 @@ impl Ingest {
     ///
     /// The handler gets each row before the table's position passes it, so after a kill it may get
     /// a row again, but never misses one. If it fails, the run ends with its error.
-    pub fn rejects<F>(mut self, handler: F) -> Self
+    pub fn on_bad_rows<F>(mut self, handler: F) -> Self
     where
         F: FnMut(&[BadRow]) -> Result<(), Box<dyn std::error::Error + Send + Sync>>,
         F: Send + Sync + 'static,
@@ -200,7 +200,7 @@ impl Ingest {
         self
     }
 
-    /// Chooses columns whose types hold the inputs' values unchanged, for a new table with this key.
+    /// Chooses columns whose types hold the inputs' values unchanged, for a new table.
     ///
     /// Files are read to their end. A pipe is judged by its first rows, which the run still gets.
     /// The call blocks its thread until then, so make it outside a runtime's own threads. A source
@@ -212,30 +212,12 @@ impl Ingest {
     /// [`Error::NoSchema`](crate::Error::NoSchema) if there is no good row,
     /// [`Error::Columns`](crate::Error::Columns) if a column's values have two readings,
     /// [`Error::Unreadable`](crate::Error::Unreadable) if an input cannot be opened, and
-    /// [`Error::Options`](crate::Error::Options) if the options leave the columns in doubt.
-    pub fn infer_schema(&mut self, key: &[String]) -> Result<Schema> {
-        self.infer_schema_for_rules(key, None, &[])
-    }
-
-    /// Like [`infer_schema`](Self::infer_schema), for a new table with these merge rules.
-    ///
-    /// # Errors
-    ///
-    /// Also [`Error::NoSchema`](crate::Error::NoSchema) if the sequence column, or that of a `min`
-    /// or `max`, would be a string though no input declares it so. Numbers and times that are
-    /// stored as text compare wrongly.
-    pub fn infer_schema_for_rules(
-        &mut self,
-        key: &[String],
-        sequence_column: Option<&str>,
-        aggregates: &[(String, Aggregate)],
-    ) -> Result<Schema> {
-        let mut ordered: Vec<&str> = sequence_column.into_iter().collect();
-        for (column, function) in aggregates {
-            if matches!(function, Aggregate::Min | Aggregate::Max) {
-                ordered.push(column.as_str());
-            }
-        }
+    /// [`Error::Options`](crate::Error::Options) if the options leave the columns in doubt.    ///
+    /// It is also `NoSchema` if a column that a merge rule compares would be a string, though no input
+    /// declares it so. Numbers and times that are stored as text compare wrongly.
+    pub fn infer_schema(&mut self, hints: &SchemaHints) -> Result<Schema> {
+        let SchemaHints { key, compared } = hints;
+        let ordered: Vec<&str> = compared.iter().map(String::as_str).collect();
         let Setup { options, observer, .. } = &self.setup;
         let schema = match self.source_table()? {
             Some(source) => copy::schema(source),

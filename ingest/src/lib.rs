@@ -2,15 +2,14 @@
 //!
 //! ```no_run
 //! use freshlake::{Table, TableDefinition};
-//! use freshlake_ingest::{Ingest, IngestOptions};
+//! use freshlake_ingest::{Ingest, IngestOptions, SchemaHints};
 //!
 //! # async fn load() -> Result<(), Box<dyn std::error::Error>> {
 //! let mut ingest = Ingest::new(IngestOptions::new().op_column("op"))?;
 //! ingest.add_files("orders.csv")?;
 //!
-//! let key = ["id".to_owned()];
-//! let schema = ingest.infer_schema(&key)?;
-//! let table = Table::open_or_create("orders", TableDefinition::new(schema).key(key)).await?;
+//! let schema = ingest.infer_schema(&SchemaHints::new().key(["id"]))?;
+//! let table = Table::open_or_create("orders", TableDefinition::new(schema).key(["id"])).await?;
 //!
 //! let report = ingest.run(&table).await?;
 //! println!("{} rows written, now at version {}", report.rows, report.version);
@@ -24,7 +23,7 @@
 //! file by its absolute path, so a copy is another file. A pipe is added whole.
 //!
 //! The crate prints nothing and handles no signal. It reports [`Event`]s to an
-//! [observer](Ingest::observer), logs each commit through `tracing`, shows its lag to a [`Monitor`],
+//! [observer](Ingest::on_event), logs each commit through `tracing`, shows its lag to a [`Monitor`],
 //! and stops when a [`StopHandle`] asks it to. Where an option would
 //! help, a [`Message`] carries a typed [`Remedy`], which a program can word in its own terms.
 
@@ -51,6 +50,7 @@ mod monitor;
 mod options;
 mod resume;
 mod run;
+mod schema_hints;
 mod source;
 
 #[doc(hidden)]
@@ -58,8 +58,9 @@ pub mod internal;
 #[doc(hidden)]
 pub mod topic;
 
-pub use decode::convert::parse_column;
-pub use decode::names::find_column;
+// The command and the Python package need these. They are not stable.
+#[doc(hidden)]
+pub use decode::{convert::parse_column, names::find_column};
 pub use error::{BadRow, Error, OptionsError, PlaceInTopic, RawRecord, Result};
 pub use event::{Event, NoticeKind, Report};
 pub use ingest::Ingest;
@@ -68,3 +69,4 @@ pub use monitor::{Monitor, Status};
 pub use options::{DateOrder, DecimalMark, Format, IngestOptions, InputOptions, OnTruncate};
 pub use resume::{has_offset_column, ingested_files, is_ingest_position, open_writer};
 pub use run::StopHandle;
+pub use schema_hints::SchemaHints;

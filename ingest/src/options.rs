@@ -212,6 +212,18 @@ impl std::fmt::Debug for StorageOptions {
 }
 
 impl InputOptions {
+    /// The options that only files of text can use, and whether each is set.
+    pub(crate) fn of_text_files(&self) -> [(&'static str, bool); 6] {
+        [
+            ("encoding", self.encoding.is_some()),
+            ("whole_lines", self.wants_whole_lines),
+            ("null", self.null.is_some()),
+            ("delimiter", self.delimiter.is_some()),
+            ("skip_lines", self.skip_lines.is_some()),
+            ("no_header", self.lacks_header),
+        ]
+    }
+
     /// Detects everything.
     pub fn new() -> Self {
         Self::default()
@@ -261,14 +273,14 @@ impl InputOptions {
         Self { skip_lines: Some(lines), ..self }
     }
 
-    /// Whether CSV has no header, so that its fields are the [`columns`](Self::columns) in order.
+    /// Whether CSV has no header, so that its fields are the [`csv_columns`](Self::csv_columns) in order.
     pub fn no_header(self, lacks_header: bool) -> Self {
         Self { lacks_header, ..self }
     }
 
     /// The columns to expect in CSV, in order. They name the fields where there is no header, and
     /// otherwise help to find it. The default is the table's columns.
-    pub fn columns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn csv_columns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { columns: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 

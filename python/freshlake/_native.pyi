@@ -317,7 +317,7 @@ class _IngestOptions(TypedDict, total=False):
     delimiter: str
     encoding: str
     null: str
-    columns: _Names
+    csv_columns: _Names
     no_header: bool
     skip_lines: int
     date_order: Literal["dmy", "mdy"]

@@ -82,10 +82,13 @@ class BadRow:
 
 @dataclass(frozen=True, kw_only=True)
 class Commit:
-    """One version in a table's history. What another engine did not record is `None`."""
+    """One version in a table's history. What another engine did not record is `None`.
+
+    `as_of` is the time from which `Table.view(as_of=...)` shows it.
+    """
 
     version: int
-    timestamp: datetime
+    as_of: datetime
     operation: str | None
     engine: str | None
     rows_added: int | None

@@ -78,7 +78,7 @@ impl Alterations {
             if !field.is_nullable() {
                 return Err(invalid("widening changes only the type, so leave out `not null`"));
             }
-            alteration = alteration.widen(field.name(), field.data_type().clone());
+            alteration = alteration.widen_column(field.name(), field.data_type().clone());
         }
         for column in self.allow_nulls.unwrap_or_default().0 {
             alteration = alteration.allow_nulls(column);

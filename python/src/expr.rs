@@ -1,6 +1,7 @@
 //! Filters that are built from Python's values, so that no user's text needs quoting.
 
 use freshlake::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field};
+use freshlake::limits::MAX_EXPRESSION_TERMS;
 use freshlake::types::timestamp;
 use pyo3::basic::CompareOp;
 use pyo3::exceptions::PyTypeError;
@@ -47,7 +48,13 @@ impl Expr {
             return Err(PyTypeError::new_err("is_in takes a list of values").into());
         }
         let values: Vec<_> =
-            values.try_iter()?.map(|value| operand(&value?)).collect::<Result<_>>()?;
+            values.try_iter()?.take(MAX_EXPRESSION_TERMS).collect::<PyResult<_>>()?;
+        if values.len() == MAX_EXPRESSION_TERMS {
+            return Err(invalid(format!(
+                "is_in takes fewer than {MAX_EXPRESSION_TERMS} values; split the list"
+            )));
+        }
+        let values: Vec<_> = values.iter().map(operand).collect::<Result<_>>()?;
         let text = format!("{}.is_in(<{} values>)", self.text, values.len());
         Ok(Self::new(self.expr.clone().is_in(values), text))
     }

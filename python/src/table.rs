@@ -181,7 +181,7 @@ impl Table {
                 py,
                 Commit {
                     version: commit.version.get(),
-                    timestamp: time_of(py, commit.as_of_ms.saturating_mul(1000), true)?,
+                    as_of: time_of(py, commit.as_of_ms.saturating_mul(1000), true)?,
                     operation: commit.operation,
                     engine: commit.engine,
                     rows_added: commit.rows_added,
@@ -288,6 +288,11 @@ impl Table {
         manual_commits: bool,
         memory_budget_bytes: Option<u64>,
     ) -> Result<Writer> {
+        if manual_commits && (commit_interval.is_some() || commit_rows.is_some()) {
+            return Err(invalid(
+                "`commit_interval` and `commit_rows` are for background commits; leave them out, or `manual_commits`",
+            ));
+        }
         let mut options = WriterOptions::new();
         if let Some(Seconds(interval)) = commit_interval {
             options = options.commit_interval(interval);

@@ -1,5 +1,6 @@
 """Ordinary Python habits that must neither change a row nor hang."""
 
+import itertools
 import warnings
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -163,3 +164,8 @@ def test_a_store_inside_the_table_is_refused_however_it_is_spelt(orders, tmp_pat
     table = freshlake.Table.open(f"file://{orders.location}")
     with pytest.raises(InputError, match="inside the table"):
         table.writer(store=freshlake.LogStore(tmp_path / "link/log"))
+
+
+def test_a_list_past_the_limit_is_refused_before_it_is_read_whole():
+    with pytest.raises(InputError, match="fewer than 1048576"):
+        col("id").is_in(itertools.count())

@@ -76,8 +76,8 @@ def test_history_time_travel_and_restore(orders):
     assert [commit.version for commit in orders.history()] == [2, 1, 0]
 
     [latest] = orders.history(limit=1)
-    assert abs(datetime.now(timezone.utc) - latest.timestamp) < timedelta(hours=1)
-    assert orders.view(as_of=latest.timestamp).version == 2
+    assert abs(datetime.now(timezone.utc) - latest.as_of) < timedelta(hours=1)
+    assert orders.view(as_of=latest.as_of).version == 2
     assert column(orders, "amount", version=1) == {1: 10, 2: 20, 3: 30}
 
     assert orders.restore(1) == 3

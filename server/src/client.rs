@@ -38,7 +38,7 @@ impl ClientOptions {
     }
 
     /// Trusts only these certificates, which are PEM.
-    pub fn tls_authority(self, certificates: impl AsRef<[u8]>) -> Self {
+    pub fn tls_ca(self, certificates: impl AsRef<[u8]>) -> Self {
         Self { authority: Some(Certificate::from_pem(certificates)), ..self }
     }
 }

@@ -33,6 +33,7 @@ mod metadata;
 mod options;
 mod server;
 mod service;
+mod sizes;
 mod statements;
 mod status;
 mod tickets;
@@ -40,10 +41,14 @@ mod upload;
 mod wire;
 mod writers;
 
+#[doc(hidden)]
+pub mod internal;
+
 pub use access::Token;
 pub use client::{Client, ClientOptions};
 pub use counters::Counters;
 pub use error::{Error, Result};
+pub use freshlake_sql::{self as sql, Catalog, TableName};
 pub use options::ServerOptions;
 pub use server::{Server, ServerHandle};
 

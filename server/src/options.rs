@@ -100,7 +100,7 @@ impl ServerOptions {
 
     /// The memory that all statements share for their joins, sorts and groups: 1 GiB by default. One statement
     /// may take half of it, and fails if it needs more.
-    pub fn memory_bytes(mut self, bytes: u64) -> Self {
+    pub fn statement_memory_bytes(mut self, bytes: u64) -> Self {
         self.limits.memory_bytes = bytes;
         self
     }

@@ -9,7 +9,6 @@ use freshlake::arrow::array::RecordBatch;
 use freshlake::arrow::compute::concat_batches;
 use freshlake::arrow::datatypes::{Schema, SchemaRef};
 use freshlake::arrow::error::ArrowError;
-use freshlake::arrow::ipc;
 use freshlake::arrow::ipc::writer::IpcWriteOptions;
 use futures::future::ready;
 use futures::stream::{self, BoxStream};
@@ -18,6 +17,7 @@ use tonic::Status;
 
 use crate::counters::Tally;
 use crate::executor::Messages;
+use crate::sizes::{check_decoded_size, check_expanded_size};
 use crate::status::{Reply, status_of};
 
 #[derive(Clone)]
@@ -79,9 +79,11 @@ impl Codec {
                 return Err(Status::invalid_argument("the rows must start with their schema"));
             }
         };
-        let batches = payloads.try_filter_map(|payload| {
+        let batches = payloads.try_filter_map(move |payload| {
             ready(match payload {
-                DecodedPayload::RecordBatch(batch) => Ok(Some(batch)),
+                DecodedPayload::RecordBatch(batch) => {
+                    check_expanded_size(&batch, max_message_bytes).map(|()| Some(batch))
+                }
                 DecodedPayload::None => Ok(None),
                 DecodedPayload::Schema(_) => {
                     Err(Status::invalid_argument("the rows must have only one schema"))
@@ -139,36 +141,4 @@ fn undecodable(error: FlightError) -> Status {
             Status::invalid_argument(format!("the rows are not a valid Arrow stream: {other}"))
         }
     }
-}
-
-/// Refuses a small message that claims to hold very much. Arrow would allocate whatever it claims.
-fn check_decoded_size(message: &FlightData, limit: u64) -> Reply<()> {
-    let header = ipc::root_as_message(&message.data_header).map_err(|_| {
-        Status::invalid_argument("the rows are not a valid Arrow stream: a message has no header")
-    })?;
-    let dictionary = header.header_as_dictionary_batch().and_then(|dictionary| dictionary.data());
-    let Some(batch) = header.header_as_record_batch().or(dictionary) else { return Ok(()) };
-
-    let mut bytes: u64 = 0;
-    if batch.compression().is_some() {
-        for buffer in batch.buffers().iter().flatten().filter(|buffer| buffer.length() > 0) {
-            // A compressed buffer starts with its full length, which is negative if it was left as it is.
-            let rest = usize::try_from(buffer.offset())
-                .ok()
-                .and_then(|start| message.data_body.get(start..));
-            let full_length =
-                rest.and_then(<[u8]>::first_chunk).map_or(0, |prefix| i64::from_le_bytes(*prefix));
-            bytes = bytes.saturating_add(u64::try_from(full_length).unwrap_or(0));
-        }
-    }
-    let lengths = batch.nodes().into_iter().flatten().map(|node| node.length());
-    let values = lengths
-        .fold(batch.length().cast_unsigned(), |most, length| most.max(length.cast_unsigned()));
-
-    if bytes > limit || values > limit {
-        return Err(Status::resource_exhausted(format!(
-            "a batch would be past the server's limit of {limit} bytes once it is decoded; send smaller batches"
-        )));
-    }
-    Ok(())
 }

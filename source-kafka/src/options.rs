@@ -53,7 +53,7 @@ impl KafkaOptions {
     ///
     /// # Errors
     /// If a line has no `=`.
-    pub fn properties(mut self, text: &str) -> Result<Self, InvalidOptions> {
+    pub fn settings(mut self, text: &str) -> Result<Self, InvalidOptions> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         for (line, number) in text.split(['\r', '\n']).map(str::trim).zip(1..) {
             if !line.is_empty() && !line.starts_with('#') {
@@ -96,7 +96,7 @@ mod tests {
     #[test]
     fn a_comment_ends_at_any_kind_of_line_end() {
         for end in ["\n", "\r\n", "\r"] {
-            let options = KafkaOptions::new().properties(&format!("# TLS{end}a=b{end}")).unwrap();
+            let options = KafkaOptions::new().settings(&format!("# TLS{end}a=b{end}")).unwrap();
             assert_eq!(options.settings["a"], "b");
         }
     }
@@ -104,13 +104,13 @@ mod tests {
     #[test]
     fn a_file_of_settings_is_read_as_people_save_it() {
         let options =
-            KafkaOptions::new().properties("\u{feff}# Login\r\n\r\n a = b=c \r\nd=\n").unwrap();
+            KafkaOptions::new().settings("\u{feff}# Login\r\n\r\n a = b=c \r\nd=\n").unwrap();
         assert_eq!(
             options.settings,
             BTreeMap::from([("a".into(), "b=c".into()), ("d".into(), "".into())])
         );
 
-        let error = KafkaOptions::new().properties("a=b\nsecret").unwrap_err();
+        let error = KafkaOptions::new().settings("a=b\nsecret").unwrap_err();
         assert_eq!(error.to_string(), "line 2 is not NAME=VALUE");
     }
 }

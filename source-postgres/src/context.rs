@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use freshlake::{Location, Version, Writer};
+use freshlake::{Location, Version};
 use freshlake_ingest::{Monitor, StopHandle};
 use pgwire_replication::Lsn;
 use tokio::time::Instant;
@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use crate::choice::Wishes;
 use crate::definition::TableName;
 use crate::error::Error;
+use crate::event::OpenedWriter;
 use crate::event::{Event, Report};
 use crate::options::MirrorOptions;
 use crate::server::address::Address;
@@ -19,7 +20,7 @@ use crate::server::address::Address;
 const OUTAGE_WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub type Observer = Arc<dyn Fn(Event) + Send + Sync>;
-pub type WriterObserver = Box<dyn Fn(&str, &str, &Arc<Writer>) + Send + Sync>;
+pub type WriterObserver = Box<dyn Fn(OpenedWriter<'_>) + Send + Sync>;
 
 /// What the caller has given.
 pub struct Setup {

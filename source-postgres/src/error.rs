@@ -128,7 +128,7 @@ pub enum Error {
     /// Reading or writing one of the lake's tables failed.
     #[error("{table}: {source}")]
     #[non_exhaustive]
-    Table {
+    InTable {
         /// The source table, as `schema.table`.
         table: String,
         /// The failure.
@@ -136,7 +136,7 @@ pub enum Error {
     },
     /// The lake's storage failed.
     #[error(transparent)]
-    Lake(#[from] freshlake::Error),
+    Table(#[from] freshlake::Error),
     /// A run that does not follow was asked to stop before its end.
     #[error("the mirror was stopped before it had caught up; run it again, and it goes on")]
     Stopped,
@@ -155,8 +155,8 @@ impl Error {
                 let passing = ["08", "40", "531", "532", "533", "55006", "55P03", "57"];
                 passing.iter().any(|start| code.starts_with(start))
             }
-            Self::Table { source, .. } => may_pass(source),
-            Self::Lake(source) => may_pass(source),
+            Self::InTable { source, .. } => may_pass(source),
+            Self::Table(source) => may_pass(source),
             _ => false,
         }
     }
@@ -183,7 +183,7 @@ impl Error {
     }
 
     pub(crate) fn in_table(table: impl ToString, source: freshlake::Error) -> Self {
-        Self::Table { table: table.to_string(), source: Box::new(source) }
+        Self::InTable { table: table.to_string(), source: Box::new(source) }
     }
 
     pub(crate) fn undecodable(table: impl ToString, problem: Undecodable) -> Self {

@@ -1,6 +1,10 @@
 //! What a mirror tells its observer, and its caller at the end.
 
-/// Something that a mirror reports to its [observer](crate::Mirror::observer). Tables are named as
+use std::sync::Arc;
+
+use freshlake::Writer;
+
+/// Something that a mirror reports to its [observer](crate::Mirror::on_event). Tables are named as
 /// `schema.table`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -69,4 +73,16 @@ pub struct Report {
     pub rows: u64,
     /// How many commits of rows it made, in all tables.
     pub commits: u64,
+}
+
+/// A writer that a mirror has opened, as [`on_writer`](crate::Mirror::on_writer) shows it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct OpenedWriter<'a> {
+    /// The name of its schema's folder in the lake.
+    pub schema: &'a str,
+    /// The name of its table's folder in that one.
+    pub table: &'a str,
+    /// Keep only a weak reference, and do not write through it.
+    pub writer: &'a Arc<Writer>,
 }

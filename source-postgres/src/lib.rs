@@ -33,6 +33,7 @@ mod attach;
 mod choice;
 mod context;
 mod copy;
+#[allow(missing_docs, reason = "only the fuzz targets see it")]
 mod decode;
 mod definition;
 mod error;
@@ -44,8 +45,11 @@ mod reconcile;
 mod server;
 mod stream;
 
+#[doc(hidden)]
+pub mod internal;
+
 pub use error::{Error, Result};
-pub use event::{Event, Report};
+pub use event::{Event, OpenedWriter, Report};
 pub use freshlake_ingest::{Monitor, Status, StopHandle};
 pub use mirror::{Mirror, Removal};
 pub use options::MirrorOptions;

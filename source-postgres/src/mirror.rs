@@ -23,7 +23,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshlake::{Location, MemoryBudget, Writer};
+use freshlake::{Location, MemoryBudget};
 use freshlake_ingest::{Monitor, StopHandle};
 use futures::FutureExt;
 use pgwire_replication::Lsn;
@@ -33,6 +33,7 @@ use crate::attach::{self, Attached};
 use crate::choice::Wishes;
 use crate::context::{Run, Setup};
 use crate::error::{Error, Result};
+use crate::event::OpenedWriter;
 use crate::event::{Event, Report};
 use crate::options::MirrorOptions;
 use crate::reconcile::reconcile;
@@ -67,7 +68,7 @@ impl Mirror {
             wishes: Wishes::of(&options)?,
             options,
             observer: Arc::new(|_| {}),
-            writer_observer: Box::new(|_, _, _| {}),
+            writer_observer: Box::new(|_| {}),
             monitor: Monitor::new(),
             stop: StopHandle::new(),
         };
@@ -76,19 +77,17 @@ impl Mirror {
 
     /// Calls `observer` with each event, from any thread. It must not block.
     #[must_use]
-    pub fn observer(mut self, observer: impl Fn(Event) + Send + Sync + 'static) -> Self {
+    pub fn on_event(mut self, observer: impl Fn(Event) + Send + Sync + 'static) -> Self {
         self.setup.observer = Arc::new(observer);
         self
     }
 
     /// Calls `observer` with each writer that the run opens, so that queries can see its uncommitted rows.
-    /// The first two arguments are the names of the table's folders, as in `LAKE/<schema>/<table>`.
-    ///
-    /// The run closes its writers itself. Keep only a weak reference, and do not write through it.
+    /// The run closes its writers itself.
     #[must_use]
     pub fn on_writer(
         mut self,
-        observer: impl Fn(&str, &str, &Arc<Writer>) + Send + Sync + 'static,
+        observer: impl Fn(OpenedWriter<'_>) + Send + Sync + 'static,
     ) -> Self {
         self.setup.writer_observer = Box::new(observer);
         self

@@ -35,8 +35,9 @@ impl Lake {
 
     pub async fn create(&self, name: &TableName, definition: TableDefinition) -> Result<Table> {
         let Some(location) = self.location_of(name) else {
+            let shown = name.to_string();
             return Err(Error::invalid(format!(
-                "{name} cannot name a table; a name is that of a folder, with no slash, colon or leading dot"
+                "{shown:.300} cannot name a table; a name is that of a folder, with at most 255 bytes and no slash, colon or leading dot"
             )));
         };
 

@@ -42,6 +42,7 @@ impl TableName {
 
     /// The folders that lead from a lake to the table, or `None` if a part of the name is no plain folder's.
     /// So they never lead out of the lake.
+    #[doc(hidden)]
     pub fn folders(&self) -> Option<Vec<&str>> {
         let folders: Vec<&str> = self.schema().into_iter().chain([self.table()]).collect();
         folders.iter().all(|name| is_plain_folder(name)).then_some(folders)

@@ -140,6 +140,7 @@ impl Session {
     }
 
     /// What a write gives as a query: one row, whose column `count` has the number of rows written.
+    #[doc(hidden)]
     pub fn count_batch(rows: u64) -> RecordBatch {
         let schema = Schema::new(vec![Field::new("count", DataType::UInt64, false)]);
         RecordBatch::try_new(Arc::new(schema), vec![Arc::new(UInt64Array::from(vec![rows]))])

@@ -117,6 +117,7 @@ impl ShardId {
     /// A table starts a new generation when it is altered in a way that a store could not follow. A
     /// store need not know this: to it, the generation is one more partition folder.
     #[must_use]
+    #[doc(hidden)]
     pub fn in_generation(&self, number: u32) -> Self {
         let (_, plain) = self.split_generation();
         match plain.partition() {
@@ -127,6 +128,7 @@ impl ShardId {
     }
 
     /// The generation in a store's name for a shard, and the plain name that its watermark has.
+    #[doc(hidden)]
     pub fn split_generation(&self) -> (u32, Self) {
         let split = self.partition.strip_prefix(GENERATION_PREFIX).and_then(|rest| {
             let (number, partition) = rest.split_once('/').unwrap_or((rest, ""));

@@ -6,7 +6,7 @@ use crate::process::{Run, command, target};
 use crate::{optimised, rocksdb, wrapper};
 
 /// The names in `freshlake_fuzz::TARGETS`, repeated because xtask depends on none of our crates.
-const TARGETS: [&str; 12] = [
+const TARGETS: [&str; 17] = [
     "log-actions",
     "deletion-vectors",
     "sidecars",
@@ -15,10 +15,15 @@ const TARGETS: [&str; 12] = [
     "cursors",
     "prepared",
     "staged",
+    "tombstones",
     "debezium",
     "csv",
     "json",
+    "ingest",
     "expressions",
+    "pgoutput",
+    "copy",
+    "tickets",
 ];
 /// The most bytes and the most seconds that one input may take.
 const LIMITS: [&str; 2] = ["-max_len=16384", "-timeout=20"];

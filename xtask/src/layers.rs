@@ -31,7 +31,7 @@ const CRATES: &[(&str, &[&str])] = &[
     ("python", &["freshlake", "ingest"]),
     ("cli", &["freshlake", "ingest", "server", "source-kafka", "source-postgres", "sql"]),
     ("bench", &["freshlake"]),
-    ("fuzz", &["freshlake", "ingest"]),
+    ("fuzz", &["freshlake", "ingest", "server", "source-postgres"]),
     ("kafka-broker", &[]),
     ("xtask", &[]),
 ];

@@ -1,6 +1,7 @@
 //! Set-up, tests, lint and benchmarks. Run `cargo xtask` for the list.
 
 mod api;
+mod azurite;
 mod fuzz;
 mod install;
 mod java;
@@ -12,10 +13,10 @@ mod postgres;
 mod process;
 mod python;
 mod rocksdb;
+mod simulate;
 mod wheel;
 mod wrapper;
 
-use std::ops::Range;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
@@ -28,7 +29,9 @@ const USAGE: &str = "usage: cargo xtask TASK
   lint               rustfmt, clippy, rustdoc, the crates' layers, the API listing, ruff and mypy
   api                write the listing of the public API, after a change that is meant
   conformance PATH   run the conformance kit on a store plugin's crate
-  simulate           run the engine against its model: --seeds N (1000), or --seed S to replay one
+  simulate [--seeds N | --seed S] [TEST]
+                     run the engine against its model on N seeds (1000), or replay one; TEST names
+                     another simulation than the one that mixes everything
   fuzz SECONDS [TARGET...]
                      fuzz each parser, or only those named, for this long
   install-check      install the Python package and the command as users would, and run them
@@ -51,14 +54,7 @@ fn main() -> ExitCode {
             fuzz::run(seconds, targets)
         }
         Some(("conformance", [path])) => conformance(path),
-        Some(("simulate", [])) => simulate(0..1000),
-        Some(("simulate", [flag, number]))
-            if let Ok(number) = number.parse()
-                && flag.starts_with("--seed") =>
-        {
-            let seeds = if flag == "--seeds" { 0..number } else { number..number + 1 };
-            simulate(seeds)
-        }
+        Some(("simulate", args)) if let Some(run) = simulate::Simulation::parse(args) => run.run(),
         Some(("install-check", [])) => install::check(),
         Some(("bench", args)) => bench(args),
         _ => {
@@ -114,11 +110,12 @@ fn test_interop() -> Result<()> {
         ("FRESHLAKE_EXAMPLES", target().join("debug/examples")),
         ("FRESHLAKE_OLD_PYTHON", python::old_readers()?.interpreter),
         (postgres::VARIABLE, postgres::require()?),
+        ("PYTHONPATH", wheel::lay_out("debug")?),
     ];
     let mut pytest = python::tests()?.module("pytest");
     // The tests spend much of their time waiting for other processes, so there are more workers than cores.
     pytest.args(["tests/interop", "--numprocesses", "3", "--dist", "loadfile"]);
-    pytest.envs(programs).envs(rocksdb::environment()?);
+    pytest.envs(programs).envs(azurite::environment()?).envs(rocksdb::environment()?);
     pytest.run()
 }
 
@@ -140,7 +137,7 @@ fn lint() -> Result<()> {
     cargo("fmt").args(["--all", "--check"]).run()?;
     layers::check()?;
     everywhere("clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run()?;
-    everywhere("doc")?.arg("--no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
+    // This runs rustdoc, with its warnings as errors.
     api::check()?;
 
     let python = python::tests()?;
@@ -172,13 +169,6 @@ fn conformance(path: &str) -> Result<()> {
         "{path} has no conformance tests; call `conformance_tests!` in one of its test files, as docs/plugins.md shows"
     );
     tests().run()
-}
-
-fn simulate(seeds: Range<u64>) -> Result<()> {
-    optimised("test")?
-        .args(["--package", "freshlake", "--test", "engine", "--", "simulation::with_faults"])
-        .env("FRESHLAKE_SEEDS", format!("{seeds:?}"))
-        .run()
 }
 
 fn bench(args: &[String]) -> Result<()> {

@@ -82,7 +82,7 @@ fn check(folder: &Path) -> Result<()> {
 }
 
 /// The first number in a line such as `initdb (PostgreSQL) 15.4`.
-fn major_version(banner: &str) -> Option<u32> {
+pub fn major_version(banner: &str) -> Option<u32> {
     banner.split(|character: char| !character.is_ascii_digit()).find_map(|word| word.parse().ok())
 }
 

@@ -17,7 +17,7 @@ pub fn tests() -> Result<Python> {
     Python::for_folder("tests/interop")
 }
 
-/// Sets up the oldest outside readers that the README claims to support. They need an environment
+/// Sets up the oldest outside readers that docs/compatibility.md claims to support. They need an environment
 /// of their own, because the other has newer versions of the same packages.
 pub fn old_readers() -> Result<Python> {
     Python::for_folder("tests/interop/old_readers")

@@ -23,11 +23,11 @@ const FUZZING_FLAGS: [&str; 8] = [
     "-Copt-level=1",
 ];
 
-/// Makes a `cargo doc` command write JSON.
+/// Makes a `cargo doc` command write JSON, and fail on any warning.
 pub fn for_rustdoc_json(cargo: &mut Command) -> Result<&mut Command> {
     cargo.env(WRAPPED_TOOL, "rustdoc");
     cargo.env("RUSTDOC", std::env::current_exe()?);
-    cargo.env("RUSTDOCFLAGS", "-Z unstable-options --output-format json");
+    cargo.env("RUSTDOCFLAGS", "-D warnings -Z unstable-options --output-format json");
     Ok(cargo)
 }
 

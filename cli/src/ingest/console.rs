@@ -9,7 +9,7 @@ use super::progress::Progress;
 use super::wording;
 use crate::create::schema_text;
 use crate::output;
-use crate::signals::{EXIT_INTERRUPTED, Signals};
+use crate::signals::Signals;
 
 pub struct Console {
     stop: StopHandle,
@@ -49,10 +49,10 @@ impl Console {
                     progress.advance(bytes_read, rows);
                 }
             }
-            Event::ColumnsAdded(columns) => {
+            Event::ColumnsAdded { columns, .. } => {
                 self.note(&format!("added to the table: {}", schema_text(&columns)));
             }
-            Event::ColumnsWidened(columns) => {
+            Event::ColumnsWidened { columns, .. } => {
                 self.note(&format!("widened in the table: {}", schema_text(&columns)));
             }
             Event::Truncated => self.note("truncated: the source removed all of its rows"),
@@ -78,8 +78,8 @@ impl Console {
         });
     }
 
-    async fn obey(self: Arc<Self>, mut signals: Signals) {
-        signals.next().await;
+    async fn obey(self: Arc<Self>, signals: Signals) {
+        signals.first().await;
         if !self.has_started.load(Ordering::SeqCst) {
             output::note("stopped before the first row");
             std::process::exit(0);
@@ -87,8 +87,6 @@ impl Console {
 
         self.note("stopping: committing the rows taken");
         self.stop.stop();
-        signals.next().await;
-        std::process::exit(EXIT_INTERRUPTED);
     }
 
     fn notice(&self, kind: NoticeKind, text: &str) {

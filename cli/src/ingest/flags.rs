@@ -214,7 +214,7 @@ impl IngestArgs {
         let mut input = self.input.options();
         // Without a header, the fields come in the order of --schema, which may not be the table's.
         if let Some(schema) = &self.flags.schema {
-            input = input.columns(schema.fields().iter().map(|field| field.name()));
+            input = input.csv_columns(schema.fields().iter().map(|field| field.name()));
         }
 
         let mut options = IngestOptions::new()

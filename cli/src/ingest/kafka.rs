@@ -53,7 +53,7 @@ impl KafkaFlags {
             let text = std::fs::read_to_string(path)
                 .with_context(|| format!("cannot read {}", path.display()))?;
             options = options
-                .properties(&text)
+                .settings(&text)
                 .map_err(|error| misuse(format!("{}: {error}", path.display())))?;
         }
         for setting in &self.settings {

@@ -15,7 +15,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use freshlake::{Aggregate, Error, Table, TableDefinition};
-use freshlake_ingest::{Error as IngestError, Ingest, Report, StopHandle};
+use freshlake_ingest::{Error as IngestError, Ingest, Report, SchemaHints, StopHandle};
 use tokio::task::block_in_place;
 
 use self::console::Console;
@@ -45,7 +45,7 @@ pub async fn run(args: IngestArgs) -> Result<Stats> {
     let listener = Listener::start(&args.listen, None).await?;
     let table = open_table(&args, &mut ingest).await?;
 
-    let name = table_name(&args.table.location);
+    let name = table_name(args.table.location());
     listener.add_table(&name, &table);
     if args.commits.store != Store::Memory {
         ingest = ingest.store(listener.open_store(&name, &args.commits.store).await?);
@@ -81,8 +81,8 @@ fn table_name(location: &str) -> String {
 /// Checks all that can be checked before the table is opened or made.
 async fn set_up(args: &IngestArgs, console: Arc<Console>) -> Result<Ingest> {
     let mut ingest = Ingest::new(args.options()).map_err(wording::error)?;
-    ingest = ingest.observer(move |event| console.show(event));
-    args.commits.store.check_outside(&args.table.location)?;
+    ingest = ingest.on_event(move |event| console.show(event));
+    args.commits.store.check_outside(args.table.location())?;
     paths::check_outputs_are_not_inputs(args)?;
     args.kafka.check_has_topic(&args.files)?;
     for input in &args.files {
@@ -95,7 +95,7 @@ async fn set_up(args: &IngestArgs, console: Arc<Console>) -> Result<Ingest> {
     ingest = ingest.monitor(args.service.serve_metrics("freshlake_ingest").await?);
     if let Some(path) = &args.rows.rejects {
         let mut file = RejectsFile::open(path, &args.files)?;
-        ingest = ingest.rejects(move |rows| file.append(rows).map_err(Into::into));
+        ingest = ingest.on_bad_rows(move |rows| file.append(rows).map_err(Into::into));
     }
     Ok(ingest)
 }
@@ -104,6 +104,10 @@ async fn open_table(args: &IngestArgs, ingest: &mut Ingest) -> Result<Table> {
     let mut new_table = args.flags.clone();
     if let Some(location) = &args.source.from_table {
         check_has_no_sum(&args.flags)?;
+        // The library refuses a store too, but is given one only after the table is made.
+        if args.commits.store != Store::Memory {
+            return Err(misuse("--store does not go with --from-table; leave it out"));
+        }
         let source = Table::open(args.table.caches.location(location)).await?;
         new_table = args.flags.or_those_of(&source.config());
         ingest.add_table(source);
@@ -139,7 +143,7 @@ async fn open_or_create(
         match define_table(flags, ingest).await {
             Ok(definition) => {
                 let table = Table::open_or_create(args.table.with_budgets(), definition).await?;
-                create::announce(&args.table.location, &table.config());
+                create::announce(args.table.location(), &table.config());
                 return Ok(table);
             }
             Err(IngestError::NothingYet) => {}
@@ -165,14 +169,22 @@ async fn define_table(
     }
     let schema = block_in_place(|| match &flags.schema {
         Some(schema) => ingest.with_computed_columns(schema.clone()),
-        None => {
-            let sequence_column = flags.sequence_column.as_deref();
-            ingest.infer_schema_for_rules(&flags.key, sequence_column, &flags.aggregates)
-        }
+        None => ingest.infer_schema(&schema_hints(&flags)),
     })?;
     let definition = flags.definition(schema);
     ingest.check_new_table(&definition).await?;
     Ok(definition)
+}
+
+fn schema_hints(flags: &TableFlags) -> SchemaHints {
+    let mut hints = SchemaHints::new().key(&flags.key);
+    if let Some(column) = &flags.sequence_column {
+        hints = hints.sequence_column(column);
+    }
+    for (column, function) in &flags.aggregates {
+        hints = hints.aggregate(column, *function);
+    }
+    hints
 }
 
 fn rows_per_second(report: &Report, seconds: f64) -> u64 {

@@ -28,8 +28,8 @@ pub fn check_outputs_are_not_inputs(args: &IngestArgs) -> Result<()> {
     if let Some(file) = &args.rows.rejects {
         outputs.push((format!("--rejects {}", file.display()), resolve(file)));
     }
-    if let Some(folder) = local(Path::new(&args.table.location)) {
-        let name = format!("the table {}", args.table.location);
+    if let Some(folder) = local(Path::new(args.table.location())) {
+        let name = format!("the table {}", args.table.location());
         outputs.push((name, resolve(folder).join("part.parquet")));
     }
     if let Some(folder) = args.commits.store.folder() {

@@ -127,7 +127,7 @@ fn options_error(error: &OptionsError) -> anyhow::Error {
 /// The flag that sets an option of the library.
 fn flag_of(option: &str) -> String {
     let name = match option {
-        "columns" => "schema",
+        "csv_columns" => "schema",
         "compact" => "no-compact",
         "decimal_mark" => "decimal",
         "memory_budget_bytes" => "memory",

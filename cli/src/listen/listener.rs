@@ -102,7 +102,7 @@ fn with_flags(mut options: ServerOptions, flags: &ListenFlags) -> Result<ServerO
         options = options.insecure();
     }
     if let Some(bytes) = flags.statement_memory {
-        options = options.memory_bytes(bytes);
+        options = options.statement_memory_bytes(bytes);
     }
     if let Some(time) = flags.statement_timeout {
         options = options.statement_timeout(time);

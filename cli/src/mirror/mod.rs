@@ -42,7 +42,7 @@ pub struct MirrorArgs {
     #[arg(long)]
     follow: bool,
     /// Remove the slot and the publications, and leave the lake's tables as they are
-    #[arg(long, conflicts_with_all = ["follow", "listen"])]
+    #[arg(long, conflicts_with_all = ["follow", "listen", "tables", "append_only", "as_text", "commit_interval", "copy_connections", "memory", "vacuum_every", "metrics"])]
     drop: bool,
     /// Commit each table that has changes at least this often
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = interval)]

@@ -11,7 +11,7 @@ use super::console::Console;
 use crate::args::misuse;
 use crate::listen::Listener;
 use crate::output::{self, counted};
-use crate::signals::{EXIT_INTERRUPTED, Signals};
+use crate::signals::Signals;
 use crate::{Stats, wording};
 
 const SLOT_REMINDER: &str = "the slot makes the server keep its log until the next run; if there will be none, run this with --drop";
@@ -32,10 +32,11 @@ pub async fn run(args: MirrorArgs) -> Result<Stats> {
     let observer = console.clone();
     let stop = StopHandle::new();
     tokio::spawn(obey(Signals::listen(), stop.clone()));
+    let observe_writer = listener.writer_observer();
     let mirror = mirror
-        .observer(move |event| observer.show(event))
+        .on_event(move |event| observer.show(event))
         .monitor(args.service.serve_metrics("freshlake_mirror").await?)
-        .on_writer(listener.writer_observer())
+        .on_writer(move |opened| observe_writer(opened.schema, opened.table, opened.writer))
         .stop_handle(stop);
 
     let outcome = mirror.run().await;
@@ -82,13 +83,10 @@ fn options(args: &MirrorArgs) -> MirrorOptions {
     options
 }
 
-/// The first signal asks the run to stop, and a second one ends the process.
-async fn obey(mut signals: Signals, stop: StopHandle) {
-    signals.next().await;
+async fn obey(signals: Signals, stop: StopHandle) {
+    signals.first().await;
     output::note("stopping: committing the transactions taken");
     stop.stop();
-    signals.next().await;
-    std::process::exit(EXIT_INTERRUPTED);
 }
 
 fn show_removal(removal: &Removal) -> Stats {
@@ -111,10 +109,10 @@ fn with_flags(error: Error) -> anyhow::Error {
         Error::OtherSlot { slot, .. } => format!("--slot {slot}"),
         Error::CannotResume { .. } => "--drop removes it".into(),
         Error::Value { table, column, .. } => format!("--as-text '{table}.{column}'"),
-        Error::Table { source, .. } => {
+        Error::InTable { source, .. } => {
             return anyhow!(wording::reword(error.to_string(), &**source));
         }
-        Error::Lake(source) => return anyhow!(wording::reword(error.to_string(), source)),
+        Error::Table(source) => return anyhow!(wording::reword(error.to_string(), source)),
         _ => return error.into(),
     };
     anyhow!("{error} ({flags})")

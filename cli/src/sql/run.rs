@@ -75,7 +75,7 @@ async fn ask_server(url: &str, args: &SqlArgs) -> Result<SendableRecordBatchStre
         options = options.token(read_token(path)?);
     }
     if let Some(path) = &args.tls_ca {
-        options = options.tls_authority(read_file("--tls-ca", path)?);
+        options = options.tls_ca(read_file("--tls-ca", path)?);
     }
     Ok(Client::connect(url, options).await?.query(&args.query).await?)
 }

@@ -75,7 +75,7 @@ async fn check_files(lake: &Lake, state: &State) -> Result<()> {
     paths.dedup();
 
     let checks: Vec<_> = paths.into_iter().map(|path| check_present(lake, path, None)).collect();
-    tasks::try_all(checks).await?;
+    tasks::try_all_requests(checks).await?;
     Ok(())
 }
 

@@ -136,20 +136,25 @@ impl Pipeline {
         }
     }
 
-    /// If the table is altered meanwhile, the values no longer fit it, and are prepared again.
     async fn prepare_and_commit(&self, pending: &mut Vec<LocalValue>) -> Result<CommitOutcome> {
         loop {
             let outcome = self.try_prepare_and_commit(pending).await;
-            if !matches!(outcome, Err(Error::Unsupported { .. })) {
-                return outcome;
-            }
-            let config = self.tail.lake().current().config().clone();
-            if pending.iter().all(|value| value.header().layout.fits(&config)) {
+            if !self.is_refused_as_outdated(&outcome, pending) {
                 return outcome;
             }
         }
     }
 
+    /// If the table is altered meanwhile, the values no longer fit it, and must be made again.
+    fn is_refused_as_outdated(
+        &self,
+        outcome: &Result<CommitOutcome>,
+        values: &[LocalValue],
+    ) -> bool {
+        let state = self.tail.lake().current();
+        matches!(outcome, Err(Error::Unsupported { .. }))
+            && !values.iter().all(|value| value.header().layout.fits(state.config()))
+    }
     async fn try_prepare_and_commit(&self, pending: &mut Vec<LocalValue>) -> Result<CommitOutcome> {
         if self.tail.is_outdated()? {
             // A conversion that has failed may succeed for a later definition.
@@ -216,17 +221,20 @@ impl Pipeline {
         if let Some(epoch) = self.seal().await? {
             self.tail.issue(&epoch);
         }
-        let issued = self.tail.issued();
-        let dropped = issued
-            .iter()
-            .map(|epoch| without_rows(&self.tail, epoch))
-            .collect::<Result<Vec<_>>>()?;
-        let proposal = Proposal { values: &dropped, staged, options, ..Proposal::default() };
-        let outcome = self.propose(proposal).await?;
+        let outcome = loop {
+            let issued = self.tail.issued();
+            let dropped = issued.iter().map(|epoch| without_rows(&self.tail, epoch));
+            let dropped = dropped.collect::<Result<Vec<_>>>()?;
+            let options = options.clone();
+            let proposal = Proposal { values: &dropped, staged, options, ..Proposal::default() };
+            let outcome = self.propose(proposal).await;
+            if !self.is_refused_as_outdated(&outcome, &dropped) {
+                break outcome?;
+            }
+        };
         self.after_commit(&mut values).await;
         Ok(outcome)
     }
-
     /// Commits this writer's values as its role demands.
     async fn propose<'a>(&'a self, mut proposal: Proposal<'a>) -> Result<CommitOutcome> {
         proposal.role = self.tail.role();

@@ -12,6 +12,7 @@ use arrow::compute::kernels::cmp;
 use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Fields, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 
+use super::widening::is_wider;
 use super::{
     any_field, canonical_scalar, children, data_type_name, exact, is_variant, position_of, variant,
 };
@@ -223,20 +224,9 @@ fn needs_checking(field: &Field) -> bool {
     })
 }
 
-/// Whether every value of one canonical type is a value of the other.
+/// Whether every value of one canonical type is a value of the other, and of the same kind of number.
 fn widens(from: &DataType, to: &DataType) -> bool {
-    match (from, to) {
-        (DataType::Float32, DataType::Float64) => true,
-        (
-            &DataType::Decimal128(precision, scale),
-            &DataType::Decimal128(to_precision, to_scale),
-        ) => {
-            // Neither the digits after the point nor those before it may become fewer.
-            scale <= to_scale && precision as i8 - scale <= to_precision as i8 - to_scale
-        }
-        _ if from.is_integer() && to.is_integer() => from.primitive_width() <= to.primitive_width(),
-        _ => from == to,
-    }
+    from == to || (is_wider(to, from) && from.is_integer() == to.is_integer())
 }
 
 /// Refuses a decimal with more digits than its type allows, and a time that the cast has rounded.

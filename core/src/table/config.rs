@@ -80,6 +80,17 @@ impl TableConfig {
         &self.internal.generation.former_buckets
     }
 
+    /// An id for each column, by its name, that no rename changes and no later column takes. It is not stable.
+    #[doc(hidden)]
+    pub fn column_ids(&self) -> BTreeMap<String, u32> {
+        super::generation::column_ids(self)
+    }
+
+    /// The version that began the table's present generation. It is not stable.
+    #[doc(hidden)]
+    pub fn generation_start(&self) -> crate::base::Version {
+        self.internal.generation.since.into()
+    }
     /// Who chooses a row's bucket.
     pub fn routing(&self) -> Routing {
         self.routing

@@ -37,7 +37,8 @@ pub const TRANSACTION_RETENTION: &str = "delta.setTransactionRetentionDuration";
 pub const NAMING_COLUMNS: [&str; 5] =
     [KEY, SEQUENCE_COLUMN, AGGREGATE, BLOOM_FILTER_COLUMNS, SHREDDING];
 
-/// The settings that a new table may have. An error message lists them in this order.
+/// The properties that a new table may have. An error message lists them in this order, but for the two
+/// that Freshlake sets itself, which are taken only so that another table's properties can be copied.
 const KNOWN: &[&str] = &[
     FORMAT_VERSION,
     MODE,
@@ -67,7 +68,9 @@ pub fn check_known(key: &str) -> Result<()> {
     let lowercase = key.to_lowercase();
     let is_setting = lowercase.starts_with("freshlake.") || lowercase.starts_with("delta.");
     if is_setting && !KNOWN.contains(&key) {
-        let reason = format!("Freshlake has no such setting; it has {}", KNOWN.join(", "));
+        let mut settings = KNOWN.to_vec();
+        settings.retain(|name| ![PARTIAL_MARKER, GENERATION].contains(name));
+        let reason = format!("Freshlake has no such setting; it has {}", settings.join(", "));
         return Err(invalid_definition(key, reason));
     }
     Ok(())

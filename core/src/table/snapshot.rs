@@ -51,6 +51,7 @@ impl Snapshot {
 
     /// The [id of the tail](freshlake_store_api::StoreFactory::tail_id) whose rows a shard's last
     /// commit came from, or `None` if it has had none.
+    #[doc(hidden)]
     pub fn last_tail(&self, shard: &ShardId) -> Option<TailId> {
         self.internal.last_tail(shard)
     }
@@ -70,6 +71,7 @@ impl Snapshot {
 
     /// Whether a writer that opens the durable store with this id will drop its uncommitted rows,
     /// because they came with [checked positions](crate::WriteBatch::move_position).
+    #[doc(hidden)]
     pub fn is_replayable(&self, tail: TailId) -> bool {
         self.internal.is_replayable(tail)
     }

@@ -1,4 +1,4 @@
-//! What each format version wrote still opens whole. `tests/fixtures/README.md` says what is stored.
+//! What format version 1 wrote still opens whole. `tests/fixtures/README.md` says what is stored.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -19,6 +19,7 @@ use crate::support::changes::{changes_of, first_page};
 use crate::support::clock::Clock;
 use crate::support::faulty_store::FaultyStore;
 use crate::support::fixture::*;
+use crate::support::folders::{count_and_checksum, files_under, open_copy};
 use crate::support::model::{Change, Model, write_batch};
 use crate::support::stores::StoreKind;
 
@@ -26,33 +27,9 @@ fn fixtures_folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/1")
 }
 
-/// All files at any depth, in order of their paths.
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let mut entries: Vec<_> = folder.read_dir().unwrap().map(|file| file.unwrap().path()).collect();
-    entries.sort();
-
-    let mut files = Vec::new();
-    for entry in entries {
-        if entry.is_dir() {
-            files.extend(files_under(&entry));
-        } else {
-            files.push(entry);
-        }
-    }
-    files
-}
-
 /// A copy of one fixture's folder, and its table.
 async fn open(name: impl ToString) -> (tempfile::TempDir, Table) {
-    let from = fixtures_folder().join(name.to_string());
-    let copy = tempfile::tempdir().unwrap();
-    for file in files_under(&from) {
-        let to = copy.path().join(file.strip_prefix(&from).unwrap());
-        std::fs::create_dir_all(to.parent().unwrap()).unwrap();
-        std::fs::copy(file, to).unwrap();
-    }
-    let table = Table::open(copy.path().join("table")).await.unwrap();
-    (copy, table)
+    open_copy(&fixtures_folder().join(name.to_string())).await
 }
 
 /// Rows of one partition in no order. In a keyed table, every seventh is a delete.
@@ -139,7 +116,6 @@ fn partitioned(mode: Mode) -> TableDefinition {
     definition(mode).partition_by(["p"]).property("delta.checkpointInterval", "4")
 }
 
-/// A new format version copies this, to write `tests/fixtures/2`.
 #[tokio::test]
 #[ignore = "fixtures are written once"]
 async fn write_the_fixtures() {
@@ -182,12 +158,7 @@ async fn write_the_fixtures() {
 
 #[test]
 fn the_fixtures_are_as_they_were_written() {
-    let files = files_under(&fixtures_folder());
-    let mut checksum = crc32fast::Hasher::new();
-    for file in &files {
-        checksum.update(&std::fs::read(file).unwrap());
-    }
-    assert_eq!((files.len(), checksum.finalize()), (92, 2040961767));
+    assert_eq!(count_and_checksum(&fixtures_folder()), (92, 2040961767));
 }
 
 #[tokio::test]

@@ -107,7 +107,7 @@ fn the_kit_names_the_call_that_panics_or_blocks_its_thread() {
             let trap = Trap::new(call, action);
             let subject = Subject::new(move |_| std::future::ready(Ok(trap.factory())));
 
-            let violation = rule.check(&subject.patience(Duration::from_secs(3))).unwrap_err();
+            let violation = rule.check(&subject.timeout(Duration::from_secs(3))).unwrap_err();
             assert!(violation.evidence.contains(&format!("{outcome} in `{call}`")), "{violation}");
         }
     }

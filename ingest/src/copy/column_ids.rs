@@ -4,52 +4,13 @@
 
 use std::collections::BTreeMap;
 
+use freshlake::TableConfig;
 use freshlake::arrow::datatypes::Schema;
-use freshlake::{TableConfig, Version};
-use serde::Deserialize;
 
 use super::column_mapping::{is_mapped, keeps_places};
 
-const PROPERTY: &str = "freshlake.generation";
-
 /// By the column's name.
 type ColumnIds = BTreeMap<String, u32>;
-
-/// A table that has never been rewritten has the default.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Generation {
-    since: u64,
-    column_ids: ColumnIds,
-    next_column_id: u32,
-}
-
-impl Generation {
-    pub fn of(config: &TableConfig) -> Self {
-        // A table whose property does not parse cannot be opened.
-        let json = config.properties().get(PROPERTY);
-        json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
-    }
-
-    /// Whether a column may have been renamed or dropped after this version.
-    pub fn began_after(&self, version: Version) -> bool {
-        self.since > version.get()
-    }
-
-    /// Columns that were added within the generation take the next ids in order.
-    fn ids(&self, schema: &Schema) -> ColumnIds {
-        let mut next = self.next_column_id;
-        let mut ids = ColumnIds::new();
-        for field in schema.fields() {
-            let recorded = self.column_ids.get(field.name()).copied();
-            ids.insert(field.name().clone(), recorded.unwrap_or(next));
-            if recorded.is_none() {
-                next = next.saturating_add(1);
-            }
-        }
-        ids
-    }
-}
 
 /// Why the rows that a target has cannot be brought up to date by changes alone.
 #[derive(Debug, PartialEq, Eq)]
@@ -69,10 +30,8 @@ pub fn compare(then: &TableConfig, now: &TableConfig, target: &Schema) -> Option
         return Some(Mismatch::PlacesChanged);
     }
 
-    let earlier = Generation::of(then);
-    let latest = Generation::of(now);
-    let (earlier_ids, latest_ids) = if earlier.since != latest.since {
-        (earlier.ids(then.schema()), latest.ids(now.schema()))
+    let (earlier_ids, latest_ids) = if then.generation_start() != now.generation_start() {
+        (then.column_ids(), now.column_ids())
     } else if has_mapping {
         (places(then.schema()), places(now.schema()))
     } else {

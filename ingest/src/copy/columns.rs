@@ -4,7 +4,7 @@
 //! looks at the same two tables asks for the same alteration, and it can be made twice.
 
 use freshlake::arrow::datatypes::{DataType, Field, Fields};
-use freshlake::types::{children, common_type, is_variant, type_name};
+use freshlake::types::{children, is_variant, is_wider, type_name};
 use freshlake::{Alteration, TableConfig};
 
 use crate::message::{Message, Remedy};
@@ -70,7 +70,7 @@ impl Plan {
             return Ok(());
         }
         if is_wider(given, stored) {
-            self.alter(|alteration| alteration.widen(column.name(), given.clone()));
+            self.alter(|alteration| alteration.widen_column(column.name(), given.clone()));
             self.widened.push(column.clone());
             return Ok(());
         }
@@ -141,11 +141,6 @@ impl Plan {
 
 pub fn is_same_definition(left: &TableConfig, right: &TableConfig) -> bool {
     left.schema() == right.schema() && left.properties() == right.properties()
-}
-
-/// Whether [`Alteration::widen`] can turn one type into the other, which then holds all its values.
-pub fn is_wider(to: &DataType, from: &DataType) -> bool {
-    to != from && common_type(to, from).as_ref() == Some(to)
 }
 
 #[cfg(test)]

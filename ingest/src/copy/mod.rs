@@ -109,9 +109,14 @@ pub fn check_options(setup: &Setup) -> Result<(), OptionsError> {
         ("op_column", options.op_column.is_some()),
         ("offset_column", options.offset_column.is_some()),
         ("partial", options.is_partial),
+        ("take_replaced", options.takes_replaced),
+        ("abandon_interrupted", options.abandons_interrupted),
         ("format", options.input.format.is_some()),
+        ("decimal_mark", options.input.decimal_mark.is_some()),
+        ("date_order", options.input.date_order.is_some()),
+        ("round", options.input.rounds_times),
     ];
-    match unfit.into_iter().find(|&(_, is_set)| is_set) {
+    match unfit.into_iter().chain(options.input.of_text_files()).find(|&(_, is_set)| is_set) {
         Some((option, _)) => Err(OptionsError::NotWithTable { option }),
         None => Ok(()),
     }

@@ -8,7 +8,7 @@ use freshlake::arrow::datatypes::{DataType, Field, Fields, Schema};
 use freshlake::futures::TryStreamExt;
 use freshlake::{ChangeFeed, ErrorKind, FeedOptions, ReadView, Staged, TableConfig, Version};
 
-use super::column_ids::{Generation, Mismatch, compare};
+use super::column_ids::{Mismatch, compare};
 use super::column_mapping::is_mapped;
 use super::columns::{Plan, is_same_definition};
 use super::position::Position;
@@ -158,7 +158,7 @@ impl Reader<'_> {
         let plan = self.plan(&columns_of(&feed, source), &step.target)?;
         // The check of the columns compares them with those at the position. So once the target has
         // followed a rewrite, the position must pass that in the same step.
-        step.must_commit = Generation::of(source).began_after(start);
+        step.must_commit = source.generation_start() > start;
         // Under column mapping, a column can be replaced while the schema stays the same.
         if step.must_commit || !plan.added.is_empty() || is_mapped(source) {
             self.check_column_ids(source, start, &step.target).await?;
@@ -337,10 +337,10 @@ impl Reader<'_> {
             step.target = target.config();
         }
         if !plan.added.is_empty() {
-            observer.tell(Event::ColumnsAdded(Schema::new(plan.added)));
+            observer.tell(Event::ColumnsAdded { columns: Schema::new(plan.added) });
         }
         if !plan.widened.is_empty() {
-            observer.tell(Event::ColumnsWidened(Schema::new(plan.widened)));
+            observer.tell(Event::ColumnsWidened { columns: Schema::new(plan.widened) });
         }
         Ok(Arc::new(Mapping::new(source, &step.target, &options.computed)?))
     }

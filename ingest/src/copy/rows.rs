@@ -6,10 +6,10 @@ use freshlake::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use freshlake::arrow::compute::{cast, filter, is_not_null, is_null};
 use freshlake::arrow::datatypes::{Field, Schema, SchemaRef, UInt64Type};
 use freshlake::types::conform_batch;
+use freshlake::types::is_wider;
 use freshlake::{Expr, TableConfig, Version};
 
 use super::SOURCE;
-use super::columns::is_wider;
 use crate::decode::compute::{Computed, Metadata};
 use crate::decode::names::{are_alike, find_column};
 use crate::error::{Error, OptionsError, Result};

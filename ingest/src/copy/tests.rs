@@ -157,7 +157,10 @@ async fn columns_follow_unless_their_values_would_be_split() {
     catch_up(&source, &target, IngestOptions::new()).await;
 
     let note = Field::new("note", DataType::Utf8, true);
-    source.alter(Alteration::new().widen("n", DataType::Int64).add_column(note)).await.unwrap();
+    source
+        .alter(Alteration::new().widen_column("n", DataType::Int64).add_column(note))
+        .await
+        .unwrap();
     catch_up(&source, &target, IngestOptions::new()).await;
     assert_eq!(target.config().schema(), source.config().schema());
 

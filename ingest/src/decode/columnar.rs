@@ -28,7 +28,9 @@ use freshlake::arrow::datatypes::{
 };
 use freshlake::arrow::error::ArrowError;
 use freshlake::arrow::util::display::array_value_to_string;
-use freshlake::types::{children, conform, is_variant, list_of, map_of, timestamp, type_name};
+use freshlake::types::{
+    canonical_scalar, children, conform, is_variant, list_of, map_of, type_name,
+};
 
 use super::names::find_column;
 use crate::message::{Message, Remedy, quoted};
@@ -61,19 +63,11 @@ fn storable_type(given: &DataType) -> DataType {
     use DataType::*;
 
     match given {
-        UInt8 => Int16,
-        UInt16 => Int32,
-        UInt32 => Int64,
-        UInt64 => Decimal128(20, 0),
-        Float16 => Float32,
         &(Decimal32(precision, scale)
         | Decimal64(precision, scale)
         | Decimal128(precision, scale)
         | Decimal256(precision, scale)) => storable_decimal(precision, scale),
-        LargeUtf8 | Utf8View | Time32(_) | Time64(_) | Interval(_) => Utf8,
-        LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
-        Date64 => Date32,
-        Timestamp(_, zone) => timestamp(zone.is_some()),
+        Time32(_) | Time64(_) | Interval(_) => Utf8,
         Duration(unit) => Decimal128(DURATION_DIGITS, places(*unit) as i8),
         Dictionary(_, values) => storable_type(values),
         RunEndEncoded(_, values) => storable_type(values.data_type()),
@@ -81,7 +75,8 @@ fn storable_type(given: &DataType) -> DataType {
         Map(..) if let [key, value] = children(given) => {
             map_of(storable_child(key), storable_child(value))
         }
-        _ => element_of(given).map_or(given.clone(), |element| list_of(storable_child(element))),
+        _ if let Some(element) = element_of(given) => list_of(storable_child(element)),
+        _ => canonical_scalar(given).unwrap_or_else(|| given.clone()),
     }
 }
 
@@ -401,6 +396,7 @@ mod tests {
     use freshlake::arrow::datatypes::i256;
     use freshlake::arrow::json::ReaderBuilder;
     use freshlake::parse_schema;
+    use freshlake::types::timestamp;
 
     use super::*;
 

@@ -39,7 +39,9 @@ pub fn check_format(snapshot: &Snapshot) -> Result<()> {
 }
 
 fn is_of_later_format(name: &str) -> bool {
-    let Some(rest) = name.strip_prefix("ingest/") else { return false };
+    // A program's own position may well be `kafka/TOPIC/PARTITION`, which has one part fewer than ours.
+    let of_kafka = || name.strip_prefix("kafka/").filter(|rest| rest.matches('/').count() >= 2);
+    let Some(rest) = name.strip_prefix("ingest/").or_else(of_kafka) else { return false };
     let Some((version, _)) = rest.split_once('/') else { return false };
     version.parse::<u32>().is_ok_and(|version| version > 1)
 }
@@ -56,6 +58,8 @@ mod tests {
             ("ingest/orders/7", false),
             ("ingest/2", false),
             ("kafka/2/0", false),
+            ("kafka/1/orders/0", false),
+            ("kafka/2/orders/0", true),
         ];
         for (name, expected) in cases {
             assert_eq!(is_of_later_format(name), expected, "{name}");

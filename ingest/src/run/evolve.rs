@@ -55,7 +55,7 @@ impl Evolution<'_> {
         let added = Schema::new(inference.fields().map_err(unfit)?);
         let add = self.outages.outlast(|| self.table.add_columns(added.fields().clone()));
         block_on(add, &input)?;
-        self.observer.tell(Event::ColumnsAdded(added));
+        self.observer.tell(Event::ColumnsAdded { columns: added });
         inference.remark(self.observer);
         Ok(())
     }
@@ -87,7 +87,7 @@ impl Evolution<'_> {
                     changed.push(column.name());
                 }
             } else if let Some(wider) = self.wider_type(chunk, &refused, column, &config) {
-                alteration = alteration.widen(column.name(), wider);
+                alteration = alteration.widen_column(column.name(), wider);
                 changed.push(column.name());
             }
         }
@@ -99,7 +99,9 @@ impl Evolution<'_> {
         let altered = self.table.config();
         let fields =
             altered.schema().fields().iter().filter(|field| changed.contains(&field.name()));
-        self.observer.tell(Event::ColumnsWidened(Schema::new(fields.cloned().collect::<Vec<_>>())));
+        self.observer.tell(Event::ColumnsWidened {
+            columns: Schema::new(fields.cloned().collect::<Vec<_>>()),
+        });
         Ok(true)
     }
 

@@ -272,7 +272,7 @@ async fn add_computed_columns(table: &Table, setup: &Setup) -> Result<()> {
     }
     let added = Schema::new(missing);
     table.add_columns(added.fields().clone()).await?;
-    setup.observer.tell(Event::ColumnsAdded(added));
+    setup.observer.tell(Event::ColumnsAdded { columns: added });
     setup.check_table(&table.config())
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::pin::pin;
 
 use freshlake::TableDefinition;
-use freshlake_ingest::{BadRow, Event, Ingest, StopHandle};
+use freshlake_ingest::{BadRow, Event, Ingest, SchemaHints, StopHandle};
 use futures::FutureExt;
 use futures::future::maybe_done;
 use pyo3::prelude::*;
@@ -23,8 +23,13 @@ use crate::table::Table;
 /// `files` are paths, folders, patterns or URLs of CSV, JSON lines, Parquet, Arrow or Debezium events. If
 /// `table` is a location without a table, one is created with `key` and the columns that the files suggest.
 ///
-/// A bad row stops the call, unless `on_bad_row` takes it. The other options are the flags of the command
-/// `freshlake ingest`, such as `op_column="op"`, `evolve=True` or `follow=True`. Ctrl-C commits the rows so far.
+/// A bad row stops the call, unless `on_bad_row` takes it. Ctrl-C commits the rows so far. The other options
+/// do what the flags of `freshlake ingest` do:
+///
+/// - Reading: `format`, `encoding`, `delimiter`, `null`, `no_header`, `csv_columns`, `skip_lines`,
+///   `whole_lines`, `date_order`, `decimal_mark`, `round` and `source_table`.
+/// - Rows: `op_column`, `offset_column`, `partial`, `evolve`, `compute` and `on_truncate`.
+/// - The run: `follow`, `again`, `take_replaced`, `abandon_interrupted`, `commit_interval` and `commit_rows`.
 #[pyfunction]
 #[pyo3(signature = (table, files, *, key = None, store = None, on_bad_row = None, storage_options = None, **options))]
 pub fn ingest(
@@ -39,11 +44,11 @@ pub fn ingest(
 ) -> Result<Report> {
     let stop = StopHandle::new();
     let options = options::parse(options, storage_options.as_ref())?;
-    let mut ingest = Ingest::new(options)?.stop_handle(stop.clone()).observer(show_warning);
+    let mut ingest = Ingest::new(options)?.stop_handle(stop.clone()).on_event(show_warning);
     if let Some(handler) = on_bad_row {
         // The handler may block, and may call Freshlake itself.
         let call = move |rows: &[BadRow]| Python::attach(|py| pass_on(py, &handler, rows));
-        ingest = ingest.rejects(move |rows| Ok(tokio::task::block_in_place(|| call(rows))?));
+        ingest = ingest.on_bad_rows(move |rows| Ok(tokio::task::block_in_place(|| call(rows))?));
     }
     let files: Vec<PathBuf> =
         files.extract().map(|file| vec![file]).or_else(|_| files.extract())?;
@@ -119,7 +124,7 @@ async fn open_or_create(
     }
 
     let define = move |ingest: &mut Ingest| {
-        let definition = TableDefinition::new(ingest.infer_schema(&key)?);
+        let definition = TableDefinition::new(ingest.infer_schema(&SchemaHints::new().key(&key))?);
         Ok(if key.is_empty() { definition } else { definition.key(key) })
     };
     let (mut ingest, definition) = blocking(ingest, define).await?;

@@ -41,7 +41,7 @@ pub fn parse(
             "delimiter" => input = input.delimiter(one_byte(&text()?)?),
             "encoding" => input = input.encoding(text()?),
             "null" => input = input.null(text()?),
-            "columns" => input = input.columns(value.extract::<Names>()?.0),
+            "csv_columns" => input = input.csv_columns(value.extract::<Names>()?.0),
             "no_header" => input = input.no_header(flag()?),
             "skip_lines" => input = input.skip_lines(value.extract()?),
             "date_order" => input = input.date_order(choose(&name, &text()?, &DATE_ORDERS)?),

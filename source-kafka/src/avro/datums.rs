@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::connect::connect_schema;
+use super::limits;
 
 pub struct Schema {
     /// Any other is decoded as a record of one field, which has the same bytes.
@@ -30,6 +31,7 @@ impl Schema {
                 json!({"type": "record", "name": "Key", "fields": [{"name": "key", "type": avro}]});
         }
 
+        limits::check(&avro)?;
         keep_uuids_as_sent(&mut avro);
 
         let mut store = SchemaStore::new();

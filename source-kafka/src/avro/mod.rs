@@ -7,6 +7,7 @@
 mod connect;
 mod datums;
 mod json;
+mod limits;
 mod registry;
 
 use std::collections::HashMap;

@@ -190,7 +190,7 @@ impl RecordStore {
 }
 
 fn storage_failed(error: object_store::Error) -> Error {
-    Error::Lake(error.into())
+    Error::Table(error.into())
 }
 
 #[cfg(test)]

@@ -20,6 +20,7 @@ use crate::decode::changes::{ChangeDecoder, Changes};
 use crate::decode::pgoutput::{Change, Relation};
 use crate::definition::{Definition, TableName};
 use crate::error::{Error, Result};
+use crate::event::OpenedWriter;
 use crate::lake::record::{EmptyPartition, Entry};
 use crate::lake::{POSITION, as_position, folder_name, position_of};
 
@@ -80,7 +81,12 @@ impl<'a> TableStream<'a> {
             .map_err(|error| Error::in_table(&definition.name, error))?;
         let writer = Arc::new(writer);
         let TableName { schema, name } = &definition.name;
-        (run.setup.writer_observer)(&folder_name(schema), &folder_name(name), &writer);
+        let opened = OpenedWriter {
+            schema: &folder_name(schema),
+            table: &folder_name(name),
+            writer: &writer,
+        };
+        (run.setup.writer_observer)(opened);
 
         Ok(Self {
             run,

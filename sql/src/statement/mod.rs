@@ -1,6 +1,7 @@
 //! A parsed statement, and the values of its parameters.
 
 mod shape;
+mod size;
 mod tokens;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use datafusion::error::DataFusionError;
 use datafusion::sql::parser::{self, DFParserBuilder};
 use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::parser::ParserError;
 
 pub use self::shape::{Edit, Insert, Shape, Source};
 use crate::{Error, Result, TableName, numbers};
@@ -40,12 +42,13 @@ impl Statement {
         let mut tokens = tokens::tokenize(sql)?;
         let parameter_count = tokens::number_parameters(&mut tokens)?;
 
-        let mut trees =
-            DFParserBuilder::new(numbers::keep_digits(tokens)).build()?.parse_statements()?;
+        let mut parser = DFParserBuilder::new(numbers::keep_digits(tokens)).build()?;
+        let mut trees = parser.parse_statements().map_err(explain_depth)?;
         let first = trees.pop_front();
         let Some(tree) = first.filter(|_| trees.is_empty()) else {
             return Err(Error::invalid("give exactly one SQL statement"));
         };
+        size::check(&tree)?;
         let (references, _) = resolve_table_references(&tree, true)?;
         let shape = Arc::new(Shape::of(&tree)?);
         Ok(Self { tree: Arc::new(tree), shape, references, parameter_count, parameters: None })
@@ -73,6 +76,7 @@ impl Statement {
     }
 
     /// The table that it inserts into, if it is an `INSERT`.
+    #[doc(hidden)]
     pub fn inserts_into(&self) -> Option<TableName> {
         match &*self.shape {
             Shape::Insert(insert) => Some(name_of(&insert.table)),
@@ -86,6 +90,7 @@ impl Statement {
     }
 
     /// Whether it is a query that says how many rows it wants.
+    #[doc(hidden)]
     pub fn has_limit(&self) -> bool {
         matches!(*self.shape, Shape::Query { has_limit: true })
     }
@@ -148,4 +153,17 @@ fn batch_of(fields: Vec<Field>, values: &RecordBatch) -> Result<RecordBatch> {
 
 fn name_of(reference: &TableReference) -> TableName {
     TableName::in_schema(reference.schema().unwrap_or_default(), reference.table())
+}
+
+fn explain_depth(error: DataFusionError) -> Error {
+    match error.find_root() {
+        DataFusionError::SQL(cause, _)
+            if matches!(**cause, ParserError::RecursionLimitExceeded) =>
+        {
+            Error::invalid(
+                "the statement's brackets and subqueries are nested past the limit of about 50 levels; flatten it",
+            )
+        }
+        _ => error.into(),
+    }
 }

@@ -103,6 +103,11 @@ pub fn number_parameters(tokens: &mut [TokenWithSpan]) -> Result<usize> {
             number
         };
 
+        if question_marks > MAX_PARAMETERS {
+            return Err(Error::invalid(format!(
+                "the statement has more than {MAX_PARAMETERS} parameters; bind many rows of a few parameters instead"
+            )));
+        }
         if !(1..=MAX_PARAMETERS).contains(&number) || (question_marks > 0 && greatest_number > 0) {
             return Err(Error::invalid(format!(
                 "write every parameter as ?, or every one with a number from $1 to ${MAX_PARAMETERS}"

@@ -74,7 +74,7 @@ impl Subject {
     /// Sets how long a rule may take, in one row order, before the store counts as stuck. The
     /// default is 60 seconds.
     #[must_use]
-    pub fn patience(self, timeout: Duration) -> Self {
+    pub fn timeout(self, timeout: Duration) -> Self {
         let Self(setup) = self;
         Self(Setup { timeout, ..setup })
     }

@@ -9,7 +9,7 @@ use freshlake::internal::envelope::Format;
 const ENVELOPE_HEADER_BYTES: usize = 12;
 
 pub struct Fixture {
-    /// Relative to the folder of the fixtures of format version 1.
+    /// Relative to the folder of its format version. No two versions have a folder of the same name.
     pub path: String,
     pub bytes: Vec<u8>,
 }
@@ -18,7 +18,11 @@ pub struct Fixture {
 pub static FILES: LazyLock<Vec<Fixture>> = LazyLock::new(read_fixtures);
 
 fn read_fixtures() -> Vec<Fixture> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/1");
+    ["1", "2"].into_iter().flat_map(read_version).collect()
+}
+
+fn read_version(version: &str) -> Vec<Fixture> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(version);
 
     let mut files = Vec::new();
     let mut unvisited = vec![root.clone()];
@@ -42,7 +46,7 @@ pub fn files_matching(part: &str) -> impl Iterator<Item = &'static [u8]> {
     FILES.iter().filter(move |file| file.path.contains(part)).map(|file| file.bytes.as_slice())
 }
 
-/// Strips the header from a composition, a prepared value or a cursor.
+/// Strips the header from a stored value, such as a composition or a cursor.
 pub fn envelope_body(envelope: &[u8]) -> Vec<u8> {
     envelope[ENVELOPE_HEADER_BYTES..].to_vec()
 }

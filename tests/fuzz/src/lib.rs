@@ -6,8 +6,11 @@
 mod checksums;
 mod fixtures;
 mod inputs;
+mod postgres;
+mod rules;
 mod stored;
 mod tables;
+mod tickets;
 
 /// One parser, and the inputs that fuzzing it starts from.
 pub struct Target {
@@ -33,11 +36,12 @@ impl Target {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 12] = [
+pub const TARGETS: [Target; 17] = [
     Target { name: "log-actions", seeds: tables::log_seeds, accepts: tables::log },
     Target { name: "cursors", seeds: tables::cursor_seeds, accepts: tables::cursor },
     Target { name: "prepared", seeds: tables::prepared_seeds, accepts: tables::prepared },
-    Target { name: "staged", seeds: tables::staged_seeds, accepts: tables::staged },
+    Target { name: "staged", seeds: rules::staged_seeds, accepts: rules::staged },
+    Target { name: "tombstones", seeds: rules::tombstone_seeds, accepts: rules::tombstones },
     Target { name: "expressions", seeds: tables::expression_seeds, accepts: tables::expression },
     Target { name: "deletion-vectors", seeds: stored::vector_seeds, accepts: stored::vector },
     Target { name: "sidecars", seeds: stored::sidecar_seeds, accepts: stored::sidecar },
@@ -46,6 +50,10 @@ pub const TARGETS: [Target; 12] = [
     Target { name: "debezium", seeds: inputs::debezium_seeds, accepts: inputs::debezium },
     Target { name: "csv", seeds: inputs::csv_seeds, accepts: inputs::csv },
     Target { name: "json", seeds: inputs::json_seeds, accepts: inputs::json },
+    Target { name: "ingest", seeds: inputs::ingest_seeds, accepts: inputs::ingest },
+    Target { name: "pgoutput", seeds: postgres::pgoutput_seeds, accepts: postgres::pgoutput },
+    Target { name: "copy", seeds: postgres::copy_seeds, accepts: postgres::copy },
+    Target { name: "tickets", seeds: tickets::seeds, accepts: tickets::accepts },
 ];
 
 #[cfg(test)]

@@ -11,9 +11,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use freshlake::object_store::ObjectStoreExt;
 use freshlake::object_store::memory::InMemory;
 use freshlake::object_store::path::Path;
-use freshlake::{
-    CommitOptions, Expr, FeedOptions, Location, Prepared, ReadView, Staged, Table, VacuumOptions,
-};
+use freshlake::{Expr, FeedOptions, Location, Prepared, ReadView, Table, VacuumOptions};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::fixtures::{FILES, envelope_body, files_matching, in_envelope};
@@ -23,11 +21,11 @@ const MODES: [&str; 3] = ["append", "primary-key", "deduplicate"];
 /// The first version that those tables do not have.
 const NEXT_VERSION: u64 = 7;
 
-static RUNTIME: LazyLock<Runtime> =
+pub static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_current_thread().enable_time().build().expect("a runtime"));
 
 /// Holds every fixture table. Targets work on forks of it.
-static STORE: LazyLock<InMemory> = LazyLock::new(|| {
+pub static STORE: LazyLock<InMemory> = LazyLock::new(|| {
     let store = InMemory::new();
     for file in FILES.iter().filter(|file| file.path.contains("/table/")) {
         let path = Path::parse(&file.path).expect("it is a file's");
@@ -37,7 +35,7 @@ static STORE: LazyLock<InMemory> = LazyLock::new(|| {
     store
 });
 
-async fn open(store: InMemory, name: &str) -> Result<Table> {
+pub async fn open(store: InMemory, name: &str) -> Result<Table> {
     let location = Location::in_store(Arc::new(store), format!("{name}/table"));
     Ok(Table::open(location).await?)
 }
@@ -142,35 +140,6 @@ pub fn prepared(bytes: &[u8]) -> Result<()> {
         let table = open(STORE.fork(), mode).await?;
         table.commit(&[value]).await?;
         table.view().await?.scan().count().await?;
-        Ok(())
-    })
-}
-
-/// The fixtures have no staged value. But a prepared one names files that are not yet committed, and
-/// has every field of a staged one apart from `callerRouting` and `rows`.
-pub fn staged_seeds() -> Vec<Vec<u8>> {
-    let mut seeds = prepared_seeds();
-    for seed in &mut seeds {
-        // The mode's byte and the JSON's opening brace come first.
-        let other_fields = seed.split_off(2);
-        seed.extend_from_slice(br#""callerRouting":false,"rows":1,"#);
-        seed.extend(other_fields);
-    }
-    seeds
-}
-
-/// Makes the input the body of a staged value, commits it, and counts the table's rows. It does so
-/// with and without an overwrite.
-pub fn staged(bytes: &[u8]) -> Result<()> {
-    let (mode, body) = split_mode(bytes);
-    let values = [Staged::from_bytes(&in_envelope(b"FLSW", body))?];
-
-    RUNTIME.block_on(async {
-        for options in [CommitOptions::new(), CommitOptions::new().overwrite()] {
-            let table = open(STORE.fork(), mode).await?;
-            table.commit_staged(&values, options).await?;
-            table.view().await?.scan().count().await?;
-        }
         Ok(())
     })
 }

@@ -8,8 +8,8 @@ use super::Draft;
 use crate::base::Result;
 use crate::base::error::invalid_definition;
 use crate::schema::delta::{self, field_to_json};
+use crate::schema::widening::is_wider;
 use crate::schema::{canonical_fields, canonical_scalar, data_type_name, is_same_name, type_name};
-use crate::table::alteration::is_wider;
 use crate::table::definition::new_columns;
 use crate::table::generation::StructField;
 use crate::table::properties as property;
@@ -167,7 +167,7 @@ impl Draft<'_> {
                 == self.current.properties().get(property::SHREDDING)
         {
             let reason =
-                format!("`{}` names it; set or unset that in the same change", property::SHREDDING);
+                format!("`{}` names it; unset that first, in the same change", property::SHREDDING);
             return Err(invalid_definition(from, reason));
         }
         if let Some(to) = to

@@ -3,10 +3,11 @@
 mod columns;
 mod settings;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, FieldRef};
+use arrow::datatypes::{DataType, FieldRef};
 use serde_json::Value;
 
 use super::generation::{self, ColumnIds, Successor};
@@ -15,6 +16,7 @@ use super::properties::{self as property, Properties};
 use super::{Mode, TableConfig, features};
 use crate::base::Result;
 use crate::base::error::{corrupt, invalid_definition};
+use crate::base::limits::{self, MAX_COLUMNS};
 use crate::schema::delta;
 
 /// Changes to a table's definition, which are made in the order given and as one version.
@@ -106,7 +108,7 @@ impl Alteration {
     /// Gives a column a type that holds all its values: a wider integer or decimal, a double for a
     /// float, or a decimal for an integer. It rewrites every file, and is refused for a key column or a
     /// partition column.
-    pub fn widen(self, column: impl Into<String>, to: DataType) -> Self {
+    pub fn widen_column(self, column: impl Into<String>, to: DataType) -> Self {
         self.then(Step::Widen { column: column.into(), to })
     }
 
@@ -180,6 +182,7 @@ pub fn altered(current: &TableConfig, alteration: &Alteration) -> Result<Success
         ));
     }
 
+    check_column_count(current, &alteration.steps)?;
     let mut draft = Draft::of(current)?;
     for step in &alteration.steps {
         match step {
@@ -202,6 +205,21 @@ pub fn altered(current: &TableConfig, alteration: &Alteration) -> Result<Success
         draft.check_has_stored_column(column)?;
     }
     draft.finish()
+}
+
+/// Each step takes time with the number of columns, so far too many are refused before the first.
+fn check_column_count(current: &TableConfig, steps: &[Step]) -> Result<()> {
+    let mut names: HashSet<&str> =
+        current.schema().fields().iter().map(|field| field.name().as_str()).collect();
+    let mut dropped = 0;
+    for step in steps {
+        match step {
+            Step::Add { parent, field } if parent.is_empty() => _ = names.insert(field.name()),
+            Step::Drop(_) => dropped += 1,
+            _ => {}
+        }
+    }
+    limits::check("the number of columns", names.len().saturating_sub(dropped), MAX_COLUMNS)
 }
 
 /// A definition between two steps.
@@ -253,96 +271,4 @@ impl<'a> Draft<'a> {
 fn schema_json(config: &TableConfig) -> Result<Value> {
     let text = &config.internal.metadata.schema_string;
     serde_json::from_str(text).map_err(|error| corrupt("the schema in the log", error))
-}
-
-/// Whether a column may be widened from one type to the other.
-pub fn is_wider(to: &DataType, from: &DataType) -> bool {
-    if from.is_floating() {
-        return *from == DataType::Float32 && *to == DataType::Float64;
-    }
-    let Some(old) = Digits::of(from) else { return false };
-    let Some(new) = Digits::of(to) else { return false };
-    let holds_all = new.whole >= old.whole && new.fraction >= old.fraction;
-    from != to && holds_all && (from.is_integer() || !to.is_integer())
-}
-
-/// The narrowest type that columns of both types can be [widened](Alteration::widen) to, if there is one.
-pub fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
-    if a == b || is_wider(a, b) {
-        return Some(a.clone());
-    }
-    if is_wider(b, a) {
-        return Some(b.clone());
-    }
-    let a = Digits::of(a)?;
-    let b = Digits::of(b)?;
-    let fraction = a.fraction.max(b.fraction);
-    let precision = u8::try_from(a.whole.max(b.whole) + i16::from(fraction)).ok()?;
-    (precision <= DECIMAL128_MAX_PRECISION).then_some(DataType::Decimal128(precision, fraction))
-}
-
-/// How many digits an exact number may have on each side of the point.
-struct Digits {
-    whole: i16,
-    fraction: i8,
-}
-
-impl Digits {
-    fn of(data_type: &DataType) -> Option<Self> {
-        let (precision, fraction) = match *data_type {
-            DataType::Int8 => (3, 0),
-            DataType::Int16 => (5, 0),
-            DataType::Int32 => (10, 0),
-            DataType::Int64 => (19, 0),
-            DataType::Decimal128(precision, scale) => (precision, scale),
-            _ => return None,
-        };
-        Some(Self { whole: i16::from(precision) - i16::from(fraction), fraction })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::schema::ddl::parse_type;
-
-    #[test]
-    fn a_common_type_holds_the_values_of_both() {
-        let cases = [
-            ("int", "long", Some("long")),
-            ("long", "decimal(12,2)", Some("decimal(21,2)")),
-            ("decimal(9,0)", "decimal(9,3)", Some("decimal(12,3)")),
-            ("decimal(38,0)", "decimal(9,3)", None),
-            ("int", "string", None),
-        ];
-        let parse = |name| parse_type(name).unwrap().data_type().clone();
-        for (a, b, expected) in cases {
-            assert_eq!(common_type(&parse(a), &parse(b)), expected.map(parse), "{a} and {b}");
-        }
-    }
-
-    #[test]
-    fn a_wider_type_holds_every_value() {
-        let cases = [
-            ("int", "long", true),
-            ("long", "int", false),
-            ("int", "int", false),
-            ("float", "double", true),
-            ("int", "double", false),
-            ("int", "decimal(12,2)", true),
-            ("int", "decimal(11,2)", false),
-            ("long", "decimal(19,0)", true),
-            ("decimal(9,2)", "decimal(10,3)", true),
-            ("decimal(9,2)", "decimal(9,3)", false),
-            ("decimal(9,2)", "decimal(20,1)", false),
-            ("int", "string", false),
-        ];
-        for (from, to, expected) in cases {
-            let found = is_wider(
-                parse_type(to).unwrap().data_type(),
-                parse_type(from).unwrap().data_type(),
-            );
-            assert_eq!(found, expected, "{from} to {to}");
-        }
-    }
 }

@@ -55,7 +55,7 @@ async fn a_widening_must_keep_every_value() {
         ("s", DataType::Int64),
     ];
     for (column, data_type) in cases {
-        assert_refused(&rig, Alteration::new().widen(column, data_type), column).await;
+        assert_refused(&rig, Alteration::new().widen_column(column, data_type), column).await;
     }
 }
 

@@ -19,7 +19,7 @@ pub fn field(column: &str) -> FieldRef {
 }
 
 pub fn widening(column: &str) -> Alteration {
-    Alteration::new().widen(column, DataType::Int64)
+    Alteration::new().widen_column(column, DataType::Int64)
 }
 
 pub async fn alter(rig: &Rig, alteration: Alteration) -> AlterReport {

@@ -6,7 +6,7 @@ use freshlake::{Alteration, CommitOptions, Error, StageOptions, WriterOptions};
 
 use super::tables::*;
 use crate::assert_error;
-use crate::support::fixture::MODES;
+use crate::support::fixture::{MODES, manual};
 use crate::support::rig::{Rig, keyed};
 use crate::support::staging::stage_with;
 
@@ -108,4 +108,19 @@ async fn a_field_that_a_restore_took_away_is_not_added_again() {
 
     restore(&rig, 1).await;
     assert_eq!(latest_version(&rig).await, 3);
+}
+
+#[tokio::test]
+async fn an_overwrite_drops_a_tail_from_before_a_change_that_its_writer_has_not_seen() {
+    for options in [manual(), manual().shared()] {
+        let rig = Rig::new(keyed(TYPED_COLUMNS)).await;
+        let writer = rig.open().await.writer(options).await.unwrap();
+        writer.write(rig.upserts(COLUMNS, &["1 10"])).await.unwrap();
+        alter(&rig, widening("v")).await;
+
+        let staged =
+            stage_with(&rig.table, StageOptions::new(), [rig.upserts(COLUMNS, &["2 20"])]).await;
+        writer.commit_staged(&[staged], CommitOptions::new().overwrite()).await.unwrap();
+        rig.assert_commits(&writer, &["2 20"]).await;
+    }
 }

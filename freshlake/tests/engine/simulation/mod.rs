@@ -22,7 +22,7 @@
 //! waits. The engine takes its time and its ids from a seeded clock, and the simulation takes every
 //! choice from one generator. To add, remove or reorder a draw changes what each seed does.
 //!
-//! `FRESHLAKE_SEEDS=a..b` chooses the seeds; `cargo xtask simulate` sets it.
+//! `cargo xtask simulate --seeds N TEST` runs more seeds, given the test's name.
 //!
 //! # Where things are
 //!

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use tokio::runtime::Runtime;
 
@@ -44,7 +44,7 @@ pub fn run_seeds(seeds: Range<u64>, run: impl Fn(u64) + Sync) {
     let failed = failed.into_inner().unwrap();
     assert!(
         failed.is_empty(),
-        "seeds {failed:?} fail; with faults, replay one by `cargo xtask simulate --seed N`"
+        "seeds {failed:?} fail; replay one by `cargo xtask simulate --seed N`, with this test's name after it"
     );
 }
 
@@ -70,6 +70,14 @@ pub fn run_seeds_meeting<Case: Ord + Debug + Send>(
         let missed: Vec<Case> = all_cases.into_iter().filter(|case| !met.contains(case)).collect();
         assert!(missed.is_empty(), "no seed has met {missed:?}");
     }
+}
+
+/// Whether just one seed is chosen, so that its steps are worth printing.
+pub fn is_replay() -> bool {
+    static IS_REPLAY: LazyLock<bool> = LazyLock::new(|| {
+        seeds_from_environment().is_some_and(|seeds| seeds.end == seeds.start + 1)
+    });
+    *IS_REPLAY
 }
 
 /// The seeds that `FRESHLAKE_SEEDS=a..b` chooses, if it is set.

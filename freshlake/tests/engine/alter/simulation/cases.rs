@@ -1,8 +1,8 @@
 //! What the seeds together must meet, so that a change of the steps cannot lose it.
 
 use super::faults::Winner;
-use super::plans::Step;
-use super::setup::Kind;
+use crate::support::evolving::plans::Step;
+use crate::support::evolving::setup::Kind;
 
 /// How rows that were written before a change came into the table after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,10 +79,10 @@ impl Case {
         ];
         cases.extend(Step::ALL.map(Self::Altered));
         cases.extend(Way::ALL.map(Self::Converted));
-        cases.extend(Kind::ALL.map(Self::ConvertedInTable));
+        cases.extend(Kind::BASIC.map(Self::ConvertedInTable));
         cases.extend(Gap::ALL.map(Self::ConvertedWhileRunning));
         cases.extend(Gap::ALL.map(Self::Recovered));
-        cases.extend(Kind::ALL.map(Self::RecoveredInTable));
+        cases.extend(Kind::BASIC.map(Self::RecoveredInTable));
         cases.extend(Winner::ALL.map(Self::RewriteLostTo));
         cases
     }

@@ -3,11 +3,11 @@
 use freshlake::{CompactOptions, col};
 
 use super::cases::{Case, Way};
-use super::columns::ID;
-use super::model::{State, random_key};
-use super::plans::Plan;
 use super::world::{Cause, World};
 use super::writers::Role;
+use crate::support::evolving::columns::ID;
+use crate::support::evolving::model::{State, random_key};
+use crate::support::evolving::plans::Plan;
 use crate::support::random::pick;
 
 impl World {

@@ -1,21 +1,15 @@
 //! Alters and restores a table beside its writers and readers, and holds all of them to a model.
 //!
-//! The model knows a column by an identity that no rename changes and no later column takes, so a
-//! value that shows under another column of the same name is a difference. Names come from a small
-//! pool, so that they are often used again.
+//! The model is that of `support/evolving`.
 //!
 //! An owner and a shared writer each have a handle of their own, and learn of a change only when
 //! they look. The owner gives its own offsets and replays old ones. It either commits by itself or
 //! leaves that to a coordinator, and may stay dead through several changes.
 //!
-//! `FRESHLAKE_SEEDS=a..b` chooses the seeds; `cargo xtask simulate` sets it.
+//! `cargo xtask simulate --seeds N TEST` runs more seeds, given the test's name.
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `columns.rs` | Columns with identities, and their rows as Arrow data |
-//! | `setup.rs` | The kinds of table, and how each starts |
-//! | `model.rs` | What a version holds, and what writes do to it |
-//! | `plans.rs` | Random alterations, for the model and for the engine |
 //! | `cases.rs` | What the seeds must meet |
 //! | `world.rs` | The state of a run, and the choice of its steps |
 //! | `writers.rs` | The steps that write, commit, kill and reopen |
@@ -25,12 +19,8 @@
 
 mod cases;
 mod changes;
-mod columns;
 mod faults;
-mod model;
-mod plans;
 mod readers;
-mod setup;
 mod world;
 mod writers;
 

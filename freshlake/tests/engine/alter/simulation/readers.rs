@@ -3,13 +3,15 @@
 use freshlake::arrow::array::{Array, AsArray, RecordBatch};
 use freshlake::arrow::datatypes::UInt64Type;
 use freshlake::types::type_name;
-use freshlake::{Cursor, FeedOptions, ReadView, Scan, col};
+use freshlake::{Cursor, FeedOptions, ReadView, col};
 
 use super::cases::Case;
-use super::columns::{Column, Row, Shape, from_batch, project, to_batch};
-use super::model::{State, random_key};
 use super::world::{Cause, World};
 use super::writers::Role;
+use crate::support::evolving::columns::{
+    Column, Row, Shape, from_batch, project, sorted_rows, to_batch,
+};
+use crate::support::evolving::model::{State, random_key};
 
 const MAX_HELD_VIEWS: usize = 2;
 
@@ -36,7 +38,7 @@ impl World {
         assert_eq!(types, expected_types, "{context}");
         assert_eq!(view.snapshot().config().buckets(), expected.buckets, "{context}");
 
-        assert_eq!(sorted_rows(view.scan(), expected).await, expected.rows, "{context}");
+        assert_eq!(sorted_rows(view.scan(), &expected.columns).await, expected.rows, "{context}");
         self.check_filtered_scan(view, expected, &context).await;
         if self.setup.is_keyed() {
             self.check_lookup(view, expected, &context).await;
@@ -58,7 +60,7 @@ impl World {
         let mut expected = state.rows.clone();
         expected.retain(|row| row.get(&column.identity) == value);
 
-        let found = sorted_rows(view.scan().filter(filter), state).await;
+        let found = sorted_rows(view.scan().filter(filter), &state.columns).await;
         assert_eq!(found, expected, "{context}: where {} is {value:?}", column.name);
     }
 
@@ -157,12 +159,4 @@ fn image(changes: &RecordBatch, name: &str, index: usize, columns: &[Column]) ->
         return None;
     }
     from_batch(columns, &RecordBatch::from(images.slice(index, 1))).pop()
-}
-
-async fn sorted_rows(scan: Scan, state: &State) -> Vec<Row> {
-    let batches = scan.collect().await.unwrap();
-    let mut rows: Vec<Row> =
-        batches.iter().flat_map(|batch| from_batch(&state.columns, batch)).collect();
-    rows.sort();
-    rows
 }

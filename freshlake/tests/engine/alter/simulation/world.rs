@@ -6,12 +6,12 @@ use fastrand::Rng;
 use freshlake::FeedOptions;
 
 use super::cases::Case;
-use super::columns::Identity;
-use super::model::State;
 use super::readers::{Follower, HeldView};
-use super::setup::{FIRST_FREE_IDENTITY, Setup};
 use super::writers::{Role, Source, Stream};
 use crate::support::any_store::AnyStore;
+use crate::support::evolving::columns::Identity;
+use crate::support::evolving::model::State;
+use crate::support::evolving::setup::{FIRST_FREE_IDENTITY, Kind, Setup};
 use crate::support::random::pick;
 use crate::support::rig::Rig;
 
@@ -57,7 +57,7 @@ pub struct World {
 impl World {
     pub async fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let setup = Setup::of_seed(seed);
+        let setup = Setup::of_seed(seed, &Kind::BASIC);
         let state = setup.first_state(&mut rng);
         let rig = Rig::new(setup.definition(&state, &mut rng)).await;
         let (_, cursor) = rig.table.baseline(FeedOptions::new()).await.unwrap();

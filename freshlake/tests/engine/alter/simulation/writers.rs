@@ -10,11 +10,11 @@ use std::time::Duration;
 use freshlake::{Error, Prepared, WriteBatch, Writer, WriterOptions};
 
 use super::cases::{Case, Gap, Way};
-use super::columns::Column;
-use super::model::Batch;
-use super::setup::Kind;
 use super::world::{Cause, World};
 use crate::assert_error;
+use crate::support::evolving::columns::Column;
+use crate::support::evolving::model::Batch;
+use crate::support::evolving::setup::Kind;
 
 /// No run lasts this long, so a writer that commits by itself does so only because of a change.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(100 * 24 * 3600);

@@ -8,7 +8,7 @@
 //! A race is no matter of chance here: a commit is held just before it puts its log entry, until
 //! another has taken the version.
 //!
-//! `FRESHLAKE_SEEDS=a..b` chooses the seeds; `cargo xtask simulate` sets it.
+//! `cargo xtask simulate --seeds N TEST` runs more seeds, given the test's name.
 //!
 //! | File | Holds |
 //! |---|---|

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
+use freshlake::Scan;
 use freshlake::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StructArray};
 use freshlake::arrow::buffer::NullBuffer;
 use freshlake::arrow::compute::cast;
@@ -42,7 +43,7 @@ impl Width {
         }
     }
 
-    fn largest(self) -> i64 {
+    pub fn largest(self) -> i64 {
         match self {
             Self::Byte => i8::MAX.into(),
             Self::Short => i16::MAX.into(),
@@ -145,18 +146,20 @@ impl Column {
             }
         }
     }
-
-    fn read(&self, array: &ArrayRef, index: usize, row: &mut Row) {
+    fn read(&self, array: &ArrayRef, rows: &mut [Row]) {
         let Shape::Struct(fields) = &self.shape else {
-            return read_number(self.identity, array, index, row);
+            return read_numbers(self.identity, array, rows);
         };
-        if array.is_null(index) {
-            return;
-        }
-        row.insert(self.identity, 1);
         for &field in fields {
             let child = array.as_struct().column_by_name(struct_field(field).name()).unwrap();
-            read_number(field, child, index, row);
+            read_numbers(field, child, rows);
+        }
+        for (index, row) in rows.iter_mut().enumerate() {
+            if array.is_valid(index) {
+                row.insert(self.identity, 1);
+            } else {
+                row.retain(|identity, _| !fields.contains(identity));
+            }
         }
     }
 }
@@ -166,10 +169,10 @@ fn longs(identity: Identity, rows: &[Row]) -> ArrayRef {
     Arc::new(values)
 }
 
-fn read_number(identity: Identity, array: &ArrayRef, index: usize, row: &mut Row) {
-    if array.is_valid(index) {
-        let value = cast(&array.slice(index, 1), &DataType::Int64).unwrap();
-        row.insert(identity, value.as_primitive::<Int64Type>().value(0));
+fn read_numbers(identity: Identity, array: &ArrayRef, rows: &mut [Row]) {
+    let values = cast(array, &DataType::Int64).unwrap();
+    for (row, value) in rows.iter_mut().zip(values.as_primitive::<Int64Type>()) {
+        row.extend(value.map(|value| (identity, value)));
     }
 }
 
@@ -200,9 +203,14 @@ pub fn from_batch(columns: &[Column], batch: &RecordBatch) -> Vec<Row> {
 
     let mut rows = vec![Row::new(); batch.num_rows()];
     for (column, array) in columns.iter().zip(batch.columns()) {
-        for (index, row) in rows.iter_mut().enumerate() {
-            column.read(array, index, row);
-        }
+        column.read(array, &mut rows);
     }
+    rows
+}
+
+pub async fn sorted_rows(scan: Scan, columns: &[Column]) -> Vec<Row> {
+    let batches = scan.collect().await.unwrap();
+    let mut rows: Vec<Row> = batches.iter().flat_map(|batch| from_batch(columns, batch)).collect();
+    rows.sort();
     rows
 }

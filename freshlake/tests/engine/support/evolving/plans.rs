@@ -45,6 +45,8 @@ impl Step {
 
 pub struct Plan {
     pub alteration: Alteration,
+    /// The value that it gives the property `plan`.
+    pub id: String,
     pub steps: Vec<Step>,
     columns: Vec<Column>,
     buckets: u32,
@@ -54,8 +56,10 @@ impl Plan {
     /// One to three steps. New columns and fields are numbered from `next_identity`.
     pub fn random(rng: &mut Rng, state: &State, next_identity: &mut Identity) -> Self {
         // The steps may undo each other, so a new property value ensures that a version is made.
+        let id = rng.u64(..).to_string();
         let mut plan = Self {
-            alteration: Alteration::new().set_property("plan", rng.u64(..).to_string()),
+            alteration: Alteration::new().set_property("plan", &id),
+            id,
             steps: Vec::new(),
             columns: state.columns.clone(),
             buckets: state.buckets,
@@ -156,7 +160,7 @@ impl Plan {
         let wider: Vec<Width> = Width::ALL.into_iter().filter(|other| *other > *width).collect();
 
         *width = rng.choice(wider)?;
-        self.alteration = take(&mut self.alteration).widen(column.name, width.data_type());
+        self.alteration = take(&mut self.alteration).widen_column(column.name, width.data_type());
         Some(())
     }
 

@@ -5,10 +5,10 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use freshlake::{RowKind, WriteBatch};
+use freshlake::{Aggregate, RowKind, WriteBatch};
 
 use super::columns::{
-    Column, ID, Identity, PARTITION, Row, SEQUENCE, identities_of, project, to_batch,
+    Column, ID, Identity, PARTITION, Row, SEQUENCE, Shape, identities_of, project, to_batch,
 };
 use super::setup::Setup;
 
@@ -36,7 +36,7 @@ impl State {
     }
 
     /// A copy to which the batches are applied. They may have been written for other columns.
-    pub fn with(&self, setup: Setup, batches: &[Batch]) -> Self {
+    pub fn with<'a>(&self, setup: Setup, batches: impl IntoIterator<Item = &'a Batch>) -> Self {
         let mut state = self.clone();
         for batch in batches {
             for write in &batch.writes {
@@ -65,15 +65,36 @@ impl State {
             self.tombstones.extend(sequence.map(|&sequence| (key, sequence)));
             return;
         }
-
-        let replaced = self.columns.iter().filter(|column| !batch.leaves_out(column));
-        for identity in replaced.flat_map(Column::identities) {
-            row.remove(&identity);
+        for column in self.columns.iter().filter(|column| !batch.leaves_out(column)) {
+            for identity in column.identities() {
+                let old = row.remove(&identity);
+                let given = write.cells.get(&identity).copied();
+                let value = match setup.aggregate_of(identity) {
+                    Some(function) => combine(function, column, old, given),
+                    None => given,
+                };
+                row.extend(value.map(|value| (identity, value)));
+            }
         }
-        row.extend(write.cells.clone());
         self.tombstones.remove(&key);
         self.rows.push(row);
     }
+}
+
+fn combine(
+    function: Aggregate,
+    column: &Column,
+    old: Option<i64>,
+    new: Option<i64>,
+) -> Option<i64> {
+    let (Some(old), Some(new)) = (old, new) else { return old.or(new) };
+    Some(match (function, &column.shape) {
+        (Aggregate::Sum, Shape::Number(width)) => old.saturating_add(new).min(width.largest()),
+        (Aggregate::Min, _) => old.min(new),
+        (Aggregate::Max, _) => old.max(new),
+        (Aggregate::First, _) => old,
+        other => panic!("the model lacks {other:?}"),
+    })
 }
 
 /// One row of a batch.
