@@ -16,6 +16,7 @@ use crate::Stats;
 use crate::args::{TableArg, misuse, pair};
 use crate::create::schema_text;
 use crate::output::{self, Extent, Format, OutputFlag};
+use crate::small_file;
 
 /// How long to wait before asking again, when the feed has no new page.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -186,12 +187,12 @@ fn announce_columns(changes: &Schema, format: Format) -> Result<()> {
 
 /// Returns `None` if the file does not exist, as on the first run.
 fn load_cursor(path: &Path) -> Result<Option<Cursor>> {
-    let bytes = match std::fs::read(path) {
-        Ok(bytes) => bytes,
+    let text = match small_file::read(path) {
+        Ok(text) => text,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(error.into()),
     };
-    let cursor: Cursor = String::from_utf8_lossy(&bytes).parse()?;
+    let cursor: Cursor = text.parse()?;
     Ok(Some(cursor))
 }
 

@@ -21,6 +21,7 @@ mod query;
 mod serve;
 mod service;
 mod signals;
+mod small_file;
 mod sql;
 mod stores;
 mod tail;

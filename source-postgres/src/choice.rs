@@ -237,7 +237,7 @@ impl Chooser<'_> {
             Some(Error::not_ready(
                 format!("only the owner of {name} may publish it"),
                 format!(
-                    "run `GRANT {} TO {role}` or connect as the owner, or choose other tables",
+                    "run `GRANT {} TO {role}`, which gives the user all of that role's rights; if that is a superuser, give the table another owner instead. Or connect as the owner, or choose other tables",
                     quoted(&table.owner)
                 ),
             ))

@@ -109,6 +109,12 @@ def test_a_union_of_two_types_is_refused_by_name(freshlake, topic, encode, comma
     assert stored(freshlake) == []
 
 
+def test_an_array_that_takes_no_bytes_is_refused(freshlake, topic, encode, command):
+    schema = record("Row", id="long", nothing={"type": "array", "items": "null"})
+    topic.send(encode(schema, {"id": 1, "nothing": [None]}))
+    assert "only be null or empty" in freshlake(*command, code=1).stderr
+
+
 # How a good message is spoiled, and a part of the reason that is given.
 DAMAGE = {
     "cut": (lambda good: good[:-1], "does not fit its schema"),

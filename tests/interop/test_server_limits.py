@@ -115,16 +115,27 @@ def test_a_message_that_is_oversized_once_decompressed_is_refused(limited):
     assert client.rows("SELECT length(text) FROM texts") == [(600_000,)]
 
 
+def test_a_dictionary_that_is_oversized_once_expanded_is_refused(limited):
+    server = limited("--max-message", "2MiB")
+    cap_memory(server)
+    texts = pa.DictionaryArray.from_arrays(pa.array([0] * 1900, pa.int32()), ["x" * MIB])
+    with refused("once it is decoded"):
+        server.connect(Flight).put(ingest_command("texts", "create"), pa.table({"text": texts}))
+
+
 def test_a_statement_beyond_a_limit_of_sql_is_refused(limited):
     server = limited()
     cap_memory(server)
     client = server.connect(Flight)
+    doubling = "".join(f", a{n + 1} AS (SELECT 1 FROM a{n}, a{n} b)" for n in range(30))
     for sql, words in [
         ("SELECT 1".ljust(MIB + 1), "longer than 1 MiB"),
         ("SELECT 1" + "+1" * (16 * MIB), "longer than 1 MiB"),
         ("SELECT 1" + "+1" * 100_000, "more than 1000 operators"),
         ("SELECT " + "(" * 100_000, "limit"),
-        ("SELECT 1 IN (?" + ", ?" * 65_535 + ")", "65535"),
+        ("SELECT 1 IN (?" + ", ?" * 65_535 + ")", "more than 65535 parameters"),
+        ("SELECT " + "(" * 200 + "1" + ")" * 200, "about 50 levels"),
+        (f"WITH a0 AS (SELECT 1){doubling} SELECT * FROM a30", "2000 tables"),
     ]:
         with refused(words):
             client.query(sql)
@@ -184,8 +195,9 @@ def test_a_follower_beyond_the_limit_is_refused(serve):
         (["--max-statements", 65_537], "1 to 65536"),
         (["--max-message", "2GiB"], "less than 2 GiB"),
         (["--token-file", "token"], "1 to 4096"),
+        (["--commit-interval", "1s"], "--store log:DIR"),
     ],
-    ids=["statements", "message", "token"],
+    ids=["statements", "message", "token", "interval"],
 )
 def test_flags_beyond_their_range(freshlake, flags, words):
     freshlake.write("token", "x" * 4097)

@@ -46,7 +46,7 @@ def test_rows_are_inserted_updated_and_deleted(freshlake, serve, driver, flags, 
 
 
 def test_without_a_log_an_insert_is_committed_before_its_answer(items, serve, driver):
-    client = serve("--commit-interval", "1h").connect(driver)
+    client = serve().connect(driver)
     client.write("INSERT INTO items (id, name) VALUES (1, 'nut'), (2, 'bolt')")
     client.write("INSERT INTO items (id, name) SELECT id + 1, name FROM items")
     assert committed(items, "id", "name") == [(1, "nut"), (2, "nut"), (3, "bolt")]

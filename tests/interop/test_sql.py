@@ -83,3 +83,16 @@ def test_a_server_that_is_not_there_is_named(freshlake):
         url = f"grpc://127.0.0.1:{port.number}"
         outcome = freshlake("sql", "--server", url, "SELECT 1", code=1)
     assert f"cannot connect to {url}" in outcome.stderr
+
+
+def test_the_longest_chain_of_operators_fits_the_stack(freshlake):
+    make_lake(freshlake)
+    result = freshlake("sql", "--lake", "lake", "-o", "csv", "SELECT 1" + " + 1" * 990 + " AS n")
+    assert result.stdout == "n\n991\n"
+
+
+def test_a_huge_file_is_not_read_as_a_token(freshlake, tmp_path):
+    with open(tmp_path / "token", "wb") as file:
+        file.truncate(3 << 30)
+    flags = ["--listen", "127.0.0.1:0", "--token-file", tmp_path / "token"]
+    assert "larger than 16 MiB" in freshlake("serve", "lake", *flags, code=1).stderr

@@ -4,13 +4,13 @@ mod api;
 mod azurite;
 mod fuzz;
 mod install;
-mod java;
 mod layers;
 mod libclang;
 mod librdkafka;
 mod packages;
 mod postgres;
 mod process;
+mod programs;
 mod python;
 mod rocksdb;
 mod simulate;
@@ -103,9 +103,9 @@ fn test(filter: &[String]) -> Result<()> {
 /// Runs the Python tests, which try our programs against other Delta readers and writers.
 fn test_interop() -> Result<()> {
     everywhere("build")?.args(["--lib", "--bins", "--examples", "--tests"]).run()?;
-    java::require()?;
+    programs::require_all()?;
 
-    let programs = [
+    let paths = [
         ("FRESHLAKE_BIN", target().join("debug/freshlake")),
         ("FRESHLAKE_EXAMPLES", target().join("debug/examples")),
         ("FRESHLAKE_OLD_PYTHON", python::old_readers()?.interpreter),
@@ -115,7 +115,7 @@ fn test_interop() -> Result<()> {
     let mut pytest = python::tests()?.module("pytest");
     // The tests spend much of their time waiting for other processes, so there are more workers than cores.
     pytest.args(["tests/interop", "--numprocesses", "3", "--dist", "loadfile"]);
-    pytest.envs(programs).envs(azurite::environment()?).envs(rocksdb::environment()?);
+    pytest.envs(paths).envs(azurite::environment()?).envs(rocksdb::environment()?);
     pytest.run()
 }
 
@@ -176,7 +176,7 @@ fn bench(args: &[String]) -> Result<()> {
     let rocksdb = rocksdb::environment()?;
     let postgres = postgres::require()?;
     let spark = python::spark()?;
-    java::require()?;
+    programs::require_java()?;
     optimised("build")?.run()?;
     wheel::lay_out("release")?;
 

@@ -203,7 +203,9 @@ fn as_flags(remedy: Remedy) -> String {
         }
         Remedy::AcceptDataLoss => "to go on without them, give --accept-data-loss",
         Remedy::Compact => "`freshlake compact` tries it again, and says why",
-        Remedy::DeclareOrderedType => "give its type with --schema",
+        Remedy::DeclareOrderedType => {
+            "give its type with --schema, beside those of all other columns"
+        }
         Remedy::TakeOnlyNewRows => {
             "the table has a sum, so give --replaced only if all of the file's rows are new, since any others would be counted twice"
         }

@@ -12,6 +12,7 @@ use freshlake_sql::{Catalog, TableName};
 use super::ListenFlags;
 use crate::args::misuse;
 use crate::output;
+use crate::small_file;
 use crate::stores::Store;
 
 /// For the caches of the tables in a mirror's lake that the mirror is not writing just now.
@@ -126,7 +127,5 @@ pub fn read_token(path: &Path) -> Result<Token> {
 
 /// The text of the file that a flag names.
 pub fn read_file(flag: &str, path: &Path) -> Result<String> {
-    let bytes =
-        std::fs::read(path).with_context(|| format!("cannot read {flag} {}", path.display()))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    small_file::read(path).with_context(|| format!("cannot read {flag} {}", path.display()))
 }

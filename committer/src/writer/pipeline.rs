@@ -199,7 +199,13 @@ impl Pipeline {
         match written.wait_for_puts().await {
             Ok(()) => pending.extend(values),
             // No entry has been sent, since that waits for the puts too.
-            Err(_) => written.discard(lake).await,
+            Err(error) => {
+                written.discard(lake).await;
+                // The value is gone, so the caller could not tell that a refusal was only of an outdated one.
+                if self.is_refused_as_outdated(&outcome, &values) {
+                    return Err(error);
+                }
+            }
         }
         outcome
     }

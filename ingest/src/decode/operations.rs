@@ -62,7 +62,8 @@ fn kind_in(column: &str, word: &str) -> Option<RowKind> {
 fn no_operation(column: &str, word: Option<&str>, row: &Row) -> Problem {
     let shown = word.map_or_else(|| "null".into(), quoted);
     let choices = if column == DELETED_MARKER { "true or false" } else { "I, U or D" };
-    let message = Message::new(format!("{shown} is no operation; use {choices}"));
+    let or_missing = if word.is_none() { ", and check that the input has this column" } else { "" };
+    let message = Message::new(format!("{shown} is no operation; use {choices}{or_missing}"));
     Problem::new(row.record, Some(column), message)
 }
 

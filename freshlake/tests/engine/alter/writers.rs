@@ -6,6 +6,7 @@ use freshlake::{Alteration, CommitOptions, Error, StageOptions, WriterOptions};
 
 use super::tables::*;
 use crate::assert_error;
+use crate::support::faulty_store::Fault;
 use crate::support::fixture::{MODES, manual};
 use crate::support::rig::{Rig, keyed};
 use crate::support::staging::stage_with;
@@ -123,4 +124,19 @@ async fn an_overwrite_drops_a_tail_from_before_a_change_that_its_writer_has_not_
         writer.commit_staged(&[staged], CommitOptions::new().overwrite()).await.unwrap();
         rig.assert_commits(&writer, &["2 20"]).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_put_that_fails_beside_an_unseen_change_is_reported_as_what_it_is() {
+    let rig = Rig::new(keyed(TYPED_COLUMNS)).await;
+    let writer = rig.open().await.writer(WriterOptions::new()).await.unwrap();
+    writer.write(rig.upserts(COLUMNS, &["1 10"])).await.unwrap();
+    alter(&rig, widening("v")).await;
+
+    rig.store
+        .fail(|verb, path| (verb == "put" && path.ends_with(".parquet")).then_some(Fault::Before));
+    assert_error!(writer.commit().await, Error::ObjectStore(_));
+    rig.store.heal();
+    writer.commit().await.unwrap();
+    assert_eq!(rig.committed().await, ["1 10"]);
 }

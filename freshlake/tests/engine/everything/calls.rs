@@ -108,6 +108,7 @@ impl World {
     async fn after_cancellation(&mut self, seat: usize) {
         self.trace(format_args!("  cancelled"));
         self.cases.insert(Case::CallCancelled);
+        self.faults.note_cancellation();
         if self.rng.bool() {
             self.crash(seat).await;
         }

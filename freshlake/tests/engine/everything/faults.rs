@@ -48,6 +48,11 @@ impl Faults {
         self.earlier_strikes
     }
 
+    /// A cancelled call leaves its commit as unknown as a failed one does.
+    pub fn note_cancellation(&mut self) {
+        self.earlier_strikes += 1;
+    }
+
     fn has_struck(&self) -> bool {
         self.has_struck.load(Ordering::Relaxed)
     }

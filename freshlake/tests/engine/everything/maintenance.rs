@@ -1,5 +1,7 @@
 //! The steps that alter, restore, delete, update, compact and vacuum.
 
+use std::time::Duration;
+
 use freshlake::{CompactOptions, ConflictRules, VacuumOptions, col, lit};
 
 use super::calls::{Call, Purpose};
@@ -11,6 +13,9 @@ use crate::support::evolving::columns::{Column, ID, Row, Shape};
 use crate::support::evolving::model::{State, random_key};
 use crate::support::evolving::plans::Plan;
 use crate::support::random::pick;
+
+/// A background commit that is sending its entry again has ended after this.
+const LAST_RESEND: Duration = Duration::from_millis(250);
 
 impl World {
     /// Whether such a call has been made, and may still land. Another must then wait, or the model could
@@ -124,10 +129,12 @@ impl World {
         Call::new(Purpose::Compact, async move { table.compact(options).await })
     }
 
-    /// Lets more than the retention pass, and vacuums. No storage call lasts that long, but writers and
-    /// loads do, and may find their files gone.
+    /// Lets more than the retention pass, and vacuums. No put of a log entry lasts that long, but writers
+    /// and loads do, and may find their files gone.
     pub async fn vacuum(&mut self) {
         self.land_late_calls().await;
+        self.heal();
+        tokio::time::sleep(LAST_RESEND).await;
         self.settle().await;
 
         self.clock.advance(3 * HOUR);

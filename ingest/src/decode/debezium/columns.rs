@@ -209,7 +209,13 @@ impl KnownColumn {
         }
         encoding.decode(value).ok_or_else(|| {
             let shown = quoted(value.get());
-            Message::new(format!("{shown} is not encoded as the event's schema says"))
+            let limit = match encoding {
+                Encoding::Decimal { .. } | Encoding::ScaledDecimal => {
+                    ", or is past the limits of a decimal: 64 KiB, and 1,000 zeros from its scale"
+                }
+                _ => "",
+            };
+            Message::new(format!("{shown} is not encoded as the event's schema says{limit}"))
         })
     }
 
