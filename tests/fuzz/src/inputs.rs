@@ -69,7 +69,7 @@ const COLUMNS: &str = "id long, n short, f double, d decimal(9,2), ok boolean, d
 pub fn ingest_seeds() -> Vec<Vec<u8>> {
     let csv = "id,n,f,d,ok,day,at,s\n1,-7,1.5e3,12.50,true,2026-01-31,2026-01-31T10:00:00.25Z,\"é,\"\"\"\n2,,,,,,,\n";
     let object = r#"{"id":1,"n":-7,"f":1.5,"d":12.5,"ok":true,"day":"2026-01-31","at":"2026-01-31 10:00:00+01:00","s":"\u00e9"}"#;
-    let nested = r#"{"id":2,"b":"AAE=","l":[1,null],"o":{"x":1},"m":{"k":2},"v":{"a":[1.25]}}"#;
+    let nested = r#"{"id":2,"b":"00ff","l":[1,null],"o":{"x":1},"m":{"k":2},"v":{"a":[1.25]}}"#;
     // Lines of one shape take a quicker path than the first of them.
     let lines = format!("{object}\n{object}\n{object}\n{nested}\n{nested}\n");
     let event =

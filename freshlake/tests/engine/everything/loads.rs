@@ -21,6 +21,12 @@ impl World {
     /// Stages a load, and returns its commit. One that has no rows and overwrites is a truncate.
     pub async fn load(&mut self, seat: usize) -> Option<Call> {
         self.check_new_versions().await;
+        // A new load would pass one that has waited through a change, which would then never be tried.
+        let last = self.loads.len() as i64;
+        if last > 0 && self.has_waited_through_change(last) && self.rng.bool() {
+            return Some(self.commit_load(last, seat));
+        }
+
         let batches: Vec<Batch> = (0..self.rng.u8(..4)).map(|_| self.random_batch()).collect();
         let mut values = Vec::new();
         for part in batches.chunks(self.rng.usize(1..3)) {
@@ -79,6 +85,11 @@ impl World {
         let writer = open.writer.clone();
         let commit = async move { writer.commit_staged(&values, options).await };
         Call::new(Purpose::Load { epoch, seat: Some(seat) }, commit)
+    }
+
+    fn has_waited_through_change(&self, epoch: i64) -> bool {
+        let load = self.offer_of(epoch);
+        load.committed_at.is_none() && self.history.is_redefined_since(load.made_at)
     }
 
     fn offer_of(&self, epoch: i64) -> &Offer {

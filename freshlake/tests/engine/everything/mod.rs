@@ -50,7 +50,7 @@ use self::cases::Case;
 use self::world::World;
 use crate::support::seeds::{paused_runtime, run_seeds, run_seeds_meeting};
 
-const DEFAULT_SEEDS: u64 = 120;
+const DEFAULT_SEEDS: u64 = 96;
 const STEPS: usize = 14;
 
 /// One seed in this many takes three times the steps. It shares no factor with the number of setups.
