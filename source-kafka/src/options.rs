@@ -15,7 +15,7 @@ pub fn invalid(reason: impl Into<String>) -> InvalidOptions {
 }
 
 /// The group, the registry and the client's settings. The methods check nothing, but for
-/// [`properties`](Self::properties).
+/// [`settings`](Self::settings).
 #[derive(Clone, Default)]
 #[must_use]
 pub struct KafkaOptions {

@@ -50,7 +50,7 @@ impl ChangeDecoder {
         self.kinds.len()
     }
 
-    /// How many of the rows are [moved](Changes::moved).
+    /// How many of the rows are in `Changes::moved`.
     pub fn moved_rows(&self) -> usize {
         self.moved.len()
     }
