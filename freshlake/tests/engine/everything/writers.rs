@@ -152,6 +152,10 @@ impl World {
     }
 
     pub async fn write(&mut self, seat: usize) {
+        // A restore that may still land was chosen to fit only the rows that were waiting then.
+        if self.is_intended(Purpose::Restore) {
+            return;
+        }
         let Some(writer) = self.informed_writer(seat).await else { return };
         let batch = self.random_batch();
         let reads_source = self.rng.bool() && !(seat == OWNER && self.owner.gives_offsets);
