@@ -50,7 +50,7 @@ impl KafkaFlags {
 
         let mut options = KafkaOptions::new().accept_data_loss(self.accept_data_loss);
         if let Some(path) = &self.kafka_config {
-            let text = crate::small_file::read(path)
+            let text = crate::small_file::read_exactly(path)
                 .with_context(|| format!("cannot read {}", path.display()))?;
             options = options
                 .settings(&text)
