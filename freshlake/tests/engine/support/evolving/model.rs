@@ -87,7 +87,8 @@ fn combine(
     old: Option<i64>,
     new: Option<i64>,
 ) -> Option<i64> {
-    let (Some(old), Some(new)) = (old, new) else { return old.or(new) };
+    let Some(old) = old else { return new };
+    let Some(new) = new else { return Some(old) };
     Some(match (function, &column.shape) {
         (Aggregate::Sum, Shape::Number(width)) => old.saturating_add(new).min(width.largest()),
         (Aggregate::Min, _) => old.min(new),
