@@ -118,9 +118,7 @@ impl<'a> Stack<'a> {
         if replaced.is_empty() {
             return self.index.keys_of(file).await;
         }
-        let mut live = RoaringBitmap::new();
-        live.insert_range(0..row_count(self.lake, file).await? as u32);
-        self.index.keys_at(file, live - replaced).await
+        self.index.keys_at(file, all_positions(self.lake, file).await? - replaced).await
     }
 
     async fn seek_if_due(&mut self) -> Result<()> {
@@ -206,6 +204,13 @@ impl Overlap {
         }
         Self { distinct, repeated }
     }
+}
+
+/// The positions of all a file's rows, deleted or not.
+pub async fn all_positions(lake: &Lake, file: &Arc<DataFile>) -> Result<RoaringBitmap> {
+    let mut positions = RoaringBitmap::new();
+    positions.insert_range(0..row_count(lake, file).await? as u32);
+    Ok(positions)
 }
 
 /// The rows of a file that have some keys.

@@ -23,7 +23,6 @@ use freshlake_core::internal::kernels::batch_of;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::marker::has_partial_rows;
 use freshlake_core::internal::merge::{Base, Fold, Purpose, is_upsert};
-use freshlake_core::internal::parquet::footer::row_count;
 use freshlake_core::internal::parquet::read::FileReader;
 use freshlake_core::internal::tasks::{self, Stream};
 use freshlake_core::{Result, TableConfig};
@@ -33,6 +32,7 @@ use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringBitmap;
 
 use super::Attempt;
+use crate::replace::all_positions;
 use crate::sequence::AdmittedRange;
 
 /// The most files that are folded together. Each is open meanwhile, and holds some decoded rows.
@@ -131,13 +131,8 @@ impl<'a> Candidates<'a> {
 
     /// The positions of all rows, for each file.
     pub async fn all_positions(&self) -> Result<Vec<RoaringBitmap>> {
-        let counts = self.files.iter().map(|file| row_count(self.lake, file)).collect();
-        let below = |count: u64| {
-            let mut positions = RoaringBitmap::new();
-            positions.insert_range(0..count as u32);
-            positions
-        };
-        Ok(tasks::try_all_requests(counts).await?.into_iter().map(below).collect())
+        let of_files = self.files.iter().map(|file| all_positions(self.lake, file));
+        tasks::try_all_requests(of_files.collect()).await
     }
 }
 

@@ -11,7 +11,6 @@ use freshlake_core::internal::data_file::DataFile;
 use freshlake_core::internal::index::KeyIndex;
 use freshlake_core::internal::lake::Lake;
 use freshlake_core::internal::log::replay::{apply, read_commits};
-use freshlake_core::internal::parquet::footer::row_count;
 use freshlake_core::internal::state::State;
 use freshlake_core::internal::tombstones::{Manifest, Run, RunLayout};
 use freshlake_core::internal::{deletion_vector, tasks};
@@ -21,6 +20,7 @@ use futures::TryStreamExt;
 use roaring::RoaringBitmap;
 
 use super::Attempt;
+use crate::replace::all_positions;
 
 /// The keys that were touched between `earlier` and the attempt's base, sorted and distinct. `None`
 /// if that takes more than `limit` rows.
@@ -118,7 +118,7 @@ impl Touched<'_> {
 async fn live_rows(lake: &Lake, file: Option<&Arc<DataFile>>) -> Result<RoaringBitmap> {
     let mut live = RoaringBitmap::new();
     if let Some(file) = file {
-        live.insert_range(0..row_count(lake, file).await? as u32);
+        live = all_positions(lake, file).await?;
         live -= &*deletion_vector::load(lake, file.add.deletion_vector.as_ref()).await?;
     }
     Ok(live)
